@@ -1,0 +1,7 @@
+//! The `[devices]` table of `pyxis.toml`.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DeviceSettings {}

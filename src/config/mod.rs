@@ -1,0 +1,45 @@
+//! Site settings.
+
+pub mod container;
+pub mod devices;
+pub mod registries;
+pub mod save;
+pub mod store;
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+
+pub const SETTINGS_PATH: &str = "/etc/pyxis/pyxis.toml";
+
+/// The content of `pyxis.toml`. Every key is optional, and so is the file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub container: container::ContainerSettings,
+    pub devices: devices::DeviceSettings,
+    pub registries: registries::RegistrySettings,
+    pub save: save::SaveSettings,
+    pub store: store::StoreSettings,
+}
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self> {
+        match std::fs::read(path) {
+            Ok(content) => Self::parse(&String::from_utf8_lossy(&content), path),
+            Err(e) if e.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(e) => Err(e).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    /// Parses the text of the file at `path`. An error names the file and the line.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        toml::from_str(text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count();
+            anyhow!("{}:{line}: {}", path.display(), error.message())
+        })
+    }
+}

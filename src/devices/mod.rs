@@ -1,0 +1,1 @@
+//! The GPUs, drivers and fabrics that a container gets.

@@ -1,0 +1,1 @@
+//! Image references, registries, credentials, layers and image settings.

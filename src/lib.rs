@@ -1,0 +1,25 @@
+//! Unprivileged containers for Slurm: the SPANK plugin, and the code behind the `pyxis` command.
+//!
+//! Imports point one way, down these rows. `docs/architecture.md` has the reasons.
+
+// Front ends.
+pub mod cli;
+pub mod plugin;
+
+// What a container gets of the machine's hardware.
+pub mod devices;
+
+// Containers, running and stored.
+pub mod runtime;
+pub mod store;
+
+// Image formats.
+pub mod image;
+pub mod squashfs;
+
+// Foundations.
+pub mod config;
+pub mod environment;
+pub mod progress;
+#[allow(unsafe_code)]
+pub mod sys;

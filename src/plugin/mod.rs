@@ -1,0 +1,1 @@
+//! The options and the life of a Slurm step.

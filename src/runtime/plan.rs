@@ -1,0 +1,118 @@
+//! What to put in a container's root, as plain data.
+
+use std::path::PathBuf;
+
+use rustix::mount::{MountFlags, MountPropagationFlags};
+
+/// A tmpfs in every container for files that belong to one step, such as the GPU driver.
+/// A step that joins a running container gets a new, empty one.
+pub const STEP_DIRECTORY: &str = "/.pyxis";
+
+/// One thing to do to the root. Operations run in order, before the root is switched.
+///
+/// A `target` or `path` is resolved inside the root, whatever links the image has, and missing
+/// parents are made. What an operation adds to the container's own files is left out of a saved
+/// image, and what it replaces is restored there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Mounts something on `target`, which is created as a file or a directory to match.
+    Mount(Mount),
+    /// Unmounts whatever is on `target`.
+    Detach { target: PathBuf },
+    /// Makes a directory unless it exists.
+    Directory { path: PathBuf, mode: u32 },
+    /// Makes a symbolic link, in place of any file or link at `path`.
+    Symlink { path: PathBuf, target: PathBuf },
+    /// Writes a file, in place of any file or link at `path`.
+    File {
+        path: PathBuf,
+        content: Vec<u8>,
+        mode: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    pub source: Source,
+    pub target: PathBuf,
+    pub flags: MountFlags,
+    pub propagation: Option<MountPropagationFlags>,
+    /// Whether the container starts without this mount if it cannot be made.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A path on the host, with the mounts under it.
+    Host(PathBuf),
+    /// A path inside the root.
+    Container(PathBuf),
+    /// A new file system.
+    New { kind: FileSystem, options: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSystem {
+    Tmpfs,
+    Devpts,
+    Mqueue,
+    Sysfs,
+}
+
+impl FileSystem {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tmpfs => "tmpfs",
+            Self::Devpts => "devpts",
+            Self::Mqueue => "mqueue",
+            Self::Sysfs => "sysfs",
+        }
+    }
+}
+
+impl Mount {
+    pub fn new(source: Source, target: impl Into<PathBuf>) -> Self {
+        Self {
+            source,
+            target: target.into(),
+            flags: MountFlags::empty(),
+            propagation: None,
+            optional: false,
+        }
+    }
+
+    pub fn bind(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self::new(Source::Host(source.into()), target)
+    }
+
+    /// Binds a host path at the same path. A device node needs no more than this.
+    pub fn mirror(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        Self::bind(path.clone(), path)
+    }
+
+    pub fn file_system(kind: FileSystem, target: impl Into<PathBuf>, options: &str) -> Self {
+        let options = options.to_owned();
+        Self::new(Source::New { kind, options }, target)
+    }
+
+    pub fn with(mut self, flags: MountFlags) -> Self {
+        self.flags |= flags;
+        self
+    }
+
+    pub fn read_only(self) -> Self {
+        self.with(MountFlags::RDONLY)
+    }
+
+    pub fn optional(mut self) -> Self {
+        self.optional = true;
+        self
+    }
+}
+
+impl From<Mount> for Operation {
+    fn from(mount: Mount) -> Self {
+        Self::Mount(mount)
+    }
+}

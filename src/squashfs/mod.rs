@@ -1,0 +1,1 @@
+//! SquashFS images: a reader, a writer and a FUSE server.

@@ -1,0 +1,1 @@
+//! A user's images and containers on this machine's disk.

@@ -1,0 +1,1 @@
+//! System calls that need `unsafe`, behind safe functions.
