@@ -1,0 +1,3 @@
+//! End-to-end tests: real jobs, from ordinary users, on throwaway clusters. See docs/testing.md.
+
+mod cluster;
