@@ -18,8 +18,10 @@ pub mod image;
 pub mod squashfs;
 
 // Foundations.
+mod bytes_as_text;
 pub mod config;
 pub mod environment;
+pub mod log;
 pub mod progress;
 #[allow(unsafe_code)]
 pub mod sys;

@@ -2,8 +2,12 @@
 
 pub mod container;
 pub mod devices;
+pub mod enroot;
+pub mod expand;
+pub mod mount;
 pub mod registries;
 pub mod save;
+pub mod site;
 pub mod store;
 
 use std::io::ErrorKind;

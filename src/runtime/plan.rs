@@ -1,8 +1,12 @@
 //! What to put in a container's root, as plain data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, MountPropagationFlags};
+
+pub use crate::config::mount::FileSystem;
+use crate::config::mount::{MountSource, MountSpec};
 
 /// A tmpfs in every container for files that belong to one step, such as the GPU driver.
 /// A step that joins a running container gets a new, empty one.
@@ -31,6 +35,34 @@ pub enum Operation {
     },
 }
 
+impl Operation {
+    /// The operation for a mount as it was written. `home` is what `~` stands for.
+    pub fn from_spec(spec: &MountSpec, home: Option<&Path>) -> Result<Self> {
+        let target = spec.target.clone().unwrap_or_default();
+        let mount = match &spec.source {
+            MountSource::Detach => return Ok(Self::Detach { target }),
+            MountSource::New(kind) => Mount::file_system(*kind, target, &spec.options.join(",")),
+            MountSource::Path(path) => {
+                let source: PathBuf = match path.strip_prefix("~") {
+                    Ok(rest) => home
+                        .with_context(|| format!("cannot mount {path:?}: HOME is not set"))?
+                        .join(rest)
+                        .components()
+                        .collect(),
+                    Err(_) => path.clone(),
+                };
+                Mount::bind(&source, spec.target.as_ref().unwrap_or(&source))
+            }
+        };
+        Ok(Self::Mount(Mount {
+            flags: spec.flags,
+            propagation: spec.propagation,
+            optional: spec.optional,
+            ..mount
+        }))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub source: Source,
@@ -49,25 +81,6 @@ pub enum Source {
     Container(PathBuf),
     /// A new file system.
     New { kind: FileSystem, options: String },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileSystem {
-    Tmpfs,
-    Devpts,
-    Mqueue,
-    Sysfs,
-}
-
-impl FileSystem {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tmpfs => "tmpfs",
-            Self::Devpts => "devpts",
-            Self::Mqueue => "mqueue",
-            Self::Sysfs => "sysfs",
-        }
-    }
 }
 
 impl Mount {

@@ -1,0 +1,166 @@
+//! What a site and its users keep in Enroot's directories.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::expand::expand;
+use crate::environment::Environment;
+
+pub const SITE_DIRECTORY: &str = "/etc/enroot";
+
+/// Files that Enroot ships, for work that is built in here.
+const STOCK_FILES: [&str; 12] = [
+    "10-aptfix.sh",
+    "10-cgroups.sh",
+    "10-devices.sh",
+    "10-home.sh",
+    "10-localtime.sh",
+    "10-shadow.sh",
+    "50-slurm-pmi.sh",
+    "50-slurm-pytorch.sh",
+    "98-nvidia.sh",
+    "99-mellanox.sh",
+    "10-system.fstab",
+    "20-config.fstab",
+];
+
+/// The values of `enroot.conf` and `enroot.conf.d`, unexpanded.
+#[derive(Clone, Debug, Default)]
+pub struct EnrootSettings {
+    directory: PathBuf,
+    values: Environment,
+}
+
+/// The kinds of file that add to every container.
+#[derive(Clone, Copy)]
+pub enum DropIn {
+    Variables,
+    Mounts,
+    Hooks,
+}
+
+impl EnrootSettings {
+    pub fn load(directory: &Path) -> Result<Self> {
+        let mut values = Environment::default();
+        let extra = files(&directory.join("enroot.conf.d"), "conf")?;
+        for path in [directory.join("enroot.conf")].into_iter().chain(extra) {
+            values.extend(lines(&read(&path)?).filter_map(|(_, line)| setting(line)));
+        }
+        let directory = directory.to_owned();
+        Ok(Self { directory, values })
+    }
+
+    pub fn values(&self) -> &Environment {
+        &self.values
+    }
+
+    /// A yes-or-no setting: the job's, else `preferred` from `pyxis.toml`, else Enroot's.
+    pub fn switch(
+        &self,
+        name: &str,
+        job: &Environment,
+        preferred: Option<bool>,
+    ) -> Result<Option<bool>> {
+        match job.switch(name)?.or(preferred) {
+            Some(on) => Ok(Some(on)),
+            None => self.values.switch(name).context("enroot.conf"),
+        }
+    }
+
+    /// A directory that the site set, expanded for this user.
+    pub fn path(&self, name: &str, job: &Environment) -> Result<Option<PathBuf>> {
+        let Some(text) = self.values.text(name) else {
+            return Ok(None);
+        };
+        let mut variables = job.clone();
+        if let Some(home) = job.path("HOME") {
+            variables.set_default("XDG_CONFIG_HOME", home.join(".config"));
+            variables.set_default("XDG_DATA_HOME", home.join(".local/share"));
+        }
+        let path = expand(text, &variables).with_context(|| format!("{name} in enroot.conf"))?;
+        Ok(Some(PathBuf::from(path)).filter(|path| path.is_absolute()))
+    }
+
+    /// The user's own directory, `~/.config/enroot` by default.
+    pub fn user_directory(&self, job: &Environment) -> Result<Option<PathBuf>> {
+        if let Some(path) = job.path("ENROOT_CONFIG_PATH") {
+            return Ok(Some(path.to_owned()));
+        }
+        Ok(self
+            .path("ENROOT_CONFIG_PATH", job)?
+            .or_else(|| Some(job.path("XDG_CONFIG_HOME")?.join("enroot")))
+            .or_else(|| Some(job.path("HOME")?.join(".config/enroot"))))
+    }
+
+    /// The site's files of one kind and then the user's, each in name order.
+    pub fn drop_ins(&self, kind: DropIn, job: &Environment) -> Result<Vec<PathBuf>> {
+        let (folder, extension) = match kind {
+            DropIn::Variables => ("environ.d", "env"),
+            DropIn::Mounts => ("mounts.d", "fstab"),
+            DropIn::Hooks => ("hooks.d", "sh"),
+        };
+        let mut found = files(&self.directory.join(folder), extension)?;
+        if let Some(own) = self.user_directory(job)? {
+            found.extend(files(&own.join(folder), extension)?);
+        }
+        found.retain(|path| !STOCK_FILES.iter().any(|stock| path.ends_with(stock)));
+        Ok(found)
+    }
+}
+
+/// The text of a file; empty if there is none.
+pub fn read(path: &Path) -> Result<String> {
+    match std::fs::read(path) {
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Err(e) if e.kind() == ErrorKind::NotFound => Ok(String::new()),
+        Err(e) => Err(e).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// The lines that are neither blank nor comments, trimmed, with their numbers.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..)
+        .zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn setting(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.split_once(|c: char| c == '=' || c.is_whitespace())?;
+    let value = value.trim_start().trim_start_matches('=');
+    let value = value.split(" #").next()?.split("\t#").next()?;
+    Some((name, value.trim().trim_matches(['"', '\''])))
+}
+
+fn files(directory: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    let entries = match std::fs::read_dir(directory) {
+        Err(e) if matches!(e.kind(), NotFound | NotADirectory | PermissionDenied) => {
+            return Ok(Vec::new());
+        }
+        other => other.with_context(|| format!("cannot read {}", directory.display()))?,
+    };
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|e| e == extension) && path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_files_win_and_both_spellings_read() {
+        let site = tempfile::tempdir().unwrap();
+        let main = "\u{feff}ENROOT_REMAP_ROOT \t y # why\r\n#ENROOT_X n\r\nENROOT_MOUNT_HOME=n\r\n";
+        std::fs::write(site.path().join("enroot.conf"), main).unwrap();
+        std::fs::create_dir(site.path().join("enroot.conf.d")).unwrap();
+        let extra = site.path().join("enroot.conf.d/1.conf");
+        std::fs::write(extra, "ENROOT_MOUNT_HOME = \"yes\"").unwrap();
+        let expected = [("ENROOT_MOUNT_HOME", "yes"), ("ENROOT_REMAP_ROOT", "y")];
+        let settings = EnrootSettings::load(site.path()).unwrap();
+        assert_eq!(settings.values(), &Environment::from_iter(expected));
+    }
+}

@@ -1,0 +1,261 @@
+//! Mounts as users and sites write them: `SRC[:DST[:FLAGS]]`, and fstab lines.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::mount::{MountFlags, MountPropagationFlags};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MountSpec {
+    pub source: MountSource,
+    /// `None` stands for the source's own path.
+    pub target: Option<PathBuf>,
+    pub flags: MountFlags,
+    pub propagation: Option<MountPropagationFlags>,
+    /// Options for a new file system, such as `size=1g`.
+    pub options: Vec<String>,
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MountSource {
+    /// As written: it may be relative, or start with `~/`.
+    Path(PathBuf),
+    New(FileSystem),
+    Detach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSystem {
+    Tmpfs,
+    Devpts,
+    Mqueue,
+    Sysfs,
+}
+
+impl FileSystem {
+    const ALL: [Self; 4] = [Self::Tmpfs, Self::Devpts, Self::Mqueue, Self::Sysfs];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tmpfs => "tmpfs",
+            Self::Devpts => "devpts",
+            Self::Mqueue => "mqueue",
+            Self::Sysfs => "sysfs",
+        }
+    }
+}
+
+/// Each flag with the word that sets it and the word that clears it.
+const FLAGS: [(MountFlags, &str, &str); 11] = [
+    (MountFlags::RDONLY, "ro", "rw"),
+    (MountFlags::NOSUID, "nosuid", "suid"),
+    (MountFlags::NODEV, "nodev", "dev"),
+    (MountFlags::NOEXEC, "noexec", "exec"),
+    (MountFlags::NOATIME, "noatime", "atime"),
+    (MountFlags::NODIRATIME, "nodiratime", "diratime"),
+    (MountFlags::RELATIME, "relatime", "norelatime"),
+    (MountFlags::STRICTATIME, "strictatime", "nostrictatime"),
+    (MountFlags::NOSYMFOLLOW, "nosymfollow", "symfollow"),
+    (MountFlags::SYNCHRONOUS, "sync", "async"),
+    (MountFlags::DIRSYNC, "dirsync", "nodirsync"),
+];
+
+/// Words that ask for what every mount gets anyway.
+const IMPLIED: [&str; 9] = [
+    "bind",
+    "rbind",
+    "defaults",
+    "silent",
+    "loud",
+    "auto",
+    "x-create=dir",
+    "x-create=file",
+    "x-create=auto",
+];
+
+impl MountSpec {
+    fn new(source: MountSource, target: Option<PathBuf>) -> Self {
+        Self {
+            source,
+            target,
+            flags: MountFlags::empty(),
+            propagation: None,
+            options: Vec::new(),
+            optional: false,
+        }
+    }
+
+    /// Parses one item of `--container-mounts`.
+    pub fn parse(text: &OsStr) -> Result<Self> {
+        let mut fields = text.as_bytes().splitn(3, |&b| b == b':');
+        let source = match fields.next().unwrap_or_default() {
+            b"tmpfs" => MountSource::New(FileSystem::Tmpfs),
+            b"umount" => MountSource::Detach,
+            word @ ([b'/' | b'.', ..] | b"~" | [b'~', b'/', ..]) => MountSource::Path(path(word)),
+            word => bail!(
+                "mount source {:?} must start with /, . or ~/, or be tmpfs or umount",
+                path(word)
+            ),
+        };
+        let target = match fields.next() {
+            Some(word @ [b'/' | b'.', ..]) => Some(path(word)),
+            Some(word) => bail!("mount target {:?} must start with / or .", path(word)),
+            None if matches!(source, MountSource::Path(_)) => None,
+            None => bail!("{text:?} needs a target, as in {}:/path", text.display()),
+        };
+        let mut spec = Self::new(source, target);
+        if let Some(words) = fields.next() {
+            spec.take_flags(&String::from_utf8_lossy(words), '+')?;
+        }
+        Ok(spec)
+    }
+
+    /// Parses an fstab line in which every field after the first is optional.
+    pub fn parse_fstab(line: &str) -> Result<Self> {
+        let mut fields = line.split_ascii_whitespace();
+        let source = fields.next().context("the mount is empty")?;
+        let target = fields.next().map(unescape);
+        let (kind, words) = match (fields.next(), fields.next()) {
+            (Some(kind), Some(words)) => (kind, Some(words)),
+            (Some(word), None) if is_file_system_type(word) => (word, None),
+            (words, _) => (source, words),
+        };
+        let source = match FileSystem::ALL.into_iter().find(|fs| fs.name() == kind) {
+            Some(file_system) => MountSource::New(file_system),
+            None => MountSource::Path(unescape(source)),
+        };
+        let mut spec = Self::new(source, target);
+        if let Some(words) = words {
+            spec.take_flags(words, ',')?;
+        }
+        let is_bind = matches!(spec.source, MountSource::Path(_));
+        ensure!(is_bind || spec.target.is_some(), "{line:?} needs a target");
+        Ok(spec)
+    }
+
+    fn take_flags(&mut self, words: &str, separator: char) -> Result<()> {
+        for word in words.split(separator) {
+            if let Some((flag, on, _)) = FLAGS.iter().find(|f| word == f.1 || word == f.2) {
+                self.flags.set(*flag, word == *on);
+            } else if let Some(propagation) = propagation(word) {
+                self.propagation = Some(propagation);
+            } else if word == "nofail" {
+                self.optional = true;
+            } else if word == "x-detach" {
+                self.source = MountSource::Detach;
+            } else if IMPLIED.contains(&word) {
+            } else if matches!(self.source, MountSource::New(_)) && !word.is_empty() {
+                self.options.push(word.to_owned());
+            } else {
+                bail!(
+                    "unknown mount flag {word:?}: use flags such as ro, nosuid or rprivate, \
+                     joined by {separator:?}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a relative source absolute.
+    pub fn relative_to(mut self, directory: &Path) -> Self {
+        if let MountSource::Path(source) = &mut self.source
+            && !source.starts_with("~")
+        {
+            *source = directory.join(&source).components().collect();
+        }
+        self
+    }
+}
+
+impl TryFrom<String> for MountSpec {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::parse(text.as_ref())
+    }
+}
+
+fn is_file_system_type(word: &str) -> bool {
+    word == "none" || FileSystem::ALL.iter().any(|fs| fs.name() == word)
+}
+
+fn propagation(word: &str) -> Option<MountPropagationFlags> {
+    let plain = |word| match word {
+        "private" => Some(MountPropagationFlags::PRIVATE),
+        "slave" => Some(MountPropagationFlags::DOWNSTREAM),
+        "shared" => Some(MountPropagationFlags::SHARED),
+        "unbindable" => Some(MountPropagationFlags::UNBINDABLE),
+        _ => None,
+    };
+    plain(word).or_else(|| Some(plain(word.strip_prefix('r')?)? | MountPropagationFlags::REC))
+}
+
+fn path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// Undoes fstab's octal escapes, such as `\040` for a space.
+fn unescape(field: &str) -> PathBuf {
+    let mut pieces = field.split('\\');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        match piece.get(..3).and_then(|n| u8::from_str_radix(n, 8).ok()) {
+            Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[3..])),
+            None => bytes.extend(b"\\".iter().chain(piece.as_bytes())),
+        }
+    }
+    std::ffi::OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bind(source: &str, target: Option<&str>) -> MountSpec {
+        MountSpec::new(MountSource::Path(source.into()), target.map(Into::into))
+    }
+
+    #[test]
+    fn option_items() {
+        let parse = |text: &str| MountSpec::parse(text.as_ref());
+        assert_eq!(parse("/a b").unwrap(), bind("/a b", None));
+        assert_eq!(parse("~/x:./y").unwrap(), bind("~/x", Some("./y")));
+        let flagged = parse("/a:/b:ro+nosuid+rw+rprivate").unwrap();
+        assert_eq!(flagged.flags, MountFlags::NOSUID);
+        assert_eq!(flagged.propagation, propagation("rprivate"));
+        let tmpfs = parse("tmpfs:/t:huge=within_size+noexec").unwrap();
+        assert_eq!(tmpfs.options, ["huge=within_size"]);
+        for (text, message) in [
+            ("data:/data", "mount source \"data\" must start"),
+            ("/a:b", "mount target \"b\" must start"),
+            ("/a:", "mount target \"\" must start"),
+            ("tmpfs", "needs a target"),
+            ("/a:/b:readonly", "unknown mount flag \"readonly\""),
+            ("/a:/b:", "unknown mount flag \"\""),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(message), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn fstab_lines() {
+        let parse = |line| MountSpec::parse_fstab(line).unwrap();
+        assert_eq!(parse("/a\\040b"), bind("/a b", None));
+        assert_eq!(
+            parse("/a /b none x-create=dir,rbind 0 -1"),
+            bind("/a", Some("/b"))
+        );
+        assert_eq!(parse("/a /b ro,bind").flags, MountFlags::RDONLY);
+        assert!(parse("/a /b none bind,nofail,silent").optional);
+        assert_eq!(parse("none /b none x-detach").source, MountSource::Detach);
+        for line in ["tmpfs /t", "none /t tmpfs", "tmpfs /t tmpfs size=1g"] {
+            assert_eq!(parse(line).source, MountSource::New(FileSystem::Tmpfs));
+        }
+    }
+}
