@@ -1,1 +1,3 @@
 //! The options and the life of a Slurm step.
+
+pub mod gres;

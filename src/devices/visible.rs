@@ -1,0 +1,147 @@
+//! Makes the variables that select GPUs agree with what a task can reach.
+//!
+//! A GPU library numbers the GPUs that it can open from 0. In a container those are fewer than on
+//! the host, so Slurm's node-wide numbers would select the wrong GPU, or none.
+
+use std::ffi::OsStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::allocation::Holder;
+use super::gpu::{Gpu, Vendor};
+use super::host::Host;
+use super::{drm, fabrics, nvidia};
+use crate::environment::{Change, Environment};
+
+const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+const OPENCL: &str = "GPU_DEVICE_ORDINAL";
+const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
+const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
+
+/// The variables that Slurm sets, and whose GPUs each selects among when a step has several kinds.
+const SLURM_VARIABLES: [(&str, Vendor); 4] = [
+    (CUDA, Vendor::Nvidia),
+    (ROCR, Vendor::Amd),
+    (OPENCL, Vendor::Amd),
+    (LEVEL_ZERO, Vendor::Intel),
+];
+
+/// Whether a variable selects devices. The job's value of one outranks the image's.
+pub fn is_selection_variable(name: &OsStr) -> bool {
+    let others = [nvidia::SELECTION, nvidia::CAPABILITIES, fabrics::SELECTION];
+    let slurm = SLURM_VARIABLES.map(|(variable, _)| variable);
+    slurm.iter().chain(&others).any(|known| name == *known)
+}
+
+/// One of the step's GPUs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Member {
+    /// Slurm's number for it on this node.
+    pub index: usize,
+    pub gpu: Gpu,
+    pub vendor: Vendor,
+    /// False once the user has narrowed it away.
+    pub in_container: bool,
+}
+
+/// The step's GPUs, and which of them the container has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Visible {
+    pub(super) members: Vec<Member>,
+    pub(super) holder: Holder,
+}
+
+impl Visible {
+    /// The changes for one task, given its variables as Slurm left them. Call it in that task,
+    /// while the host's `/dev` is still in sight.
+    pub fn task_environment(&self, task: &Environment) -> Vec<Change> {
+        let host = Host::this_machine();
+        self.changes(&host, task, |gpu| gpu.is_denied(&host))
+    }
+
+    pub(super) fn changes(
+        &self,
+        host: &Host,
+        task: &Environment,
+        is_denied: impl Fn(&Gpu) -> bool,
+    ) -> Vec<Change> {
+        if self.holder == Holder::Anyone {
+            return Vec::new();
+        }
+        if self.members.is_empty() {
+            return SLURM_VARIABLES.map(|(name, _)| Change::unset(name)).into();
+        }
+        let mut reachable: Vec<&Member> = self.members.iter().collect();
+        reachable.retain(|member| !is_denied(&member.gpu));
+        // Where each task has a cgroup of its own, Slurm gives all of them the first task's list.
+        let list_is_right = self.holder == Holder::Step && reachable.len() == self.members.len();
+        let bound = task.text("SLURM_STEP_GPUS").filter(|_| list_is_right);
+        let mut bound = bound.and_then(parse_indexes).unwrap_or_default();
+        if !reachable.iter().any(|m| bound.contains(&m.index)) {
+            bound = reachable.iter().map(|member| member.index).collect();
+        }
+        reachable.retain(|member| member.in_container);
+        let leaves_some_out = reachable.iter().any(|m| !bound.contains(&m.index));
+        if leaves_some_out {
+            sort_as_libraries_do(host, &mut reachable);
+        }
+
+        let has = |vendor| reachable.iter().any(|member| member.vendor == vendor);
+        let mut changes = Vec::new();
+        for (name, vendor) in SLURM_VARIABLES {
+            if !task.contains(name) {
+                continue;
+            }
+            let counted = reachable
+                .iter()
+                .filter(|m| m.vendor == vendor || !has(vendor));
+            let chosen: Vec<_> = counted
+                .enumerate()
+                .filter(|(_, member)| bound.contains(&member.index))
+                .collect();
+            // HIP and OpenCL count among the GPUs that ROCr's variable has left them.
+            let follows_rocr = (name == OPENCL || name == CUDA && !has(Vendor::Nvidia))
+                && has(Vendor::Amd)
+                && task.contains(ROCR);
+            let by_uuid = name == CUDA
+                && has(Vendor::Nvidia)
+                && chosen.iter().all(|(_, member)| member.gpu.uuid.is_some());
+            let entries = chosen
+                .iter()
+                .enumerate()
+                .map(|(rank, (ordinal, member))| match &member.gpu.uuid {
+                    Some(uuid) if by_uuid => uuid.clone(),
+                    _ if follows_rocr => rank.to_string(),
+                    _ => ordinal.to_string(),
+                });
+            changes.push(Change::set(name, entries.collect::<Vec<_>>().join(",")));
+        }
+        if leaves_some_out && has(Vendor::Nvidia) && !task.contains(CUDA_ORDER) {
+            // CUDA's own order is fastest first, which nothing outside it can tell.
+            changes.push(Change::set(CUDA_ORDER, "PCI_BUS_ID"));
+        }
+        changes
+    }
+}
+
+/// Reads a list such as Slurm's `0,2`.
+pub fn parse_indexes(list: &str) -> Option<Vec<usize>> {
+    list.split(',').map(|entry| entry.parse().ok()).collect()
+}
+
+/// Keeps Slurm's order where the kernel tells no other.
+fn sort_as_libraries_do(host: &Host, members: &mut [&Member]) {
+    let has = |vendor| members.iter().any(|member| member.vendor == vendor);
+    let cards = has(Vendor::Nvidia).then(|| nvidia::Card::all(host));
+    let topology = has(Vendor::Amd).then(|| drm::Topology::read(host));
+    members.sort_by_cached_key(
+        |Member { gpu, vendor, .. }| match (vendor, &cards, &topology) {
+            (Vendor::Nvidia, Some(cards), _) => {
+                (None, nvidia::Card::of(cards, gpu).map(|c| c.address))
+            }
+            (Vendor::Amd, _, Some(topology)) => (topology.position(host, gpu), None),
+            _ => (None, drm::pci_address(host, gpu)),
+        },
+    );
+}
