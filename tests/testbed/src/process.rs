@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process_group, pidfd_open, waitid,
+};
 
 /// How long anything may take. It ends a hung test, and is no measure of speed.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
@@ -154,6 +156,14 @@ impl Running {
         captured(&self.stderr)
     }
 
+    pub fn has_ended(&self) -> bool {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(
+            waitid(WaitId::Pid(Pid::from_child(&self.child)), peek),
+            Ok(None)
+        )
+    }
+
     /// Writes to its stdin.
     pub fn send(&mut self, text: &str) {
         let stdin = self.child.stdin.as_mut().unwrap();
@@ -164,7 +174,7 @@ impl Running {
     #[track_caller]
     pub fn wait_for_output(&mut self, text: &str) -> String {
         let seen = poll_for(self.patience, || {
-            let ended = self.child.try_wait().unwrap().is_some();
+            let ended = self.has_ended();
             let seen = self.stdout().contains(text) || self.stderr().contains(text);
             (seen || ended).then_some(seen)
         });
@@ -176,7 +186,7 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Output {
         drop(self.child.stdin.take());
-        if self.child.try_wait().unwrap().is_none() {
+        if !self.has_ended() {
             let process = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).unwrap();
             let limit = Timespec::try_from(self.patience).ok();
             let mut watched = [PollFd::new(&process, PollFlags::IN)];
@@ -187,7 +197,7 @@ impl Running {
     }
 
     fn end(&mut self) -> Output {
-        if self.child.try_wait().unwrap().is_none() {
+        if !self.has_ended() {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         }
         let status = self.child.wait().unwrap();

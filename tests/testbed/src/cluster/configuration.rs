@@ -134,7 +134,7 @@ fn cgroup_conf(options: &ClusterBuilder, cgroups: Cgroups) -> String {
     };
     let plugin = match cgroups {
         Cgroups::V1 => "CgroupPlugin=cgroup/v1",
-        Cgroups::V2(_) => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes",
+        Cgroups::V2 => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes",
     };
     format!("{plugin}\nConstrainDevices={constrain}\n")
 }

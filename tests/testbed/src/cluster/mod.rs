@@ -14,7 +14,6 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -25,7 +24,7 @@ pub use leftovers::Process;
 pub use options::{ClusterBuilder, Plugin, Proctrack};
 pub use shell::Shell;
 
-use crate::process::{poll_for, script};
+use crate::process::{PATIENCE, poll_for, script};
 use crate::{Certificates, Registry, RegistryBuilder, Running, check};
 use configuration::REGISTRY_NAMES;
 use sandbox::Sandbox;
@@ -154,11 +153,12 @@ impl Cluster {
                 .filter(|state| *state == "idle")
                 .count()
         };
-        let ready = poll_for(Duration::from_secs(60), || {
-            (idle() == self.nodes().len()).then_some(())
-        });
         let said = || self.daemons.iter().map(Running::stderr).collect::<String>();
-        assert!(ready.is_some(), "the nodes did not come up:\n{}", said());
+        let is_up = || idle() == self.nodes().len();
+        poll_for(PATIENCE, || {
+            (is_up() || self.daemons.iter().any(Running::has_ended)).then_some(())
+        });
+        assert!(is_up(), "the nodes did not come up:\n{}", said());
     }
 
     fn start_daemon(&mut self, host: usize, script: &str) -> &mut Running {

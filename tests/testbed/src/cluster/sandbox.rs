@@ -14,16 +14,13 @@ const REMOVE: &str = include_str!("../scripts/remove.sh");
 #[derive(Clone, Copy)]
 pub(super) enum Cgroups {
     V1,
-    /// With where the machine has it mounted.
-    V2(&'static str),
+    V2,
 }
 
 impl Cgroups {
     fn detect() -> Self {
         if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
-            Self::V2("/sys/fs/cgroup")
-        } else if std::env::var_os("PYXIS_TESTBED_CGROUP_V2").is_some() {
-            Self::V2("/sys/fs/cgroup/unified")
+            Self::V2
         } else {
             Self::V1
         }
@@ -32,14 +29,14 @@ impl Cgroups {
     pub fn version(self) -> &'static str {
         match self {
             Self::V1 => "v1",
-            Self::V2(_) => "v2",
+            Self::V2 => "v2",
         }
     }
 
     fn hierarchies(self) -> Vec<&'static str> {
         match self {
             Self::V1 => vec!["/sys/fs/cgroup/devices", "/sys/fs/cgroup/freezer"],
-            Self::V2(mount) => vec![mount],
+            Self::V2 => vec!["/sys/fs/cgroup"],
         }
     }
 }
