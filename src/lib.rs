@@ -25,3 +25,5 @@ pub mod log;
 pub mod progress;
 #[allow(unsafe_code)]
 pub mod sys;
+#[allow(unsafe_code)]
+mod spank;

@@ -1,1 +1,6 @@
 //! System calls that need `unsafe`, behind safe functions.
+
+pub mod library;
+pub mod namespace;
+pub mod process;
+pub mod seccomp;

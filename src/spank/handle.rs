@@ -1,0 +1,210 @@
+//! A safe view of Slurm's handle, for the length of one callback.
+
+use std::ffi::{CString, OsStr, OsString, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+
+use anyhow::{Result, ensure};
+use nix::unistd::Gid;
+
+use super::{OnFailure, ffi, guard, strings};
+use crate::environment::{Change, Environment};
+use crate::sys::process::Credentials;
+
+/// The longest `NAME=value` that Slurm, and the kernel, pass to a program.
+const LONGEST_VARIABLE: usize = 128 * 1024 - 2;
+
+/// The program that has loaded the plugin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    Srun,
+    /// sbatch or salloc.
+    Allocator,
+    Stepd,
+    Slurmd,
+    /// A job's prolog or epilog, or something newer.
+    Other,
+}
+
+impl Context {
+    pub fn current() -> Self {
+        // SAFETY: reads a global of Slurm's.
+        match unsafe { ffi::spank_context() } {
+            ffi::S_CTX_LOCAL => Self::Srun,
+            ffi::S_CTX_ALLOCATOR => Self::Allocator,
+            ffi::S_CTX_REMOTE => Self::Stepd,
+            ffi::S_CTX_SLURMD => Self::Slurmd,
+            _ => Self::Other,
+        }
+    }
+}
+
+pub struct OptionSpec<'a> {
+    pub name: &'a str,
+    /// What `--help` shows for the value; `None` for an option that takes none.
+    pub value: Option<&'a str>,
+    pub help: &'a str,
+}
+
+/// Receives an option's position among those registered, and its value.
+pub type OptionHandler = fn(usize, Option<&OsStr>) -> Result<()>;
+
+static OPTION_HANDLER: OnceLock<OptionHandler> = OnceLock::new();
+
+pub struct Spank<'call> {
+    handle: ffi::spank_t,
+    arguments: Vec<&'call OsStr>,
+}
+
+impl Spank<'_> {
+    /// # Safety
+    ///
+    /// The arguments must be those of a running SPANK callback, which outlives the result.
+    pub unsafe fn from_raw(handle: ffi::spank_t, count: c_int, list: *const *const c_char) -> Self {
+        // SAFETY: Slurm passes `count` C strings.
+        let arguments = unsafe { strings(list, count.try_into().unwrap_or(0)) };
+        Self { handle, arguments }
+    }
+
+    /// The words after the plugin's path in plugstack.conf.
+    pub fn arguments(&self) -> &[&OsStr] {
+        &self.arguments
+    }
+
+    pub fn register<'a>(
+        &self,
+        options: impl Iterator<Item = OptionSpec<'a>>,
+        handler: OptionHandler,
+    ) -> Result<()> {
+        OPTION_HANDLER.get_or_init(|| handler);
+        for (position, option) in (0..).zip(options) {
+            let name = CString::new(option.name)?;
+            let value = option.value.map(CString::new).transpose()?;
+            let help = CString::new(option.help)?;
+            let mut raw = ffi::spank_option {
+                name: name.as_ptr().cast_mut(),
+                arginfo: value.as_ref().map_or(std::ptr::null(), |v| v.as_ptr()) as _,
+                usage: help.as_ptr().cast_mut(),
+                has_arg: value.is_some().into(),
+                val: position,
+                cb: Some(on_option),
+            };
+            // SAFETY: Slurm copies the structure and its strings before it returns.
+            let status = unsafe { ffi::spank_option_register(self.handle, &mut raw) };
+            ensure!(status == 0, "Slurm refused the option --{}", option.name);
+        }
+        Ok(())
+    }
+
+    pub fn job_id(&self) -> Result<u32> {
+        self.number(ffi::S_JOB_ID, "job id")
+    }
+
+    pub fn step_id(&self) -> Result<u32> {
+        self.number(ffi::S_JOB_STEPID, "step id")
+    }
+
+    pub fn node_count(&self) -> Result<u32> {
+        self.number(ffi::S_JOB_NNODES, "node count")
+    }
+
+    /// This node's position in the step.
+    pub fn node_index(&self) -> Result<u32> {
+        self.number(ffi::S_JOB_NODEID, "node index")
+    }
+
+    pub fn local_task_count(&self) -> Result<u32> {
+        self.number(ffi::S_JOB_LOCAL_TASK_COUNT, "number of tasks on this node")
+    }
+
+    pub fn task_count(&self) -> Result<u32> {
+        self.number(ffi::S_JOB_TOTAL_TASK_COUNT, "task count")
+    }
+
+    pub fn task_pid(&self) -> Result<u32> {
+        self.number(ffi::S_TASK_PID, "task's pid")
+    }
+
+    /// The job's user. An epilog is not told the secondary groups, and gets none.
+    pub fn user(&self) -> Result<Credentials> {
+        let (mut list, mut count): (*const u32, c_int) = (std::ptr::null(), 0);
+        let item = ffi::S_JOB_SUPPLEMENTARY_GIDS;
+        // SAFETY: this item yields an array of gids that Slurm owns, and its length.
+        let groups = unsafe {
+            let status = ffi::spank_get_item(self.handle, item, &mut list, &mut count);
+            match status == 0 && !list.is_null() && count > 0 {
+                true => std::slice::from_raw_parts(list, count as usize),
+                false => &[],
+            }
+        };
+        Ok(Credentials {
+            uid: self.number(ffi::S_JOB_UID, "user")?,
+            gid: self.number(ffi::S_JOB_GID, "group")?,
+            groups: groups.iter().copied().map(Gid::from_raw).collect(),
+        })
+    }
+
+    /// The step's command line.
+    pub fn command(&self) -> Result<Vec<OsString>> {
+        let (mut count, mut list): (c_int, *const *const c_char) = (0, std::ptr::null());
+        // SAFETY: this item yields a count and that many C strings, which are copied at once.
+        unsafe {
+            let status = ffi::spank_get_item(self.handle, ffi::S_JOB_ARGV, &mut count, &mut list);
+            ensure!(status == 0, "Slurm did not tell the step's command");
+            let words = strings(list, count.try_into()?);
+            Ok(words.into_iter().map(OsStr::to_owned).collect())
+        }
+    }
+
+    /// A copy of the job's variables, or in a task that task's.
+    pub fn environment(&self) -> Result<Environment> {
+        let mut list: *const *const c_char = std::ptr::null();
+        // SAFETY: this item yields C strings up to a null, which are copied at once.
+        unsafe {
+            let status = ffi::spank_get_item(self.handle, ffi::S_JOB_ENV, &mut list);
+            ensure!(status == 0, "Slurm did not tell the job's environment");
+            let entries = strings(list, usize::MAX).into_iter();
+            Ok(Environment::from_entries(entries.map(OsStr::as_bytes)))
+        }
+    }
+
+    pub fn change_environment(&self, changes: &[Change]) -> Result<()> {
+        for change in changes {
+            let (Change::Set(name, _) | Change::Unset(name)) = change;
+            let raw_name = CString::new(name.as_bytes())?;
+            let status = match change {
+                Change::Set(_, value) => {
+                    // Slurm would drop it, and report success.
+                    let fits = name.len() + value.len() <= LONGEST_VARIABLE;
+                    ensure!(fits, "the variable {} is over 128 KiB", name.display());
+                    let value = CString::new(value.as_bytes())?;
+                    // SAFETY: Slurm copies both C strings.
+                    unsafe { ffi::spank_setenv(self.handle, raw_name.as_ptr(), value.as_ptr(), 1) }
+                }
+                // SAFETY: Slurm only reads the C string.
+                Change::Unset(_) => unsafe { ffi::spank_unsetenv(self.handle, raw_name.as_ptr()) },
+            };
+            ensure!(status == 0, "Slurm refused to change {}", name.display());
+        }
+        Ok(())
+    }
+
+    fn number(&self, item: ffi::spank_item_t, what: &str) -> Result<u32> {
+        let mut value = 0u32;
+        // SAFETY: the callers above name only items that yield one 32-bit number.
+        let status = unsafe { ffi::spank_get_item(self.handle, item, &mut value) };
+        ensure!(status == 0, "Slurm did not tell the {what}");
+        Ok(value)
+    }
+}
+
+unsafe extern "C" fn on_option(position: c_int, value: *const c_char, _remote: c_int) -> c_int {
+    guard(OnFailure::StopCommand, || {
+        // SAFETY: the value is null or a C string that lasts for this call.
+        let value = unsafe { strings(&value, 1) }.pop();
+        match OPTION_HANDLER.get() {
+            Some(handler) => handler(position.try_into()?, value),
+            None => Ok(()),
+        }
+    })
+}
