@@ -1,1 +1,56 @@
 //! The `pyxis` command.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::config::site::{Site, SitePaths};
+use crate::environment::Environment;
+
+/// Unprivileged containers, for Slurm jobs and without Slurm.
+#[derive(Parser)]
+#[command(name = "pyxis", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the version
+    Version,
+}
+
+/// What every command starts from.
+pub struct Context {
+    pub site: Site,
+    pub environment: Environment,
+}
+
+impl Context {
+    fn load() -> Result<Self> {
+        let environment = Environment::of_process();
+        let site = Site::load(SitePaths::chosen_by(&environment))?;
+        Ok(Self { site, environment })
+    }
+}
+
+pub fn main() -> ExitCode {
+    crate::log::route_to(crate::log::to_stderr);
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    Context::load()?;
+    match command {
+        Command::Version => println!("{}", env!("CARGO_PKG_VERSION")),
+    }
+    Ok(())
+}
