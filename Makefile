@@ -8,9 +8,9 @@ TEST_THREADS ?= 8
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
 TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring debootstrap docker-registry \
-	iproute2 munge openssl slurm-client slurmctld slurmd squashfs-tools
+	iproute2 libpmix-dev munge openssl slurm-client slurmctld slurmd squashfs-tools
 
-.PHONY: all demo shell test lint tools clean
+.PHONY: all demo shell test test-heavy lint tools clean
 
 all:
 	$(CARGO) build $(CARGO_FLAGS)
@@ -24,6 +24,10 @@ demo shell: tools
 
 test: tools
 	RUST_TEST_THREADS=$(TEST_THREADS) $(CARGO) test $(CARGO_FLAGS) --no-fail-fast $(TESTS)
+
+test-heavy: tools
+	@tests/install-packages python3-pip
+	$(CARGO) test $(CARGO_FLAGS) --no-fail-fast $(TESTS) -- --ignored --test-threads 1 heavy_
 
 lint: tools
 	$(CARGO) fmt --all --check

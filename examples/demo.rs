@@ -1,5 +1,6 @@
 //! Runs a few container jobs on a throwaway cluster. With the argument `shell`, opens a shell there.
 
+use std::io::{IsTerminal, stdin};
 use std::time::Instant;
 
 use testbed::{Cluster, Shell, fixtures};
@@ -92,6 +93,10 @@ fn tour(user: &Shell) {
 }
 
 fn open_shell(user: &Shell) {
+    if !stdin().is_terminal() {
+        let status = user.command("exec bash").status().unwrap();
+        std::process::exit(status.code().unwrap_or(1));
+    }
     println!(
         "Images: busybox, debian, registry.example/team/train:v2. Leaving the shell removes the cluster."
     );

@@ -46,9 +46,7 @@ pub fn busybox_program() -> Vec<u8> {
 
 /// Debian 12 with python3, and an apt repository of its own that holds the package `greeter`.
 pub fn debian() -> Image {
-    let system = layer("debian-12-python", |root| {
-        debootstrap(root, "bookworm", "python3")
-    });
+    let system = kept_layer(&debian_system());
     let repository = layer("apt-repository", |root| {
         check(script(include_str!("scripts/apt-repository.sh")).arg(root));
     });
@@ -57,6 +55,63 @@ pub fn debian() -> Image {
         .layer(repository)
         .env(&format!("PATH={SYSTEM_PATH}"))
         .command(&["bash"])
+}
+
+/// Debian 12 with Open MPI, mpi4py and Slurm's PMI2 client library.
+pub fn open_mpi() -> Image {
+    let system = layer("debian-12-open-mpi", |root| {
+        check(
+            script(include_str!("scripts/install.sh"))
+                .arg(root)
+                .arg(debian_system().join("blob"))
+                .args(["python3-mpi4py", "libpmi2-0"]),
+        );
+    });
+    Image::new()
+        .layer(system)
+        .env(&format!("PATH={SYSTEM_PATH}"))
+}
+
+/// Debian 12, python3 and `pip install torch` in five gzip layers. It takes minutes to make.
+///
+/// Like NVIDIA's images, it sets `PYTORCH_VERSION`.
+pub fn pytorch() -> Image {
+    const VERSION: &str = "2.16.0";
+    const PARTS: [&str; 4] = ["1", "2", "3", "4"];
+    let system = debian_system();
+    let kept = directory(&format!("pytorch-{VERSION}"), |kept| {
+        let trees = kept.join("trees");
+        fs::create_dir(&trees).unwrap();
+        check(
+            script(include_str!("scripts/pytorch.sh"))
+                .env("TMPDIR", &trees)
+                .arg(&trees)
+                .arg(system.join("blob"))
+                .arg(format!("torch=={VERSION}")),
+        );
+        std::thread::scope(|scope| {
+            for part in PARTS {
+                let tree = trees.join(part);
+                scope.spawn(move || keep_layer(&tree, &kept.join(part)));
+            }
+        });
+        fs::remove_dir_all(trees).unwrap();
+    });
+    let image = Image::new().layer(kept_layer(&system));
+    PARTS
+        .iter()
+        .fold(image, |image, part| {
+            image.layer(kept_layer(&kept.join(part)))
+        })
+        .env(&format!("PATH={SYSTEM_PATH}"))
+        .env(&format!("PYTORCH_VERSION={VERSION}"))
+        .command(&["bash"])
+}
+
+fn debian_system() -> PathBuf {
+    layer_directory("debian-12-python", |root| {
+        debootstrap(root, "bookworm", "python3")
+    })
 }
 
 /// Installs a Debian release in `root`, with `packages` (joined by commas) added.
@@ -70,20 +125,30 @@ pub fn debootstrap(root: &Path, release: &str, packages: &str) {
 
 /// A gzip layer of the tree that `fill` makes, kept under `name`.
 pub fn layer(name: &str, fill: impl FnOnce(&Path)) -> Layer {
-    let kept = directory(name, |kept| {
+    kept_layer(&layer_directory(name, fill))
+}
+
+fn layer_directory(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+    directory(name, |kept| {
         let root = kept.join("root");
         fs::create_dir(&root).unwrap();
         fill(&root);
-        let diff_id = archive(
-            &root,
-            Compression::Gzip,
-            File::create(kept.join("blob")).unwrap(),
-        );
-        let digest = copy_and_digest(File::open(kept.join("blob")).unwrap(), io::sink());
-        fs::write(kept.join("diff-id"), diff_id).unwrap();
-        fs::write(kept.join("digest"), digest).unwrap();
-        fs::remove_dir_all(root).unwrap();
-    });
+        keep_layer(&root, kept);
+    })
+}
+
+/// Turns the tree at `root` into the files that [`kept_layer`] reads.
+fn keep_layer(root: &Path, kept: &Path) {
+    fs::create_dir_all(kept).unwrap();
+    let blob = kept.join("blob");
+    let diff_id = archive(root, Compression::Gzip, File::create(&blob).unwrap());
+    let digest = copy_and_digest(File::open(blob).unwrap(), io::sink());
+    fs::write(kept.join("diff-id"), diff_id).unwrap();
+    fs::write(kept.join("digest"), digest).unwrap();
+    fs::remove_dir_all(root).unwrap();
+}
+
+fn kept_layer(kept: &Path) -> Layer {
     let text = |name| fs::read_to_string(kept.join(name)).unwrap();
     Layer {
         blob: Blob::in_file(kept.join("blob"), text("digest")),

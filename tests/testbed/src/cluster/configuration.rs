@@ -67,12 +67,13 @@ pub(super) fn write(layer: &Path, options: &ClusterBuilder, cgroups: Cgroups, au
 
 fn install_product(layer: &Path) {
     let plugin = layer.join(Cluster::PLUGIN.trim_start_matches('/'));
+    let build = std::env::var_os("PYXIS_BUILD").map_or_else(build_directory, PathBuf::from);
     // `cargo test` refreshes the library in deps/ only.
     for (built, installed) in [
         ("deps/libspank_pyxis.so", plugin.clone()),
         ("pyxis", plugin.with_file_name("pyxis")),
     ] {
-        let built = build_directory().join(built);
+        let built = build.join(built);
         write_file(&installed, b"", 0o755);
         fs::copy(&built, &installed)
             .unwrap_or_else(|error| panic!("{built:?}: {error} (run `cargo build`)"));
