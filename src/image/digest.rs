@@ -168,6 +168,10 @@ impl<R: Read> Verified<R> {
         }
     }
 
+    pub fn get_ref(&self) -> &R {
+        &self.inner
+    }
+
     fn check(&self) -> Result<()> {
         let (size, digest) = (self.size, &self.digest);
         ensure!(

@@ -1,14 +1,23 @@
 //! Image references, registries, credentials, layers and image settings.
 
 mod config;
+mod credentials;
 mod digest;
+mod local;
+mod manifest;
+mod origin;
 mod platform;
+mod program;
 mod reference;
+mod registry;
 pub mod settings_files;
 mod source;
 
 pub use config::ImageConfig;
 pub use digest::{Digest, Hasher, Verified};
+pub use manifest::{Layer, Manifest};
+pub use origin::Origin;
 pub use platform::Platform;
 pub use reference::Reference;
+pub use registry::{Patience, is_outage};
 pub use source::{Engine, LocalFormat, Source};

@@ -1,0 +1,150 @@
+//! Docker's `config.json` and Podman's `auth.json`, and the credential helpers that they name.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use serde::Deserialize;
+
+use super::{Secret, Wanted};
+use crate::config::registries::Host;
+use crate::environment::Environment;
+use crate::image::config::null_as_default;
+use crate::image::program;
+
+/// The name under which `docker login` keeps Docker Hub.
+const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AuthFile {
+    #[serde(deserialize_with = "null_as_default")]
+    auths: BTreeMap<String, Entry>,
+    #[serde(deserialize_with = "null_as_default")]
+    cred_helpers: BTreeMap<String, String>,
+    creds_store: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    auth: Option<String>,
+    username: Option<String>,
+    password: Option<String>,
+    identitytoken: Option<String>,
+    registrytoken: Option<String>,
+}
+
+pub fn find(text: &str, wanted: &Wanted, environment: &Environment) -> Result<Option<Secret>> {
+    let file = parse(text)?;
+    let entry = best(&file.auths, wanted);
+    let server = match entry {
+        Some((key, _)) => key,
+        None if wanted.registry.is_docker_hub() => DOCKER_HUB_KEY,
+        None => wanted.registry.as_str(),
+    };
+    let own_helper = best(&file.cred_helpers, wanted).map(|(_, name)| name);
+    let mut secret = None;
+    if let Some(helper) = own_helper.filter(|name| !name.is_empty()) {
+        secret = ask_helper(helper, server, environment)?;
+    }
+    if let (None, Some((_, entry))) = (&secret, entry) {
+        secret = entry.secret()?;
+    }
+    if let (None, None, Some(store)) = (&secret, own_helper, present(&file.creds_store)) {
+        secret = ask_helper(store, server, environment)?;
+    }
+    Ok(secret.filter(|secret| match (secret, wanted.user) {
+        (Secret::Password { user, .. }, Some(wanted)) => user == wanted,
+        _ => true,
+    }))
+}
+
+fn parse(text: &str) -> Result<AuthFile> {
+    let is_comment = |line: &str| line.starts_with('#') || line.starts_with("//");
+    let lines = text.lines().map(str::trim_start);
+    let lines: Vec<_> = lines.map(|l| if is_comment(l) { "" } else { l }).collect();
+    if lines.iter().all(|line| line.is_empty()) {
+        return Ok(AuthFile::default());
+    }
+    // The parser's own message may quote a value.
+    serde_json::from_str(&lines.join("\n")).map_err(|error| {
+        let line = error.line();
+        anyhow!("line {line}: not the JSON that docker login writes")
+    })
+}
+
+/// The entry with the longest key that covers the repository: `HOST[/NAMESPACE]`, or a URL.
+fn best<'a, T>(entries: &'a BTreeMap<String, T>, wanted: &Wanted) -> Option<(&'a str, &'a T)> {
+    let repository = format!("{}/", wanted.repository);
+    let fit = |key: &str| {
+        let url = key.split_once("://").map(|(_, rest)| rest);
+        let rest = url.unwrap_or(key).trim_end_matches('/');
+        let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let path = if url.is_some() { "" } else { path };
+        let covers = path.is_empty() || repository.starts_with(&format!("{path}/"));
+        let is_same = host.parse::<Host>().ok()? == *wanted.registry;
+        (is_same && covers).then_some((path.len(), url.is_none()))
+    };
+    let fitting = entries.iter().filter_map(|(k, v)| Some((fit(k)?, k, v)));
+    let (_, key, entry) = fitting.max_by_key(|&(fit, ..)| fit)?;
+    Some((key, entry))
+}
+
+fn present(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+impl Entry {
+    fn secret(&self) -> Result<Option<Secret>> {
+        if let Some(token) = present(&self.registrytoken) {
+            return Ok(Some(Secret::RegistryToken(token.into())));
+        }
+        if let Some(token) = present(&self.identitytoken) {
+            return Ok(Some(Secret::IdentityToken(token.into())));
+        }
+        let password = |(user, password): (&str, &str)| Secret::Password {
+            user: user.into(),
+            password: password.into(),
+        };
+        let Some(auth) = present(&self.auth) else {
+            let pair = present(&self.username).zip(present(&self.password));
+            return Ok(pair.map(password));
+        };
+        let bytes = BASE64_STANDARD_NO_PAD.decode(auth.replace(['=', ' ', '\r', '\n'], ""));
+        let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        // `echo USER:PASSWORD | base64` leaves a line end in.
+        let pair = (text.as_ref()).and_then(|t| t.trim_end_matches(['\r', '\n']).split_once(':'));
+        let pair = pair.context("\"auth\" is not USER:PASSWORD in base64")?;
+        Ok(Some(password(pair)))
+    }
+}
+
+fn ask_helper(name: &str, server: &str, environment: &Environment) -> Result<Option<Secret>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Answer {
+        #[serde(default)]
+        username: String,
+        secret: String,
+    }
+    ensure!(!name.contains('/'), "{name:?} is not a helper's name");
+    let helper = format!("docker-credential-{name}");
+    let (status, output) = program::ask(program::command(&helper, environment).arg("get"), server)
+        .with_context(|| format!("cannot run {helper}"))?;
+    if !status.success() && output.contains("credentials not found") {
+        return Ok(None);
+    }
+    let advice = format!("to see why, run: echo {server} | {helper} get");
+    ensure!(status.success(), "{helper} failed ({status}); {advice}");
+    let Answer { username, secret } = serde_json::from_str(&output)
+        .map_err(|_| anyhow!("{helper} gave no login in JSON; {advice}"))?;
+    Ok(match username.as_str() {
+        _ if secret.is_empty() => None,
+        "<token>" => Some(Secret::IdentityToken(secret)),
+        _ => Some(Secret::Password {
+            user: username,
+            password: secret,
+        }),
+    })
+}

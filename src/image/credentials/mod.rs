@@ -1,0 +1,156 @@
+//! A user's logins to registries. No type here that holds a secret can be printed.
+
+mod auth_file;
+mod netrc;
+
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::config::registries::Host;
+use crate::config::site::Site;
+use crate::environment::Environment;
+
+const MAX_FILE: u64 = 4 << 20;
+
+pub enum Secret {
+    Password {
+        user: String,
+        password: String,
+    },
+    /// What a token service exchanges for a token, by OAuth 2.
+    IdentityToken(String),
+    /// A token for the registry itself.
+    RegistryToken(String),
+}
+
+/// What a login is needed for.
+pub struct Wanted<'a> {
+    pub registry: &'a Host,
+    pub repository: &'a str,
+    pub token_service: Option<&'a str>,
+    pub user: Option<&'a str>,
+}
+
+pub struct Login {
+    pub secret: Option<Secret>,
+    /// Follows "access denied": where the secret is from, or why there is none.
+    pub description: String,
+}
+
+/// The places where a user keeps logins.
+pub struct Keyring {
+    netrc: Option<PathBuf>,
+    environment: Environment,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Netrc,
+    AuthFile,
+}
+
+impl Keyring {
+    pub fn new(site: &Site, environment: &Environment) -> Result<Self> {
+        let directory = site.enroot.user_directory(environment)?;
+        Ok(Self {
+            netrc: directory.map(|directory| directory.join(".credentials")),
+            environment: environment.clone(),
+        })
+    }
+
+    /// The first login that fits. A broken file or helper does not stand in the way of a public
+    /// image: it is named when access is denied.
+    pub fn find(&self, wanted: &Wanted) -> Login {
+        let mut problems = String::new();
+        for (path, format) in self.files() {
+            let found = read_text(&path).and_then(|text| match (text, format) {
+                (None, _) => Ok(None),
+                (Some(text), Format::Netrc) => netrc::find(&text, wanted, &self.environment),
+                (Some(text), Format::AuthFile) => auth_file::find(&text, wanted, &self.environment),
+            });
+            let place = self.abbreviate(&path);
+            match found {
+                Ok(None) => {}
+                Ok(secret) => {
+                    let description = format!("for the login in {place}{problems}");
+                    return Login {
+                        secret,
+                        description,
+                    };
+                }
+                Err(error) => problems += &format!("; {place}: {error:#}"),
+            }
+        }
+        let description = match (problems.strip_prefix("; "), &self.netrc) {
+            (Some(problems), _) => format!("without a login: {problems}"),
+            (None, Some(netrc)) => format!(
+                "without a login: check the name, or add \"machine {} login {} password SECRET\" to {}",
+                wanted.registry.without_port(),
+                wanted.user.unwrap_or("USER"),
+                self.abbreviate(netrc)
+            ),
+            (None, None) => "without a login: HOME is not set, so none can be found".into(),
+        };
+        Login {
+            secret: None,
+            description,
+        }
+    }
+
+    fn files(&self) -> impl Iterator<Item = (PathBuf, Format)> {
+        let under = |variable, name| Some(self.environment.path(variable)?.join(name));
+        let named = |variable| self.environment.get(variable).filter(|v| !v.is_empty());
+        let auth_files = [
+            named("REGISTRY_AUTH_FILE").map(PathBuf::from),
+            named("DOCKER_CONFIG")
+                .map(|directory| Path::new(directory).join("config.json"))
+                .or_else(|| under("HOME", ".docker/config.json")),
+            under("XDG_RUNTIME_DIR", "containers/auth.json"),
+            under("XDG_CONFIG_HOME", "containers/auth.json")
+                .or_else(|| under("HOME", ".config/containers/auth.json")),
+        ];
+        let auth_files = auth_files.into_iter().flatten();
+        let netrc = self.netrc.clone().map(|path| (path, Format::Netrc));
+        (netrc.into_iter()).chain(auth_files.map(|path| (path, Format::AuthFile)))
+    }
+
+    fn abbreviate(&self, path: &Path) -> String {
+        let home = self.environment.path("HOME");
+        match home.and_then(|home| path.strip_prefix(home).ok()) {
+            Some(rest) => format!("~/{}", rest.display()),
+            None => path.display().to_string(),
+        }
+    }
+}
+
+fn read_text(path: &Path) -> Result<Option<String>> {
+    let mut options = std::fs::File::options();
+    let file = match options.read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        other => other?,
+    };
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE, "the file is too large");
+    Ok(Some(decode(&bytes)))
+}
+
+/// Text as any editor may have saved it, with plain line ends.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    let text = text.trim_start_matches('\u{feff}');
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}

@@ -1,0 +1,128 @@
+//! What `docker save` writes. It keeps no manifest's digest, so an image goes by its config's,
+//! as in `docker images`.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::files::Slice;
+use super::{Files, is_same_name, no_single_image};
+use crate::image::config::null_as_default;
+use crate::image::manifest::{ConfigFile, Document, check_layer_count};
+use crate::image::origin::Supply;
+use crate::image::{Digest, Hasher, Layer, Manifest, Patience, Platform, Verified};
+
+pub struct DockerArchive {
+    files: Files,
+    config: Vec<u8>,
+    layer_names: Vec<String>,
+    /// The layers that `manifest` has told of.
+    layers: Mutex<HashMap<Digest, Slice>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    config: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    repo_tags: Vec<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    layers: Vec<String>,
+}
+
+impl DockerArchive {
+    pub fn new(files: Files, name: Option<String>) -> Result<Self> {
+        ensure!(
+            files.has("manifest.json") || !files.has("index.json"),
+            "this archive is in OCI's format: write oci-archive:FILE"
+        );
+        ensure!(
+            files.has("manifest.json"),
+            "the archive has no manifest.json: make it with docker save, not docker export"
+        );
+        let all = files.read("manifest.json", Document::Manifest)?;
+        let all: Vec<Entry> = Document::Manifest.parse(&all)?;
+        ensure!(!all.is_empty(), "manifest.json lists no image");
+        let chosen = match &name {
+            Some(name) => {
+                (all.iter()).find(|entry| entry.repo_tags.iter().any(|tag| is_same_name(tag, name)))
+            }
+            None => (all.first()).filter(|first| all.iter().all(|e| e.config == first.config)),
+        };
+        let tags = all.iter().flat_map(|entry| &entry.repo_tags);
+        let entry = chosen.ok_or_else(|| no_single_image(name.as_deref(), tags))?;
+        check_layer_count(entry.layers.len())?;
+        let config = files.read(&entry.config, Document::Config)?;
+        if let Some(digest) = digest_in_name(&entry.config) {
+            digest.verify(&config).context("config")?;
+        }
+        Ok(Self {
+            config,
+            layer_names: entry.layers.clone(),
+            layers: Mutex::default(),
+            files,
+        })
+    }
+
+    pub fn image(&self, platform: &Platform) -> Result<Manifest> {
+        let file = ConfigFile::parse(&self.config, self.layer_names.len(), platform)?;
+        let mut known = self.layers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut layers = Vec::new();
+        for (name, diff_id) in self.layer_names.iter().zip(file.rootfs.diff_ids) {
+            let slice = self.files.open(name)?;
+            let (digest, size) = (stored_digest(name, &slice, &diff_id)?, slice.size);
+            known.insert(digest.clone(), slice);
+            layers.push(Layer {
+                digest,
+                size,
+                diff_id,
+            });
+        }
+        Ok(Manifest {
+            digest: Digest::of(&self.config),
+            config: file.config,
+            layers,
+        })
+    }
+}
+
+/// From `blobs/sha256/HEX`, `sha256:HEX`, `HEX.json` or `HEX.tar.gz`.
+fn digest_in_name(name: &str) -> Option<Digest> {
+    let hex = name.rsplit(['/', ':']).next()?.split('.').next()?;
+    format!("sha256:{hex}").parse().ok()
+}
+
+fn stored_digest(name: &str, slice: &Slice, diff_id: &Digest) -> Result<Digest> {
+    let mut magic = [0; 4];
+    let _ = slice.clone().read_exact(&mut magic);
+    if !matches!(magic, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd]) {
+        return Ok(diff_id.clone());
+    }
+    if let Some(digest) = digest_in_name(name).filter(|digest| digest != diff_id) {
+        return Ok(digest);
+    }
+    let mut hasher = Hasher::sha256();
+    io::copy(&mut slice.clone(), &mut hasher).with_context(|| format!("cannot read {name:?}"))?;
+    Ok(hasher.finish())
+}
+
+impl Supply for DockerArchive {
+    fn current_digest(&self, _: Patience) -> Result<Digest> {
+        Ok(Digest::of(&self.config))
+    }
+
+    fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+        (digest.verify(&self.config)).context("the archive now holds another image")?;
+        self.image(platform)
+    }
+
+    fn layer(&self, Layer { digest, size, .. }: &Layer) -> Result<Box<dyn Read + Send>> {
+        let known = self.layers.lock().unwrap_or_else(PoisonError::into_inner);
+        let slice = known.get(digest).cloned();
+        let slice = slice.with_context(|| format!("the archive has no layer {digest}"))?;
+        Ok(Box::new(Verified::new(slice, digest, *size)))
+    }
+}

@@ -1,0 +1,96 @@
+//! A registry and its mirrors, tried in turn.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use tracing::warn;
+
+use super::Context;
+use super::endpoint::Endpoint;
+use super::failure::{Failure, Kind};
+use crate::image::Reference;
+
+pub struct Mirrors {
+    /// The mirrors in the site's order, then the registry.
+    servers: Vec<Server>,
+    /// The one that answered last.
+    in_use: AtomicUsize,
+}
+
+struct Server {
+    endpoint: Endpoint,
+    /// It failed, so it is asked last from now on.
+    demoted: AtomicBool,
+}
+
+/// Says which server an answer came from.
+#[derive(Clone, Copy)]
+pub struct ServerId(usize);
+
+impl Mirrors {
+    pub fn new(reference: &Reference, context: &Arc<Context>) -> Self {
+        let host = context.settings.hosts.get(reference.registry());
+        let mirrors = host.into_iter().flat_map(|host| &host.mirrors);
+        let server = |mirror| Server {
+            endpoint: Endpoint::new(reference, mirror, context),
+            demoted: false.into(),
+        };
+        Self {
+            servers: mirrors.map(Some).chain([None]).map(server).collect(),
+            in_use: usize::MAX.into(),
+        }
+    }
+
+    /// Gives each server one `attempt`, until one succeeds.
+    pub fn ask<T>(
+        &self,
+        attempt: impl Fn(&Endpoint) -> Result<T, Failure>,
+    ) -> Result<(T, ServerId), Failure> {
+        let mut order: Vec<_> = self.servers.iter().enumerate().collect();
+        order.sort_by_cached_key(|(_, server)| server.demoted.load(Relaxed));
+        let mut failures = Vec::new();
+        for (index, server) in order {
+            match attempt(&server.endpoint) {
+                Ok(answer) => {
+                    self.in_use.store(index, Relaxed);
+                    for (index, failure) in &failures {
+                        self.demote(ServerId(*index), failure);
+                    }
+                    return Ok((answer, ServerId(index)));
+                }
+                Err(failure) => failures.push((index, failure)),
+            }
+        }
+        Err(self.verdict(failures))
+    }
+
+    /// A mirror that merely lacks something keeps its place.
+    pub fn demote(&self, ServerId(index): ServerId, failure: &Failure) {
+        let server = &self.servers[index];
+        let is_mirror = index + 1 < self.servers.len();
+        let is_at_fault = !matches!(failure.kind, Kind::Missing | Kind::NoRanges);
+        if is_mirror && is_at_fault && !server.demoted.swap(true, Relaxed) {
+            warn!(
+                "passing over the mirror {}: {failure}",
+                server.endpoint.host
+            );
+        }
+    }
+
+    /// The registry has the last word, unless the mirror that served us so far is worth a retry.
+    fn verdict(&self, mut failures: Vec<(usize, Failure)>) -> Failure {
+        failures.sort_by_key(|&(index, _)| index);
+        let (_, mut verdict) = failures.pop().expect("the registry was asked");
+        for (index, failure) in failures {
+            let may_pass = matches!(failure.kind, Kind::Passing | Kind::Busy(_));
+            if may_pass && (index == self.in_use.load(Relaxed) || verdict.kind == Kind::Unreachable)
+                || failure.kind == Kind::NoRanges
+            {
+                verdict.kind = failure.kind;
+            }
+            let mirror = &self.servers[index].endpoint.host;
+            verdict.message += &format!("; mirror {mirror}: {failure}");
+        }
+        verdict
+    }
+}

@@ -1,0 +1,114 @@
+//! When to try again.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use tracing::warn;
+
+use super::failure::{Failure, Kind};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// A shorter delay is not worth a line in a job's log.
+const NOTICEABLE: Duration = Duration::from_secs(2);
+
+/// Counts the failures in a row of one request.
+pub struct Backoff {
+    retries: u8,
+    failures: u8,
+    since: Instant,
+}
+
+impl Backoff {
+    pub fn new(retries: u8) -> Self {
+        Self {
+            retries,
+            failures: 0,
+            since: Instant::now(),
+        }
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self::new(self.retries);
+    }
+
+    /// Waits until the next attempt is due, or gives `failure` back if there is to be none.
+    pub fn pause(&mut self, mut failure: Failure) -> Result<(), Failure> {
+        let asked = match failure.kind {
+            Kind::Passing => Duration::ZERO,
+            Kind::Corrupt if self.failures == 0 => Duration::ZERO,
+            Kind::Busy(asked) if asked <= LONGEST_RETRY_AFTER => asked,
+            _ => return Err(failure),
+        };
+        if self.failures == self.retries {
+            if self.retries > 0 {
+                failure.message += &format!(" (tried {} times)", u32::from(self.retries) + 1);
+            }
+            return Err(failure);
+        }
+        let pause = asked + jittered(self.failures);
+        self.failures += 1;
+        if self.since.elapsed() + pause >= NOTICEABLE {
+            warn!("{failure}; trying again in {:.1} s", pause.as_secs_f32());
+        }
+        std::thread::sleep(pause);
+        Ok(())
+    }
+}
+
+/// Spreads out the nodes that failed together.
+fn jittered(failures: u8) -> Duration {
+    let ceiling = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures.min(16)));
+    ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+/// Reads a `Retry-After` header: seconds, or a date such as `Sun, 06 Nov 1994 08:49:37 GMT`.
+pub fn retry_after(header: &str, now: SystemTime) -> Option<Duration> {
+    if let Ok(seconds) = header.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let fields: Vec<_> = header.split([' ', ':']).collect();
+    let [_, day, month, year, hour, minute, second, "GMT"] = fields[..] else {
+        return None;
+    };
+    let number = |text: &str| text.parse::<u16>().ok().map(u64::from);
+    // With March first, the leap day is the last of its year.
+    let mut months = "Mar Apr May Jun Jul Aug Sep Oct Nov Dec Jan Feb".split(' ');
+    let month = months.position(|name| name == month)? as u64;
+    let year = number(year)?.checked_sub(month / 10)?;
+    let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5;
+    let days = (days + number(day)?).checked_sub(719_469)?;
+    let seconds = ((days * 24 + number(hour)?) * 60 + number(minute)?) * 60 + number(second)?;
+    let date = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    Some(date.duration_since(now).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(784_111_770);
+        for (header, seconds) in [
+            ("12", Some(12)),
+            ("Sun, 06 Nov 1994 08:49:37 GMT", Some(7)),
+            ("Thu, 29 Feb 2024 00:00:00 GMT", Some(925_053_030)),
+            ("Sat, 05 Nov 1994 08:49:37 GMT", Some(0)),
+            ("Sun, 06 Jan 0000 08:49:37 GMT", None),
+            ("-1", None),
+        ] {
+            let expected = seconds.map(Duration::from_secs);
+            assert_eq!(retry_after(header, now), expected, "{header}");
+        }
+    }
+
+    #[test]
+    fn pauses_double_up_to_a_ceiling_and_differ() {
+        for (failures, ceiling) in [(0, 250), (1, 500), (5, 8000), (255, 30_000)] {
+            let pauses: Vec<_> = (0..50).map(|_| jittered(failures).as_millis()).collect();
+            assert!(pauses.iter().all(|p| (ceiling / 2..=ceiling).contains(p)));
+            assert!(pauses.iter().any(|&p| p != pauses[0]));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! A range of a blob over one connection at a time, resumed when that breaks.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use reqwest::Method;
+use reqwest::blocking::Response;
+use reqwest::header::{CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
+
+use super::endpoint::Endpoint;
+use super::failure::{Failure, Kind};
+use super::mirrors::{Mirrors, ServerId};
+use super::retry::Backoff;
+use super::{Patience, response};
+use crate::image::Digest;
+
+/// A connection that brought this much has made up for the failures before it.
+const REAL_PROGRESS: u64 = 16 << 10;
+
+#[derive(Clone)]
+pub struct Blob {
+    pub mirrors: Arc<Mirrors>,
+    pub digest: Digest,
+    pub size: u64,
+    pub retries: u8,
+}
+
+/// What to do if a server answers a request for a range with the whole blob.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfWhole {
+    SkipAhead,
+    Fail,
+}
+
+pub struct Stream {
+    blob: Blob,
+    /// What is still to be read. Its end may be moved down.
+    pub range: Range<u64>,
+    /// Where the last bytes came from.
+    pub server: Option<ServerId>,
+    if_whole: IfWhole,
+    connection: Option<Response>,
+    connected_at: u64,
+    backoff: Backoff,
+}
+
+impl Stream {
+    pub fn new(blob: &Blob, range: Range<u64>, if_whole: IfWhole) -> Self {
+        Self {
+            blob: blob.clone(),
+            connected_at: range.start,
+            range,
+            server: None,
+            if_whole,
+            connection: None,
+            backoff: Backoff::new(blob.retries),
+        }
+    }
+
+    pub fn connect(&mut self) -> Result<&mut Response, Failure> {
+        loop {
+            if let Some(connection) = self.connection.take() {
+                return Ok(self.connection.insert(connection));
+            }
+            match self.blob.mirrors.ask(|endpoint| self.request(endpoint)) {
+                Ok((connection, server)) => {
+                    (self.connection, self.server) = (Some(connection), Some(server));
+                    self.connected_at = self.range.start;
+                }
+                Err(failure) => self.backoff.pause(failure)?,
+            }
+        }
+    }
+
+    fn request(&self, endpoint: &Endpoint) -> Result<Response, Failure> {
+        let (Range { start, end }, Blob { digest, size, .. }) = (&self.range, &self.blob);
+        let mut headers = HeaderMap::new();
+        if end - start < *size {
+            let range = HeaderValue::try_from(format!("bytes={start}-{}", end - 1));
+            headers.extend(range.ok().map(|range| (RANGE, range)));
+        }
+        let path = format!("blobs/{digest}");
+        let mut answer = endpoint.request(Method::GET, &path, &headers, Patience::Full)?;
+        let wrong = |what: String| Kind::Corrupt.because(format!("{} {what}", endpoint.host));
+        if answer.status() == 206 {
+            let range = response::header(&answer, CONTENT_RANGE).unwrap_or_default();
+            return match range.starts_with(&format!("bytes {start}-")) {
+                true => Ok(answer),
+                false => Err(wrong(format!("sent the wrong range of {digest}"))),
+            };
+        }
+        if let Some(length) = answer.content_length().filter(|length| length != size) {
+            return Err(wrong(format!(
+                "sent the wrong size: {length} bytes for {digest}, which must have {size}"
+            )));
+        }
+        if *start > 0 && self.if_whole == IfWhole::Fail {
+            return Err(Kind::NoRanges.because(format!("{} serves no ranges", endpoint.host)));
+        }
+        match io::copy(&mut (&mut answer).take(*start), &mut io::sink()) {
+            Ok(_) => Ok(answer),
+            Err(error) => Err(response::broken(&answer, &error)),
+        }
+    }
+
+    /// Returns 0 only at the end of the range, or for an empty buffer.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Failure> {
+        let room = (self.range.end - self.range.start).min(buffer.len() as u64) as usize;
+        if room == 0 {
+            return Ok(0);
+        }
+        loop {
+            let connection = self.connect()?;
+            let error = match connection.read(&mut buffer[..room]) {
+                Ok(0) => io::ErrorKind::UnexpectedEof.into(),
+                Ok(count) => {
+                    self.range.start += count as u64;
+                    if self.range.is_empty() {
+                        self.connection = None;
+                    }
+                    return Ok(count);
+                }
+                Err(error) => error,
+            };
+            let failure = response::broken(connection, &error);
+            self.connection = None;
+            if self.range.start - self.connected_at >= REAL_PROGRESS {
+                self.backoff.reset();
+            } else if let Some(server) = self.server {
+                self.blob.mirrors.demote(server, &failure);
+            }
+            self.backoff.pause(failure)?;
+        }
+    }
+}
