@@ -15,6 +15,7 @@ mod blob;
 mod certificates;
 mod cluster;
 pub mod fixtures;
+pub mod gpus;
 mod image;
 mod layer;
 mod process;
