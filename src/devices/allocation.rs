@@ -1,12 +1,12 @@
 //! The GPUs that a step may use.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::cdi;
 use super::gpu::{Gpu, detect_all};
 use super::host::Host;
+use super::{cdi, drm, nvidia};
 use crate::config::devices::DeviceSettings;
 
 /// The default is no GPU.
@@ -51,14 +51,25 @@ impl Allocation {
 
     /// All of this machine's GPUs.
     pub fn everything(settings: &DeviceSettings) -> Self {
-        let detected = detect_all(&Host::this_machine());
-        let listed: Vec<Gpu> = detected.into_iter().map(|found| found.gpu).collect();
+        Self::everything_on(&Host::this_machine(), settings)
+    }
+
+    pub(super) fn everything_on(host: &Host, settings: &DeviceSettings) -> Self {
+        let mut listed: Vec<Gpu> = detect_all(host).into_iter().map(|d| d.gpu).collect();
+        // The kernel also tells of GPUs whose nodes nobody has made, or that are another container's.
+        listed.retain(|gpu| gpu.nodes.iter().all(|node| host.has(node)));
         let granted: Vec<usize> = (0..listed.len()).collect();
         Self::new(listed, &granted, Holder::Anyone, settings)
     }
 
     pub fn gpus(&self) -> impl Iterator<Item = &Gpu> {
         self.granted.iter().filter_map(|&i| self.listed.get(i))
+    }
+
+    /// Whether a node gives access to one particular GPU, be it the step's or not.
+    pub(super) fn is_gpu_node(&self, node: &Path) -> bool {
+        let mut listed = self.listed.iter().flat_map(|gpu| &gpu.nodes);
+        nvidia::is_gpu_node(node) || node.starts_with(drm::NODES) || listed.any(|n| n == node)
     }
 
     /// The indexes of the step's GPUs, checked against the device cgroup.

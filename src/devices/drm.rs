@@ -9,7 +9,7 @@ use crate::runtime::plan::Operation;
 
 /// The node that all of AMD's GPUs share.
 pub const KFD: &str = "/dev/kfd";
-const NODES: &str = "/dev/dri";
+pub const NODES: &str = "/dev/dri";
 const RENDER_NODE: &str = "/dev/dri/renderD";
 const CLASS: &str = "/sys/class/drm";
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology/nodes";

@@ -8,11 +8,15 @@ mod drm;
 mod fabrics;
 mod gpu;
 mod host;
+mod injection;
+mod loader;
 mod nvidia;
+#[cfg(test)]
+mod tests;
 mod visible;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 use tracing::warn;
@@ -21,6 +25,8 @@ pub use self::allocation::{Allocation, Holder};
 pub use self::gpu::{Detected, Gpu, Vendor};
 pub use self::host::Host;
 use self::host::Obstacle;
+use self::injection::Injection;
+use self::nvidia::{Files, Nvidia};
 use self::visible::Member;
 pub use self::visible::{Visible, is_selection_variable, parse_indexes};
 use crate::config::devices::DeviceSettings;
@@ -45,14 +51,6 @@ pub struct Additions {
     pub visible: Visible,
 }
 
-/// Additions in the making. GPUs share nodes, so those are kept as a set.
-#[derive(Default)]
-struct Parts {
-    nodes: BTreeSet<PathBuf>,
-    operations: Vec<Operation>,
-    environment: Vec<Change>,
-}
-
 impl Request<'_> {
     fn variable(&self, name: &str) -> Option<&str> {
         self.container.text(name).or_else(|| self.job.text(name))
@@ -74,34 +72,67 @@ fn additions_from(host: &Host, request: &Request) -> Result<Additions> {
     };
     let indexes = allocation.confirmed(|gpu| gpu.is_denied(host));
     let mut members: Vec<Member> = indexes.into_iter().map(member).collect();
+    let nvidia = Nvidia::select(host, request, &mut members)?;
 
-    let mut parts = Parts::default();
-    if members.iter().any(|m| m.vendor == Vendor::Nvidia) {
-        nvidia::add(host, request, &mut members, &mut parts)?;
-    }
-    for Member { gpu, vendor, .. } in members.iter().filter(|m| m.in_container) {
-        parts.nodes.extend(gpu.nodes.iter().cloned());
-        parts.nodes.extend(drm::paired_nodes(host, gpu));
-        if *vendor == Vendor::Amd && host.has(drm::KFD) {
-            parts.nodes.insert(drm::KFD.into());
-        }
-    }
+    let mut injection = Injection::new(request.root);
+    add_gpus(&mut injection, host, allocation, &members, nvidia)?;
+    loader::register(&mut injection);
     if allocation.holder != Holder::Anyone {
         warn_of_closed_nodes(host, &members);
     }
     let adapters = request.variable(fabrics::SELECTION);
     let fabrics = fabrics::nodes(host, request.settings, adapters);
-    parts.nodes.extend(fabrics);
+    injection.nodes.extend(fabrics);
 
-    let mut operations: Vec<_> = parts.nodes.iter().map(|n| host.share_node(n)).collect();
-    operations.extend(drm::links_to(host, &parts.nodes));
-    operations.append(&mut parts.operations);
+    let nodes = &injection.nodes;
+    let mut operations: Vec<_> = nodes.iter().map(|node| host.share_node(node)).collect();
+    operations.extend(drm::links_to(host, nodes));
+    operations.append(&mut injection.operations);
     let holder = allocation.holder;
     Ok(Additions {
         operations,
-        environment: parts.environment,
+        environment: injection.environment,
         visible: Visible { members, holder },
     })
+}
+
+/// Adds the GPUs' nodes, and each vendor's part: from a CDI spec if one covers all of its GPUs.
+fn add_gpus(
+    injection: &mut Injection,
+    host: &Host,
+    allocation: &Allocation,
+    members: &[Member],
+    nvidia: Option<Nvidia>,
+) -> Result<()> {
+    let present: Vec<&Member> = members.iter().filter(|m| m.in_container).collect();
+    let specs = cdi::Specs::load(&allocation.cdi_specs, present.iter().map(|m| &m.gpu));
+    for vendor in Vendor::KNOWN.into_iter().chain([Vendor::Other]) {
+        let theirs = present.iter().filter(|member| member.vendor == vendor);
+        let gpus: Vec<&Gpu> = theirs.map(|member| &member.gpu).collect();
+        let nvidia = nvidia.as_ref().filter(|_| vendor == Vendor::Nvidia);
+        let mut own = BTreeSet::new();
+        for gpu in &gpus {
+            own.extend(gpu.nodes.iter().cloned());
+            own.extend(drm::paired_nodes(host, gpu));
+        }
+        injection.nodes.extend(own.iter().cloned());
+        if vendor == Vendor::Amd && !gpus.is_empty() && host.has(drm::KFD) {
+            injection.nodes.insert(drm::KFD.into());
+        }
+        let mut files = Files::Search;
+        if let Some(edits) = specs.edits(host, &gpus, allocation) {
+            if let Some(nvidia) = nvidia {
+                own.extend(gpus.iter().flat_map(|gpu| nvidia.drm_nodes(gpu)));
+            }
+            let is_allowed = |node: &Path| own.contains(node) || !allocation.is_gpu_node(node);
+            edits.apply(injection, host, is_allowed);
+            files = edits.nvidia_files();
+        }
+        if let Some(nvidia) = nvidia {
+            nvidia.add(injection, &gpus, files)?;
+        }
+    }
+    Ok(())
 }
 
 /// ROCm answers a single such node by finding no GPU at all, and does not say why.

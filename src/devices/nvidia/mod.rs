@@ -1,19 +1,30 @@
 //! NVIDIA's GPUs. Their libraries must match the kernel module, so they come from the host.
 
 mod capabilities;
+mod compat;
+mod driver;
+mod files;
 mod procfs;
+mod requirements;
 mod selection;
+mod version;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use tracing::warn;
 
-use self::capabilities::Capabilities;
+pub use self::capabilities::Capabilities;
+pub use self::driver::{Driver, MAIN_LIBRARIES, loaded_version};
 pub use self::procfs::{Card, detect};
+use self::requirements::Offer;
+pub use self::version::Version;
 use super::gpu::{Gpu, Vendor};
 use super::host::{Host, Obstacle, number_after};
+use super::injection::{DATA_ONLY, Injection};
 use super::visible::Member;
-use super::{Parts, Request, drm};
+use super::{Request, drm};
+use crate::runtime::plan::{Mount, STEP_DIRECTORY};
 
 pub const SELECTION: &str = "NVIDIA_VISIBLE_DEVICES";
 pub const CAPABILITIES: &str = "NVIDIA_DRIVER_CAPABILITIES";
@@ -21,43 +32,149 @@ pub const CAPABILITIES: &str = "NVIDIA_DRIVER_CAPABILITIES";
 const GPU_NODE: &str = "/dev/nvidia";
 const CAPABILITY_NODE: &str = "/dev/nvidia-caps/nvidia-cap";
 const IMEX_CHANNELS: &str = "/dev/nvidia-caps-imex-channels";
+pub const UVM_NODE: &str = "/dev/nvidia-uvm";
+const MPS_DIRECTORY: &str = "/tmp/nvidia-mps";
+const EGL_PROFILE: &str = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf";
 
 /// The N of a GPU's `/dev/nvidiaN`.
 pub fn minor(gpu: &Gpu) -> Option<u32> {
     gpu.node_numbers(GPU_NODE).next()
 }
 
-/// Narrows the NVIDIA GPUs among `members`, and adds what they need besides their own nodes.
-pub(super) fn add(
-    host: &Host,
-    request: &Request,
-    members: &mut [Member],
-    parts: &mut Parts,
-) -> Result<()> {
-    let cards = Card::all(host);
-    let selection = request.variable(SELECTION).unwrap_or("all");
-    selection::narrow(members, &cards, selection);
-    if matches!(selection, "" | "void") {
-        return Ok(());
-    }
-    let members = members.iter();
-    let present = members.filter(|m| m.vendor == Vendor::Nvidia && m.in_container);
-    let gpus: Vec<&Gpu> = present.map(|member| &member.gpu).collect();
-    let capabilities = Capabilities::parse(request.variable(CAPABILITIES))?;
+/// Whether a node gives access to one particular GPU or MIG instance.
+pub fn is_gpu_node(node: &Path) -> bool {
+    let is_numbered = |prefix| node.to_str().and_then(|n| number_after(n, prefix));
+    is_numbered(GPU_NODE)
+        .or(is_numbered(CAPABILITY_NODE))
+        .is_some()
+}
 
-    parts.nodes.extend(shared_nodes(host, capabilities));
-    if capabilities.intersects(Capabilities::CUDA) {
-        let channels = request.variable("NVIDIA_IMEX_CHANNELS");
-        parts.nodes.extend(imex_channels(host, channels));
+/// One of the step's own directories of libraries.
+fn directory(name: &str) -> PathBuf {
+    Path::new(STEP_DIRECTORY).join("nvidia").join(name)
+}
+
+/// Where the driver's files come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Files {
+    Search,
+    /// A CDI spec has added them, and says whether to look for CUDA's compatibility libraries.
+    Spec {
+        compat: bool,
+    },
+}
+
+/// What a container asks of NVIDIA's driver.
+pub struct Nvidia<'a> {
+    host: &'a Host,
+    request: &'a Request<'a>,
+    cards: Vec<Card>,
+    capabilities: Capabilities,
+}
+
+impl<'a> Nvidia<'a> {
+    /// Narrows the NVIDIA GPUs among `members`. None if the container is to have no driver.
+    pub(super) fn select(
+        host: &'a Host,
+        request: &'a Request,
+        members: &mut [Member],
+    ) -> Result<Option<Self>> {
+        if !members.iter().any(|m| m.vendor == Vendor::Nvidia) {
+            return Ok(None);
+        }
+        let cards = Card::all(host);
+        let selection = request.variable(SELECTION).unwrap_or("all");
+        selection::narrow(members, &cards, selection);
+        if matches!(selection, "" | "void") {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            host,
+            request,
+            cards,
+            capabilities: Capabilities::parse(request.variable(CAPABILITIES))?,
+        }))
     }
-    if capabilities.intersects(Capabilities::RENDERING) {
-        for card in gpus.iter().filter_map(|gpu| Card::of(&cards, gpu)) {
-            let device = format!("/sys/bus/pci/devices/{}", card.address);
-            parts.nodes.extend(drm::nodes_of(host, device.as_ref()));
+
+    /// A GPU's nodes in `/dev/dri`. Those of a divided card are no instance's own.
+    pub fn drm_nodes(&self, gpu: &Gpu) -> Vec<PathBuf> {
+        let is_whole = gpu.node_numbers(CAPABILITY_NODE).next().is_none();
+        let card = Card::of(&self.cards, gpu).filter(|_| is_whole);
+        let device = card.map(|card| format!("/sys/bus/pci/devices/{}", card.address));
+        device.map_or_else(Vec::new, |path| drm::nodes_of(self.host, path.as_ref()))
+    }
+
+    /// Adds what `gpus` need besides their own nodes.
+    pub fn add(&self, injection: &mut Injection, gpus: &[&Gpu], files: Files) -> Result<()> {
+        let (host, capabilities) = (self.host, self.capabilities);
+        injection.nodes.extend(shared_nodes(host, capabilities));
+        if capabilities.intersects(Capabilities::CUDA) {
+            let channels = self.request.variable("NVIDIA_IMEX_CHANNELS");
+            injection.nodes.extend(imex_channels(host, channels));
+            self.add_mps_directory(injection);
+        }
+        let renders = capabilities.intersects(Capabilities::RENDERING);
+        if renders {
+            let nodes = gpus.iter().flat_map(|gpu| self.drm_nodes(gpu));
+            injection.nodes.extend(nodes);
+        }
+        if renders || files != Files::Search {
+            injection.provide(EGL_PROFILE.as_ref(), egl_profile(gpus));
+        }
+        let view = procfs::view(host, &self.cards, gpus);
+        injection.operations.extend(view);
+        self.add_driver(injection, files)
+    }
+
+    /// A missing driver does not end the step: its image or its mounts may bring one.
+    fn add_driver(&self, injection: &mut Injection, files: Files) -> Result<()> {
+        let (host, capabilities) = (self.host, self.capabilities);
+        let wants_cuda = capabilities.intersects(Capabilities::CUDA);
+        let found = match files {
+            Files::Search => Driver::find(host, &self.request.settings.driver_root, capabilities)
+                .map(|driver| (driver.version.clone(), Some(driver), wants_cuda)),
+            Files::Spec { compat } => loaded_version(host).map(|version| (version, None, compat)),
+        };
+        let (version, driver, wants_compat) = match found {
+            Ok(found) => found,
+            Err(error) => {
+                warn!("cannot find the driver for this container's NVIDIA GPUs: {error}");
+                return Ok(());
+            }
+        };
+        if wants_cuda && !host.has(UVM_NODE) {
+            warn!("CUDA needs {UVM_NODE}, which this node lacks: run `nvidia-modprobe -u -c 0`");
+        }
+        let compat = wants_compat.then(|| compat::adopt(injection, &version));
+        if let Some(driver) = driver {
+            driver.add_to(injection, host, capabilities);
+        }
+        let offer = Offer {
+            driver: &version,
+            cuda: compat.flatten().as_ref().unwrap_or(&version).cuda(),
+        };
+        offer.check(self.request.container)
+    }
+
+    /// Only the job may name the directory, since an image never chooses a path of the host.
+    fn add_mps_directory(&self, injection: &mut Injection) {
+        let chosen = self.request.job.path("CUDA_MPS_PIPE_DIRECTORY");
+        let path = chosen.unwrap_or(MPS_DIRECTORY.as_ref());
+        if self.host.has(path.join("control")) {
+            let mount = Mount::bind(self.host.path(path), path).with(DATA_ONLY);
+            injection.operations.push(mount.optional().into());
         }
     }
-    parts.operations.extend(procfs::view(host, &cards, &gpus));
-    Ok(())
+}
+
+/// Keeps EGL and Vulkan from listing other GPUs than `gpus`.
+fn egl_profile(gpus: &[&Gpu]) -> String {
+    let bits = gpus.iter().filter_map(|gpu| 1_u64.checked_shl(minor(gpu)?));
+    let mask = bits.fold(0, |mask, bit| mask | bit);
+    let settings = format!(r#"["EGLVisibleDGPUDevices", {mask:#x}]"#);
+    let profile = format!(r#"{{"name": "_container_", "settings": {settings}}}"#);
+    let rule = r#"{"pattern": [], "profile": "_container_"}"#;
+    format!("{{\"profiles\": [{profile}], \"rules\": [{rule}]}}\n")
 }
 
 /// The driver's nodes that belong to no one GPU.

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use rustix::mount::MountFlags;
-
 use super::{CAPABILITY_NODE, GPU_NODE, minor};
 use crate::devices::gpu::{Detected, Gpu, Vendor};
 use crate::devices::host::{Host, PciAddress};
+use crate::devices::injection::DATA_ONLY;
 use crate::runtime::plan::{FileSystem, Mount, Operation};
 
 pub const DIRECTORY: &str = "/proc/driver/nvidia";
@@ -110,9 +109,8 @@ pub fn view(host: &Host, cards: &[Card], gpus: &[&Gpu]) -> Vec<Operation> {
     let Ok(params) = host.read(directory.join("params")) else {
         return Vec::new();
     };
-    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     let cover = Mount::file_system(FileSystem::Tmpfs, directory, "mode=755");
-    let mut operations = vec![cover.with(flags).into()];
+    let mut operations = vec![cover.with(DATA_ONLY).into()];
 
     let params = params.replace("ModifyDeviceFiles: 1", "ModifyDeviceFiles: 0");
     let copies = ["version", "registry"]

@@ -6,6 +6,8 @@
 mod conf;
 mod hostlist;
 mod node;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -1,0 +1,111 @@
+//! A container's additions in the making.
+//!
+//! The host's files are mounted under the step's own directory, and the container's usual paths
+//! only link there. So a step that joins the container sees its own driver, or none.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use rustix::mount::MountFlags;
+use tracing::warn;
+
+use super::loader::Library;
+use crate::environment::Change;
+use crate::runtime::plan::{Mount, Operation, STEP_DIRECTORY};
+use crate::runtime::root::{Last, Place, Root};
+
+pub const READ_ONLY: MountFlags = MountFlags::RDONLY
+    .union(MountFlags::NOSUID)
+    .union(MountFlags::NODEV);
+pub const DATA_ONLY: MountFlags = MountFlags::NOEXEC
+    .union(MountFlags::NOSUID)
+    .union(MountFlags::NODEV);
+
+pub struct Injection<'a> {
+    pub root: &'a Root,
+    /// The host's device nodes. GPUs share some, so they are kept as a set.
+    pub nodes: BTreeSet<PathBuf>,
+    pub operations: Vec<Operation>,
+    /// Libraries for the loader, those that rank highest first.
+    pub libraries: Vec<Library>,
+    pub environment: Vec<Change>,
+}
+
+/// Where the step's own file is kept that the container knows as `path`.
+pub fn kept_at(path: &Path) -> PathBuf {
+    let relative = path.strip_prefix("/").unwrap_or(path);
+    Path::new(STEP_DIRECTORY).join("host").join(relative)
+}
+
+impl<'a> Injection<'a> {
+    pub fn new(root: &'a Root) -> Self {
+        Self {
+            root,
+            nodes: BTreeSet::new(),
+            operations: Vec::new(),
+            libraries: Vec::new(),
+            environment: Vec::new(),
+        }
+    }
+
+    pub fn bind(&mut self, source: &Path, target: &Path, flags: MountFlags) {
+        let mount = Mount::bind(source, target).with(flags);
+        self.operations.push(mount.into());
+    }
+
+    /// Shows one of the host's files or sockets at `path`.
+    pub fn share(&mut self, source: &Path, path: &Path, flags: MountFlags) {
+        self.bind(source, &kept_at(path), flags);
+        self.link(path, kept_at(path));
+    }
+
+    /// Shows a file of this step's own at `path`.
+    pub fn provide(&mut self, path: &Path, content: impl Into<Vec<u8>>) {
+        self.write(kept_at(path), content);
+        self.link(path, kept_at(path));
+    }
+
+    pub fn write(&mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) {
+        let (path, content) = (path.into(), content.into());
+        if is_steps_own(&path) || self.vacancy(&path).is_some() {
+            self.operations.push(Operation::File {
+                path,
+                content,
+                mode: 0o644,
+            });
+        }
+    }
+
+    pub fn link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
+        let (path, target) = (path.into(), target.into());
+        let is_missing = |place: Place| {
+            let present = (place.kind() == Some(FileType::Symlink))
+                .then(|| rustix::fs::readlinkat(&place.directory, &place.name, Vec::new()).ok());
+            let wanted = target.as_os_str().as_encoded_bytes();
+            present.flatten().is_none_or(|p| p.as_bytes() != wanted)
+        };
+        if is_steps_own(&path) || self.vacancy(&path).is_some_and(is_missing) {
+            self.operations.push(Operation::Symlink { path, target });
+        }
+    }
+
+    /// An odd image costs its user one file of the driver, not the job.
+    fn vacancy(&self, path: &Path) -> Option<Place> {
+        let obstacle = match self.root.locate(path, Last::Keep) {
+            Ok(place) if place.kind() != Some(FileType::Directory) => return Some(place),
+            Ok(_) => "it has a directory there".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        warn!(
+            "cannot add the GPU driver's {} to the image: {obstacle}",
+            path.display()
+        );
+        None
+    }
+}
+
+/// Whether `path` is on a file system that each step gets empty.
+fn is_steps_own(path: &Path) -> bool {
+    path.starts_with(STEP_DIRECTORY) || path.starts_with("/dev")
+}
