@@ -1,5 +1,8 @@
 //! The `pyxis` command.
 
+mod images;
+pub mod progress;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -7,6 +10,7 @@ use clap::{Parser, Subcommand};
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
+use crate::store::Store;
 
 /// Unprivileged containers, for Slurm jobs and without Slurm.
 #[derive(Parser)]
@@ -18,6 +22,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Images(images::Command),
     /// Print the version
     Version,
 }
@@ -34,6 +40,16 @@ impl Context {
         let site = Site::load(SitePaths::chosen_by(&environment))?;
         Ok(Self { site, environment })
     }
+
+    /// The caller's store.
+    pub fn store(&self) -> Result<Store> {
+        let settings = &self.site.settings;
+        let directory = match self.environment.get("PYXIS_STORE") {
+            Some(chosen) if !chosen.is_empty() => chosen.into(),
+            _ => (settings.store).user_directory(rustix::process::geteuid().as_raw()),
+        };
+        Store::open(&directory, settings)
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -48,8 +64,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    Context::load()?;
+    let context = Context::load()?;
     match command {
+        Command::Images(command) => command.run(&context)?,
         Command::Version => println!("{}", env!("CARGO_PKG_VERSION")),
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod config;
 mod credentials;
 mod digest;
+pub mod layer;
 mod local;
 mod manifest;
 mod origin;

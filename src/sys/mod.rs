@@ -4,3 +4,4 @@ pub mod library;
 pub mod namespace;
 pub mod process;
 pub mod seccomp;
+pub mod writeback;

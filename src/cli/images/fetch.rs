@@ -1,0 +1,127 @@
+//! `pull`, `import` and `digest`.
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+
+use super::{parse_source, print};
+use crate::cli::Context;
+use crate::cli::progress::{Style, show};
+use crate::environment::Environment;
+use crate::image::{Origin, Patience, Platform, Source};
+use crate::store::{JobKey, Lease, Located, PullRequest, Store};
+
+#[derive(Args)]
+pub struct Pull {
+    /// The processor to pull for [default: this machine's]
+    #[arg(short, long)]
+    arch: Option<Platform>,
+    /// Show no progress
+    #[arg(short, long)]
+    quiet: bool,
+    #[arg(required = true, value_name = "URI")]
+    images: Vec<String>,
+}
+
+impl Pull {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let parse = |text: &String| request(text, &self.arch, context);
+        let requests: Vec<_> = self.images.iter().map(parse).collect::<Result<_>>()?;
+        // Of the nodes of a step, one speaks for all.
+        let is_first = context
+            .environment
+            .text("SLURM_PROCID")
+            .is_none_or(|id| id == "0");
+        let style = if self.quiet || !is_first {
+            Style::Hidden
+        } else {
+            Style::Auto
+        };
+        for mut request in requests {
+            request.job = step_key(&context.environment);
+            let (located, _lease) = pull(&context.store()?, &request, context, style)?;
+            print(located.digest())?;
+        }
+        Ok(())
+    }
+}
+
+/// Lets the nodes of one `srun pyxis pull` agree on a tag. A later pull asks again.
+fn step_key(environment: &Environment) -> Option<JobKey> {
+    environment
+        .text("SLURM_STEP_NUM_NODES")
+        .filter(|&count| count != "1")?;
+    let parts = [
+        "SLURM_CLUSTER_NAME",
+        "SLURM_JOB_ID",
+        "SLURM_STEP_ID",
+        "SLURM_SRUN_COMM_PORT",
+    ];
+    Some(JobKey(
+        parts
+            .map(|name| environment.text(name).unwrap_or(""))
+            .join("."),
+    ))
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    /// Accepted as Enroot does. The digest covers all of an image's processors
+    #[arg(short, long)]
+    arch: Option<Platform>,
+    /// Ask once, and wait only for `check_timeout`
+    #[arg(long, hide = true)]
+    brief: bool,
+    uri: String,
+}
+
+impl Resolve {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let source = parse_source(&self.uri, context)?;
+        let patience = if self.brief {
+            Patience::Brief
+        } else {
+            Patience::Full
+        };
+        // A login node may have no store, and only archives and engines need room.
+        let scratch = match source {
+            Source::Registry(_) => None,
+            _ => Some(context.store()?.scratch()?),
+        };
+        let scratch = scratch
+            .as_ref()
+            .map_or_else(std::env::temp_dir, |s| s.path().to_owned());
+        let origin = Origin::open(&source, &context.site, &context.environment, &scratch);
+        let digest = origin.and_then(|origin| origin.current_digest(patience));
+        print(digest.with_context(|| format!("cannot resolve {source}"))?)
+    }
+}
+
+fn request(text: &str, platform: &Option<Platform>, context: &Context) -> Result<PullRequest> {
+    Ok(PullRequest {
+        platform: platform.clone().unwrap_or_else(Platform::host),
+        ..PullRequest::new(parse_source(text, context)?)
+    })
+}
+
+fn pull(
+    store: &Store,
+    request: &PullRequest,
+    context: &Context,
+    style: Style,
+) -> Result<(Located, Option<Lease>)> {
+    let (site, environment) = (&context.site, &context.environment);
+    let label = format!("pulling {}", request.source);
+    let located = show(&label, style, |progress| {
+        store.pull(request, site, environment, progress, &|| ())
+    });
+    let located = located.with_context(|| failure(&request.source))?;
+    let lease = match &located {
+        Located::Stored { id, .. } => store.lease(id)?,
+        Located::File { .. } => None,
+    };
+    Ok((located, lease))
+}
+
+fn failure(source: &Source) -> String {
+    format!("failed to import docker image: {source}")
+}

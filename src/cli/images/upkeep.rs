@@ -1,0 +1,151 @@
+//! `images`, `prune` and `verify`.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use indicatif::{HumanBytes, HumanDuration};
+use tracing::warn;
+
+use super::{parse_source, print};
+use crate::cli::Context;
+use crate::cli::progress::{Style, show};
+use crate::config::store::days;
+use crate::store::{self, Listed, Reach, Selection};
+
+#[derive(Args)]
+pub struct List {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let images = context.store()?.list()?;
+        if self.json {
+            return print(serde_json::to_string_pretty(&images)?);
+        }
+        let mut rows = vec![["NAME", "ID", "KIND", "SIZE", "USED"].map(String::from)];
+        rows.extend(images.iter().flat_map(rows_of));
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+        let widths: [_; 5] = std::array::from_fn(|column| width(column).unwrap_or(0) + 2);
+        rows.iter().try_for_each(|row| {
+            let cells = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}"));
+            print(cells.collect::<String>().trim_end())
+        })
+    }
+}
+
+/// One for each name. An image whose tag has moved on goes by its digest.
+fn rows_of(image: &Listed) -> Vec<[String; 5]> {
+    let idle = (UNIX_EPOCH + Duration::from_secs(image.last_used)).elapsed();
+    let idle = idle.unwrap_or_default();
+    let row = |name: &String| {
+        [
+            name.clone(),
+            image.id.chars().take(Listed::SHORT_ID).collect(),
+            format!("{:?}", image.kind).to_lowercase(),
+            HumanBytes(image.bytes).to_string(),
+            format!("{} ago", HumanDuration(idle)),
+        ]
+    };
+    match &image.names[..] {
+        [] => vec![row(&image
+            .digest
+            .as_ref()
+            .map_or("-".into(), ToString::to_string))],
+        names => names.iter().map(row).collect(),
+    }
+}
+
+#[derive(Args)]
+pub struct Prune {
+    /// Remove all images that are not in use
+    #[arg(short, long, group = "selection")]
+    all: bool,
+    /// Remove the images that nothing has used for this many days
+    #[arg(long, value_name = "DAYS", group = "selection")]
+    unused_for: Option<u32>,
+    /// Work on the site's images (root only)
+    #[arg(long)]
+    site: bool,
+    /// Work on the shared cache, where no node can tell what is in use
+    #[arg(long)]
+    shared: bool,
+    /// Work on every user's store on this node (root only)
+    #[arg(long, conflicts_with_all = ["site", "shared", "images"])]
+    all_users: bool,
+    /// Remove these images, given by name or id
+    #[arg(value_name = "IMAGE", group = "selection")]
+    images: Vec<String>,
+}
+
+impl Prune {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let settings = &context.site.settings;
+        let name = |text: &String| (text.clone(), parse_source(text, context).ok());
+        let selection = match self.unused_for.or(self.all.then_some(0)) {
+            Some(count) => Selection::UnusedFor(days(count)),
+            None if self.images.is_empty() => Selection::OverLimits,
+            None => Selection::Named(self.images.iter().map(name).collect()),
+        };
+        let pruned = match (self.site, self.shared) {
+            _ if self.all_users => return store::prune_all_users(settings, &selection),
+            (true, true) => store::prune_site(&selection, Reach::Cluster, &settings.store)?,
+            (true, false) => store::prune_site(&selection, Reach::Node, &settings.store)?,
+            (false, true) => context.store()?.prune_shared(&selection)?,
+            (false, false) => context.store()?.prune(&selection)?,
+        };
+        pruned
+            .removed
+            .iter()
+            .try_for_each(|name| print(format_args!("removed {name}")))?;
+        print(format_args!("freed {}", HumanBytes(pruned.bytes)))?;
+        if !pruned.kept.is_empty() {
+            let kept = format!("in use, or under a container: {}", pruned.kept.join(", "));
+            ensure!(self.images.is_empty(), kept);
+            warn!("{kept}");
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// Remove what is damaged, so that the next job fetches it again
+    #[arg(long)]
+    repair: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let store = context.store()?;
+        let verdict = show("verifying", Style::Auto, |progress| {
+            store.verify(self.repair, progress)
+        })?;
+        if self.json {
+            print(serde_json::to_string_pretty(&verdict)?)?;
+        } else {
+            for damage in &verdict.damaged {
+                let fate = if damage.removed { " (removed)" } else { "" };
+                print(format_args!("{}: {}{fate}", damage.name, damage.problem))?;
+            }
+            let (checked, damaged) = (verdict.checked, verdict.damaged.len());
+            print(format_args!("{checked} entries checked, {damaged} damaged"))?;
+        }
+        match verdict.damaged.iter().all(|damage| damage.removed) {
+            true => Ok(()),
+            false if self.repair => bail!(
+                "damaged images are in use: end their jobs, remove their containers, and try again"
+            ),
+            false => bail!("the store is damaged: run `pyxis verify --repair`"),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! One pass over a layer: download, decompression, hashing and writing, each in its own thread.
+
+use std::ffi::OsStr;
+use std::io::{self, BufRead, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::bufread::MultiGzDecoder;
+
+use super::archive::{Archive, Entry, Kind, Malformed};
+use super::form::{OPAQUE_MARKER, marked_by};
+use super::limits::{ENTRIES, UNPACKED_BYTES};
+use super::path::{clean, split};
+use super::pipe::{Pipe, drain};
+use super::tree::Tree;
+use super::{Extracted, Form};
+use crate::image::Digest;
+
+/// Extracts a layer into the new directory `into`, and checks that its tar stream has the digest
+/// `diff_id`. `watch` is told the length of each piece of that stream, and can stop the work.
+pub fn extract(
+    blob: impl Read + Send,
+    diff_id: &Digest,
+    (into, form): (&Path, Form),
+    mut watch: impl FnMut(u64) -> io::Result<()> + Send,
+) -> Result<Extracted> {
+    let (mut hasher, mut length) = (diff_id.hasher(), 0);
+    let check = move |bytes: &[u8]| {
+        hasher.update(bytes);
+        length += bytes.len() as u64;
+        check_size(length).map_err(io::Error::other)?;
+        if !bytes.is_empty() {
+            return watch(bytes.len() as u64);
+        }
+        match hasher.clone().finish() {
+            found if found == *diff_id => Ok(()),
+            found => Err(io::Error::other(format!(
+                "wrong digest of the unpacked layer: expected {diff_id}, got {found}"
+            ))),
+        }
+    };
+    std::thread::scope(|scope| {
+        let mut stream = Pipe::read_ahead(scope, blob)?;
+        if let Some(decoder) = Compression::detect(stream.fill_buf()?)? {
+            stream = Pipe::read_ahead(scope, decoder.decode(stream)?)?;
+        }
+        let mut stream = stream.inspect(scope, check)?;
+        let outcome = extract_tar(&mut stream, into, form);
+        // Damage on the way shows as a bad archive first, but the digest names the cause.
+        if outcome.as_ref().err().is_none_or(|e| e.is::<Malformed>()) {
+            drain(&mut stream)?;
+        }
+        outcome
+    })
+}
+
+/// Extracts an uncompressed archive into the new directory `into`.
+pub fn extract_tar(tar: impl BufRead, into: &Path, form: Form) -> Result<Extracted> {
+    let mut tree = Tree::create(into, form)?;
+    let mut archive = Archive::new(tar);
+    let (mut entries, mut bytes) = (0, 0u64);
+    while let Some(entry) = archive.next_entry()? {
+        entries += 1;
+        ensure!(
+            entries <= ENTRIES,
+            "the layer has more than the limit of {ENTRIES} entries"
+        );
+        if let Kind::File { size, .. } = entry.kind {
+            bytes = bytes.saturating_add(size);
+            check_size(bytes)?;
+        }
+        add(&mut tree, &entry, archive.content()).with_context(|| {
+            let start = &entry.path[..entry.path.len().min(200)];
+            format!("cannot extract {:?}", OsStr::from_bytes(start))
+        })?;
+    }
+    tree.finish()
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    ensure!(
+        bytes <= UNPACKED_BYTES,
+        "the layer unpacks to more than the limit of {} GiB",
+        UNPACKED_BYTES >> 30
+    );
+    Ok(())
+}
+
+fn add(tree: &mut Tree, entry: &Entry, content: &mut impl BufRead) -> Result<()> {
+    let path = tree.place(&clean(&entry.path)?)?;
+    let (parent, name) = split(&path);
+    // AUFS kept its own books in directories named like this, and old images still have them.
+    if parent.iter().any(|name| marked_by(name).is_some()) {
+        return Ok(());
+    }
+    if let Some(marked) = marked_by(name) {
+        return match marked.as_bytes() {
+            b"" | b"." | b".." => bail!("the whiteout names no file"),
+            _ if name == OPAQUE_MARKER => tree.empty(parent),
+            _ if marked_by(marked).is_some() => Ok(()),
+            _ => tree.delete(&parent.join(marked)),
+        };
+    }
+    let attributes = &entry.attributes;
+    match &entry.kind {
+        Kind::File { size, extents } => tree.file(&path, attributes, (*size, extents), content),
+        Kind::Directory => tree.directory(&path, attributes),
+        Kind::Symlink(target) => tree.symlink(&path, attributes, OsStr::from_bytes(target)),
+        Kind::HardLink(target) => {
+            let target = clean(target).context("bad target of a hard link")?;
+            tree.link(&path, attributes, &tree.place(&target)?)
+        }
+        Kind::Fifo => tree.fifo(&path, attributes),
+        // A user cannot make one, and the container gets a `/dev` of its own.
+        Kind::Device => Ok(()),
+    }
+}
+
+enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    /// Goes by the content, because media types are often wrong.
+    fn detect(start: &[u8]) -> Result<Option<Self>> {
+        let unsupported = match start {
+            [0x1f, 0x8b, 8, ..] => return Ok(Some(Self::Gzip)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                return Ok(Some(Self::Zstd));
+            }
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => "xz",
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => "bzip2",
+            _ => return Ok(None),
+        };
+        bail!("the layer is compressed with {unsupported}: push the image with gzip or zstd")
+    }
+
+    fn decode(self, blob: Pipe) -> io::Result<Decoder> {
+        Ok(match self {
+            Self::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(blob))),
+            Self::Zstd => Decoder::Zstd(zstd::Decoder::with_buffer(blob)?),
+        })
+    }
+}
+
+enum Decoder {
+    Gzip(Box<MultiGzDecoder<Pipe>>),
+    Zstd(zstd::Decoder<'static, Pipe>),
+}
+
+impl Read for Decoder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (outcome, blob) = match self {
+            Self::Gzip(decoder) => (decoder.read(buffer), decoder.get_mut()),
+            Self::Zstd(decoder) => (decoder.read(buffer), decoder.get_mut()),
+        };
+        // If the blob has a wrong digest, that is the cause to report.
+        outcome.or_else(|error| drain(blob).and(Err(error)))
+    }
+}

@@ -1,0 +1,200 @@
+//! Writes a small layer that corrects the stack under it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{FileType, Stat};
+
+use super::form::{is_whiteout, marked_by};
+use super::path::{check_limits, split};
+use super::tree::{Attributes, IMPLICIT_MODE, Tree};
+use super::view::{Found, View};
+
+pub struct Patch<'a> {
+    pub tree: Tree,
+    /// The stack, with the patch on top.
+    pub view: View<'a>,
+    /// Where files were copied to, by layer and inode, so that their other names become links.
+    copies: HashMap<(usize, u64), PathBuf>,
+}
+
+impl<'a> Patch<'a> {
+    pub fn new(tree: Tree, view: View<'a>) -> Self {
+        let copies = HashMap::new();
+        Self { tree, view, copies }
+    }
+
+    /// Gives the patch a directory and its parents, as the stack shows them.
+    pub fn reach(&mut self, path: &Path) -> Result<()> {
+        if self.tree.has_directory(path) {
+            return Ok(());
+        }
+        let found = self
+            .view
+            .find(path)?
+            .filter(|f| f.kind() == FileType::Directory);
+        let new = Attributes {
+            mode: IMPLICIT_MODE,
+            ..Attributes::default()
+        };
+        self.directory(path, &found.map_or(new, |found| attributes(&found.stat)))
+    }
+
+    pub fn directory(&mut self, path: &Path, attributes: &Attributes) -> Result<()> {
+        self.reach(split(path).0)?;
+        self.tree.directory(path, attributes)
+    }
+
+    pub fn write(&mut self, path: &Path, mut content: &[u8], mode: u32) -> Result<()> {
+        let path = self.view.place(path)?;
+        self.reach(split(&path).0)?;
+        let attributes = Attributes {
+            mode,
+            ..Attributes::default()
+        };
+        let all = 0..content.len() as u64;
+        self.tree
+            .file(&path, &attributes, (all.end, &[all]), &mut content)
+    }
+
+    /// Copies what is not a directory. A link into the shared layer would show in other images as
+    /// a second name, and `gunzip` and `xz` refuse such a file.
+    pub fn copy(&mut self, layer: usize, from: &Path, to: &Path) -> Result<()> {
+        let source = self.view.0[layer].path_of(from);
+        let stat = rustix::fs::lstat(&source)?;
+        let xattrs = xattrs(&source);
+        let attributes = Attributes {
+            xattrs,
+            ..attributes(&stat)
+        };
+        self.reach(split(to).0)?;
+        if let Some(first) = self.copies.get(&(layer, stat.st_ino)) {
+            return self.tree.link(to, &attributes, first);
+        }
+        self.copies.insert((layer, stat.st_ino), to.to_owned());
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Symlink => {
+                let target = fs::read_link(source)?;
+                self.tree.symlink(to, &attributes, target.as_os_str())
+            }
+            FileType::Fifo => self.tree.fifo(to, &attributes),
+            FileType::RegularFile => {
+                let mut content = BufReader::with_capacity(256 << 10, File::open(source)?);
+                let all = 0..stat.st_size as u64;
+                self.tree
+                    .file(to, &attributes, (all.end, &[all]), &mut content)
+            }
+            _ => bail!("a hard link cannot lead to a directory"),
+        }
+    }
+
+    /// Writes a layer's directory `from` to where `to` leads.
+    pub fn graft(
+        &mut self,
+        index: usize,
+        from: &Path,
+        to: &Path,
+        implicit: &HashSet<&Path>,
+    ) -> Result<()> {
+        let layer = &self.view.0[index];
+        let to = if implicit.contains(from) {
+            let to = self.view.resolve(to)?;
+            self.reach(&to)?;
+            to
+        } else {
+            self.directory(to, &attributes(&rustix::fs::lstat(layer.path_of(from))?))?;
+            to.to_owned()
+        };
+        if layer.is_opaque(from) {
+            self.tree.empty(&to)?;
+        }
+        for entry in fs::read_dir(layer.path_of(from))?.collect::<Vec<_>>() {
+            let name = entry?.file_name();
+            let (source, target) = (from.join(&name), to.join(&name));
+            check_limits(&target)?;
+            let stat = rustix::fs::lstat(layer.path_of(&source))?;
+            match marked_by(&name) {
+                Some(marked) if marked_by(marked).is_some() => {}
+                Some(marked) => self.tree.delete(&to.join(marked))?,
+                None if is_whiteout(&stat) => self.tree.delete(&target)?,
+                None if FileType::from_raw_mode(stat.st_mode) == FileType::Directory => {
+                    self.graft(index, &source, &target, implicit)?;
+                }
+                None => self.copy(index, &source, &target)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes all that `lower` shows in the directory `path`.
+    pub fn merge(&mut self, lower: View, path: &Path, directory: &Found) -> Result<()> {
+        let mut names = BTreeSet::new();
+        for &index in &directory.layers {
+            for entry in fs::read_dir(lower.0[index].path_of(path))? {
+                names.insert(entry?.file_name());
+            }
+        }
+        for name in names.iter().filter(|name| marked_by(name).is_none()) {
+            let path = path.join(name);
+            match lower.child(directory, &path)? {
+                Some(found) if found.kind() == FileType::Directory => {
+                    self.tree.directory(&path, &attributes(&found.stat))?;
+                    self.merge(lower, &path, &found)?;
+                }
+                // Containers get copies of such an image, so the second name never shows.
+                Some(found) => {
+                    let source = lower.0[found.layers[0]].path_of(&path);
+                    if self.tree.adopt(&path, &source).is_err() {
+                        self.copy(found.layers[0], &path, &path)?;
+                    }
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a hard link whose target the layer at `index` lacked when the link came.
+    pub fn link(&mut self, index: usize, link: &Path, target: &Path) -> Result<()> {
+        let (link, placed) = (self.view.place(link)?, self.view.place(target)?);
+        let top = self.view.0.len() - 1;
+        let shown = self.view.find(&placed)?.map(|found| found.layers[0]);
+        // What the layer itself has under that very name, it wrote after the link.
+        if let Some(holder) = shown.filter(|&holder| holder != index || placed != target) {
+            if holder != top {
+                self.copy(holder, &placed, &placed)?;
+            }
+            self.reach(split(&link).0)?;
+            return self.tree.link(&link, &Attributes::default(), &placed);
+        }
+        let lower = View(&self.view.0[..index]);
+        let placed = lower.place(target)?;
+        let found = lower.find(&placed)?.context("no layer has that file")?;
+        self.copy(found.layers[0], &placed, &link)
+    }
+}
+
+pub fn attributes(stat: &Stat) -> Attributes {
+    Attributes {
+        mode: stat.st_mode,
+        mtime: (stat.st_mtime, stat.st_mtime_nsec as u32),
+        xattrs: Vec::new(),
+    }
+}
+
+fn xattrs(path: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
+    // The kernel's limit on the list, and on one value.
+    let (mut names, mut value) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0);
+    let read = |name: &[u8]| {
+        let length = rustix::fs::lgetxattr(path, name, &mut value[..]).ok()?;
+        Some((name.to_vec(), value[..length].to_vec()))
+    };
+    names[..length]
+        .split(|&byte| byte == 0)
+        .filter_map(read)
+        .collect()
+}

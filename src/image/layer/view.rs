@@ -1,0 +1,137 @@
+//! Looks paths up in a stack of layers as an overlay would, without mounting one.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rustix::fs::{self, AtFlags, FileType, Stat};
+use rustix::io::Errno;
+
+use super::Form;
+use super::form::{is_whiteout, marker_of};
+use super::path::{self, split};
+use super::tree::read_link;
+
+pub struct Layer {
+    root: File,
+    form: Form,
+}
+
+impl Layer {
+    pub fn open(directory: &Path, form: Form) -> io::Result<Self> {
+        File::open(directory).map(|root| Self { root, form })
+    }
+
+    /// A name for one of the layer's files that does not grow with the store's own path.
+    pub fn path_of(&self, path: &Path) -> PathBuf {
+        PathBuf::from(format!("/proc/self/fd/{}/.", self.root.as_raw_fd())).join(path)
+    }
+
+    pub fn is_opaque(&self, directory: &Path) -> bool {
+        self.form.is_opaque(&self.path_of(directory))
+    }
+
+    /// The path has no link before its last name.
+    pub fn stat(&self, path: &Path) -> io::Result<Option<Stat>> {
+        match fs::statat(
+            &self.root,
+            path,
+            AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH,
+        ) {
+            Err(Errno::NOENT | Errno::NAMETOOLONG) => Ok(None),
+            other => Ok(Some(other?)),
+        }
+    }
+
+    fn has_marker_for(&self, path: &Path) -> io::Result<bool> {
+        let (parent, name) = split(path);
+        Ok(self.form == Form::Markers && self.stat(&parent.join(marker_of(name)))?.is_some())
+    }
+}
+
+/// Layers, bottom first.
+#[derive(Clone, Copy)]
+pub struct View<'a>(pub &'a [Layer]);
+
+pub struct Found {
+    pub stat: Stat,
+    /// The layer that has the entry, then for a directory the lower ones that merge with it.
+    pub layers: Vec<usize>,
+}
+
+impl Found {
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+}
+
+impl View<'_> {
+    /// Follows no link, so finds nothing beyond one.
+    pub fn find(self, path: &Path) -> io::Result<Option<Found>> {
+        let Some(stat) = self
+            .0
+            .last()
+            .map_or(Ok(None), |top| top.stat(Path::new("")))?
+        else {
+            return Ok(None);
+        };
+        let layers = (0..self.0.len()).rev().collect();
+        let (mut found, mut here) = (Found { stat, layers }, PathBuf::new());
+        for name in path {
+            here.push(name);
+            match self.child(&found, &here)? {
+                Some(child) => found = child,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(found))
+    }
+
+    /// Looks up `path` in the directory `parent`.
+    pub fn child(self, parent: &Found, path: &Path) -> io::Result<Option<Found>> {
+        let mut found: Option<Found> = None;
+        if parent.kind() != FileType::Directory {
+            return Ok(None);
+        }
+        for &index in &parent.layers {
+            let layer = &self.0[index];
+            let stat = match layer.stat(path)? {
+                Some(stat) if !is_whiteout(&stat) => stat,
+                None if !layer.has_marker_for(path)? => continue,
+                _ => break,
+            };
+            let is_directory = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+            if is_directory || found.is_none() {
+                let layers = Vec::new();
+                found
+                    .get_or_insert(Found { stat, layers })
+                    .layers
+                    .push(index);
+            }
+            if !is_directory || layer.is_opaque(path) {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn read_link(self, path: &Path) -> io::Result<Option<PathBuf>> {
+        match self.find(path)? {
+            Some(found) => read_link(self.0[found.layers[0]].root.as_fd(), path),
+            None => Ok(None),
+        }
+    }
+
+    /// Replaces every link in `path`. The result need not exist.
+    pub fn resolve(self, path: &Path) -> Result<PathBuf> {
+        path::resolve(path, |path| self.read_link(path))
+    }
+
+    /// Replaces the links before the last name of `path`.
+    pub fn place(self, path: &Path) -> Result<PathBuf> {
+        let (parent, name) = split(path);
+        Ok(self.resolve(parent)?.join(name))
+    }
+}

@@ -1,0 +1,112 @@
+//! Asking for an image, and the answers that need no network.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::names::{Names, Pins};
+use super::shelf::Shelf;
+use super::{Area, ImageId, Store, entry};
+use crate::image::{Digest, Platform, Source};
+
+/// Tells one run of a job from all others, on all of its nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobKey(pub String);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PullRequest {
+    pub source: Source,
+    /// The job keeps the digest that a registry's tag first had for it.
+    pub job: Option<JobKey>,
+    /// The digest that the caller has resolved the tag to.
+    pub pinned: Option<Digest>,
+    pub platform: Platform,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Located {
+    Stored {
+        id: ImageId,
+        digest: Digest,
+    },
+    /// A site image, or one in the shared cache. Such a file is never changed in place.
+    File {
+        #[serde(with = "crate::bytes_as_text")]
+        path: PathBuf,
+        digest: Digest,
+    },
+}
+
+impl Located {
+    pub fn digest(&self) -> &Digest {
+        match self {
+            Self::Stored { digest, .. } | Self::File { digest, .. } => digest,
+        }
+    }
+}
+
+impl PullRequest {
+    /// For this machine, outside a job.
+    pub fn new(source: Source) -> Self {
+        Self {
+            source,
+            job: None,
+            pinned: None,
+            platform: Platform::host(),
+        }
+    }
+
+    /// `None` if there is nothing to pin. Files and engines are looked at anew for each step.
+    pub(super) fn pin_key(&self) -> Option<String> {
+        let is_tag = matches!(&self.source, Source::Registry(name) if name.digest().is_none());
+        let job = self.job.as_ref().filter(|_| is_tag)?;
+        Some(entry::key(&[&job.0, &self.source.to_string()]))
+    }
+
+    /// The source as `enroot import` takes it.
+    pub(super) fn provenance(&self) -> String {
+        match &self.source {
+            Source::Registry(reference) => format!("docker://{reference}"),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl Store {
+    /// The image, if its digest is known without asking and it is at hand.
+    pub fn find(&self, request: &PullRequest) -> Result<Option<Located>> {
+        request.source.check_allowed(&self.settings.registries)?;
+        let digest = self.settled_digest(request);
+        Ok(digest.and_then(|digest| self.locate(&digest, &request.platform)))
+    }
+
+    pub(super) fn settled_digest(&self, request: &PullRequest) -> Option<Digest> {
+        let key = request.pin_key();
+        let Some(given) = request.source.digest().or(request.pinned.as_ref()) else {
+            return self.pins().get(&key?);
+        };
+        // The caller's digest beats an earlier pin, so that all nodes of a step agree.
+        if let Some(key) = key {
+            self.pins().set(&key, given);
+        }
+        Some(given.clone())
+    }
+
+    pub(super) fn locate(&self, digest: &Digest, platform: &Platform) -> Option<Located> {
+        let (id, digest) = (ImageId::of(digest, platform), digest.clone());
+        if self.has_image(&id) {
+            return Some(Located::Stored { id, digest });
+        }
+        let path = Shelf::all(&self.settings.store).find_map(|shelf| shelf.take(&id))?;
+        Some(Located::File { path, digest })
+    }
+
+    pub(super) fn names(&self) -> Names {
+        Names(self.area(Area::Names))
+    }
+
+    pub(super) fn pins(&self) -> Pins {
+        Pins(self.area(Area::Pins))
+    }
+}

@@ -1,0 +1,138 @@
+//! Walks an entry's files: to measure them, to notice later damage, and to sync them.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use flate2::Crc;
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use serde::{Deserialize, Serialize};
+
+use super::entry::RECORD;
+use super::trash::open_directory;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Survey {
+    /// Space taken on the disk.
+    pub bytes: u64,
+    pub files: u64,
+    /// A sum over every file's path, mode and content. It shows accidents, not forgery.
+    pub fingerprint: u64,
+}
+
+impl Survey {
+    /// Reads the files whose CRC-32 `checksums` does not have under their inode number.
+    pub fn take(entry: &Path, checksums: &HashMap<u64, u32>) -> io::Result<Self> {
+        let mut survey = Self::default();
+        let mut buffer = vec![0; 256 << 10];
+        walk(File::open(entry)?.as_fd(), &mut Vec::new(), &mut |file| {
+            if file.path[1..] == *RECORD.as_bytes() {
+                return Ok(());
+            }
+            let mut mark = Crc::new();
+            mark.update(file.path);
+            mark.update(&file.stat.st_mode.to_le_bytes());
+            let content = match (file.kind(), checksums.get(&file.stat.st_ino)) {
+                (FileType::RegularFile, Some(&known)) => known,
+                (FileType::RegularFile, None) => checksum(file.open()?, &mut buffer)?,
+                (FileType::Symlink, _) => {
+                    mark.update(fs::readlinkat(file.parent, file.name, Vec::new())?.as_bytes());
+                    0
+                }
+                _ => 0,
+            };
+            mark.update(&content.to_le_bytes());
+            let mark = u64::from(mark.sum()) << 32 | u64::from(content);
+            survey.fingerprint = survey.fingerprint.wrapping_add(mark);
+            survey.files += 1;
+            survey.bytes += match file.kind() {
+                FileType::Directory => file.stat.st_blocks as u64 * 512,
+                _ => file.stat.st_blocks as u64 * 512 / file.stat.st_nlink.max(1) as u64,
+            };
+            Ok(())
+        })?;
+        Ok(survey)
+    }
+}
+
+/// Syncs each file and directory. Links and nodes go to the disk with their directory.
+pub(super) fn sync_tree(top: &Path) -> io::Result<()> {
+    let top = File::open(top)?;
+    walk(
+        top.as_fd(),
+        &mut Vec::new(),
+        &mut |file| match file.kind() {
+            FileType::RegularFile | FileType::Directory => file.open()?.sync_all(),
+            _ => Ok(()),
+        },
+    )?;
+    top.sync_all()
+}
+
+fn checksum(mut file: File, buffer: &mut [u8]) -> io::Result<u32> {
+    let mut crc = Crc::new();
+    while let length @ 1.. = file.read(buffer)? {
+        crc.update(&buffer[..length]);
+    }
+    Ok(crc.sum())
+}
+
+struct Visited<'a> {
+    parent: BorrowedFd<'a>,
+    name: &'a CStr,
+    /// From the top, with a slash before each name.
+    path: &'a [u8],
+    stat: Stat,
+}
+
+impl Visited<'_> {
+    fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    fn open(&self) -> io::Result<File> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(fs::openat(self.parent, self.name, flags, Mode::empty())?.into())
+    }
+}
+
+fn walk(
+    parent: BorrowedFd,
+    path: &mut Vec<u8>,
+    visit: &mut dyn FnMut(&Visited) -> io::Result<()>,
+) -> io::Result<()> {
+    let length = path.len();
+    let extend = |path: &mut Vec<u8>, name: &CStr| {
+        path.truncate(length);
+        path.push(b'/');
+        path.extend(name.to_bytes());
+    };
+    let mut directories = Vec::new();
+    for entry in Dir::read_from(parent)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if [c".", c".."].contains(&name) {
+            continue;
+        }
+        extend(path, name);
+        let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let file = Visited {
+            parent,
+            name,
+            path,
+            stat,
+        };
+        visit(&file)?;
+        if file.kind() == FileType::Directory {
+            directories.push(name.to_owned());
+        }
+    }
+    for name in directories {
+        extend(path, &name);
+        walk(open_directory(parent, &name)?.as_fd(), path, visit)?;
+    }
+    Ok(())
+}

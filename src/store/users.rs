@@ -1,0 +1,94 @@
+//! Root's care for the caches of users who no longer run anything.
+//!
+//! Root never enters a user's directory. It only learns the owners, and works as each in turn.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use tracing::warn;
+
+use super::entry::{age, modified, names_in};
+use super::shelf::{Owner, Shelf};
+use super::worker::Worker;
+use super::{Selection, Store};
+use crate::config::Settings;
+use crate::config::store::{StoreSettings, days};
+use crate::sys::process::Credentials;
+
+/// Its time is when root last went through the users' stores.
+const STAMP: &str = "swept";
+
+/// Whether root should run [`prune_all_users`] now. It says so once a day at most, and the first
+/// call only starts the clock.
+pub fn is_node_sweep_due(settings: &StoreSettings) -> bool {
+    let stamp = settings.root().join(STAMP);
+    let last = modified(&stamp);
+    if last.is_some_and(|time| age(time) < days(1)) {
+        return false;
+    }
+    let mut options = File::options();
+    options.write(true).create(true).mode(0o600);
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let renewed = options
+        .open(stamp)
+        .and_then(|file| file.set_modified(SystemTime::now()));
+    renewed.is_ok() && last.is_some()
+}
+
+/// Prunes each user's store on this node, and applies the limits to their shared caches. Call it
+/// before any thread is started.
+pub fn prune_all_users(settings: &Settings, selection: &Selection) -> Result<()> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "only root can prune for all users"
+    );
+    let cache = settings.store.shared_cache.as_deref();
+    let stores = owners(settings.store.root());
+    let mut users = cache.map(owners).unwrap_or_default();
+    users.extend(&stores);
+    let mut failures = 0;
+    for (uid, gid) in users {
+        let prune = || {
+            if stores.contains_key(&uid) {
+                Store::open(&settings.store.user_directory(uid), settings)?.prune(selection)?;
+            }
+            if let Some(shelf) = cache.and_then(|cache| Shelf::open(cache, Owner::User(uid)).ok()) {
+                shelf.evict(&settings.store);
+            }
+            Ok(String::new())
+        };
+        let user = Credentials {
+            uid,
+            gid,
+            groups: Vec::new(),
+        };
+        if let Err(error) = Worker::start(&user, prune).and_then(Worker::finish) {
+            warn!("uid {uid}: {error:#}");
+            failures += 1;
+        }
+    }
+    ensure!(failures == 0, "cannot prune for {failures} of the users");
+    Ok(())
+}
+
+/// The users who have a directory named after their uid, each with a group to work in.
+fn owners(parent: &Path) -> BTreeMap<u32, u32> {
+    let owner = |name: String| {
+        let found = fs::symlink_metadata(parent.join(&name)).ok()?;
+        // A directory's group may be one that the user was never in.
+        let account = nix::unistd::User::from_uid(found.uid().into())
+            .ok()
+            .flatten();
+        let gid = account.map_or(super::worker::NOBODY, |account| account.gid.as_raw());
+        (found.is_dir() && name == found.uid().to_string()).then_some((found.uid(), gid))
+    };
+    names_in(parent)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(owner)
+        .collect()
+}
