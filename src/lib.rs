@@ -19,6 +19,7 @@ pub mod squashfs;
 
 // Foundations.
 mod bytes_as_text;
+pub mod channel;
 pub mod config;
 pub mod environment;
 pub mod log;

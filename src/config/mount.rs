@@ -200,7 +200,7 @@ fn path(bytes: &[u8]) -> PathBuf {
 }
 
 /// Undoes fstab's octal escapes, such as `\040` for a space.
-fn unescape(field: &str) -> PathBuf {
+pub fn unescape(field: &str) -> PathBuf {
     let mut pieces = field.split('\\');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
     for piece in pieces {

@@ -1,5 +1,6 @@
 //! What to put in a container's root, as plain data.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -127,5 +128,35 @@ impl Mount {
 impl From<Mount> for Operation {
     fn from(mount: Mount) -> Self {
         Self::Mount(mount)
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mount(mount) => {
+                write!(f, "mount {} on {}", mount.source, mount.target.display())?;
+                match mount.flags.contains(MountFlags::RDONLY) {
+                    true => f.write_str(", read-only"),
+                    false => Ok(()),
+                }
+            }
+            Self::Detach { target } => write!(f, "unmount {}", target.display()),
+            Self::Directory { path, .. } => write!(f, "make the directory {}", path.display()),
+            Self::File { path, .. } => write!(f, "write {}", path.display()),
+            Self::Symlink { path, target } => {
+                write!(f, "link {} to {}", path.display(), target.display())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(path) => write!(f, "{}", path.display()),
+            Self::Container(path) => write!(f, "the container's {}", path.display()),
+            Self::New { kind, .. } => f.write_str(kind.name()),
+        }
     }
 }

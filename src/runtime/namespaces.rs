@@ -1,0 +1,165 @@
+//! The namespaces of a container, as descriptors that other processes can enter.
+
+use std::fmt;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::fs::CWD;
+use rustix::mount::{MountPropagationFlags, OpenTreeFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::{Channel, Fd};
+use crate::sys::namespace::{CloneFlags, bring_up_loopback, setns, unshare};
+use crate::sys::process::Fork;
+
+/// A namespace that a container shares with the host unless it asks for its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Isolation {
+    Network,
+    Ipc,
+    Uts,
+}
+
+impl Isolation {
+    const ALL: [Self; 3] = [Self::Network, Self::Ipc, Self::Uts];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Network => "net",
+            Self::Ipc => "ipc",
+            Self::Uts => "uts",
+        }
+    }
+
+    fn flag(self) -> CloneFlags {
+        match self {
+            Self::Network => CloneFlags::CLONE_NEWNET,
+            Self::Ipc => CloneFlags::CLONE_NEWIPC,
+            Self::Uts => CloneFlags::CLONE_NEWUTS,
+        }
+    }
+
+    /// Moves this process into a new namespace of this kind.
+    pub fn create(self) -> Result<(Self, Fd)> {
+        unshare(self.flag()).with_context(|| {
+            let name = self.name();
+            format!("cannot create a {self} namespace (see the sysctl user.max_{name}_namespaces)")
+        })?;
+        if self == Self::Network {
+            bring_up_loopback().context("cannot bring up the loopback interface")?;
+        }
+        Ok((self, open(Path::new(OWN), self.name())?))
+    }
+
+    pub fn enter(self, namespace: &Fd) -> Result<()> {
+        setns(namespace, self.flag())
+            .with_context(|| format!("cannot enter the container's {self} namespace"))
+    }
+}
+
+impl FromStr for Isolation {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|kind| kind.name() == name);
+        found.ok_or_else(|| anyhow!("unknown namespace {name:?}: use net, ipc or uts"))
+    }
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Network => "network",
+            Self::Ipc => "IPC",
+            Self::Uts => "UTS",
+        })
+    }
+}
+
+const OWN: &str = "/proc/self/ns";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Namespaces {
+    /// `None` for root with its real privileges.
+    pub user: Option<Fd>,
+    pub mount: Fd,
+    pub isolated: Vec<(Isolation, Fd)>,
+}
+
+impl Namespaces {
+    /// The namespaces of another process, where they are not this one's.
+    pub fn of_process(process: &Path) -> Result<Self> {
+        let theirs = process.join("ns");
+        let other = |name: &str| -> Result<Option<Fd>> {
+            let namespace = open(&theirs, name)?;
+            let ours = std::fs::metadata(Path::new(OWN).join(name))?.ino();
+            Ok((rustix::fs::fstat(&namespace)?.st_ino != ours).then_some(namespace))
+        };
+        let mut isolated = Vec::new();
+        for kind in Isolation::ALL {
+            isolated.extend(other(kind.name())?.map(|namespace| (kind, namespace)));
+        }
+        Ok(Self {
+            user: other("user")?,
+            mount: other("mnt")?.context("it is not in a container")?,
+            isolated,
+        })
+    }
+
+    /// Moves this process, which must have one thread, into all of them.
+    pub fn enter(&self) -> Result<()> {
+        if let Some(user) = &self.user {
+            enter_user(user)?;
+        }
+        for (kind, namespace) in &self.isolated {
+            kind.enter(namespace)?;
+        }
+        setns(&self.mount, CloneFlags::CLONE_NEWNS)
+            .context("cannot enter the container's mount namespace")
+    }
+
+    /// A detached copy of the root mount, with or without the mounts on it.
+    pub fn copy_root(&self, with_mounts: bool) -> Result<OwnedFd> {
+        let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        flags.set(OpenTreeFlags::AT_RECURSIVE, with_mounts);
+        let (ours, theirs) = Channel::pair()?;
+        // There is no way back out of a user namespace, so a child goes in.
+        let _child = Fork::run(move || {
+            let copy = self
+                .enter()
+                .and_then(|()| Ok(rustix::mount::open_tree(CWD, "/", flags)?));
+            let _ = theirs.send(&copy.map(Fd::new).map_err(|error| format!("{error:#}")));
+        })?;
+        match ours.receive::<Result<Fd, String>>()? {
+            Some(Ok(tree)) => Ok(tree.into_owned()?),
+            Some(Err(cause)) => bail!("cannot copy the running container's mounts: {cause}"),
+            None => bail!("the process that copies the running container's mounts was killed"),
+        }
+    }
+}
+
+pub fn enter_user(namespace: &Fd) -> Result<()> {
+    setns(namespace, CloneFlags::CLONE_NEWUSER)
+        .context("cannot enter the container's user namespace")
+}
+
+/// Gives this process a copy of its mounts. The host's later mounts still arrive, and none leave.
+pub fn create_mount_namespace() -> Result<Fd> {
+    let propagation = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    let create = || -> std::io::Result<()> {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        Ok(rustix::mount::mount_change("/", propagation)?)
+    };
+    create().context("cannot create a mount namespace (`pyxis doctor` can tell why)")?;
+    open(Path::new(OWN), "mnt")
+}
+
+fn open(directory: &Path, name: &str) -> Result<Fd> {
+    let path = directory.join(name);
+    let file = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+    Ok(Fd::new(file))
+}

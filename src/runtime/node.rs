@@ -1,0 +1,137 @@
+//! One name in a container's tree, whole and in memory.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps, UTIME_OMIT};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::root::Place;
+
+/// The files that a start replaces are small: account lists, the loader's cache.
+const MAX_FILE_SIZE: i64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl Time {
+    fn modified(stat: &Stat) -> Self {
+        Self {
+            seconds: stat.st_mtime,
+            nanoseconds: stat.st_mtime_nsec as u32,
+        }
+    }
+
+    fn set_on(self, directory: BorrowedFd, name: &OsStr) -> io::Result<()> {
+        let time = |tv_sec, tv_nsec| Timespec { tv_sec, tv_nsec };
+        let times = Timestamps {
+            last_access: time(0, UTIME_OMIT),
+            last_modification: time(self.seconds, self.nanoseconds.into()),
+        };
+        Ok(fs::utimensat(directory, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Node {
+    Absent,
+    Directory {
+        mode: u32,
+    },
+    File {
+        /// The ledger stores this apart, as plain bytes.
+        #[serde(skip)]
+        content: Vec<u8>,
+        mode: u32,
+        modified: Time,
+    },
+    Symlink {
+        #[serde(with = "crate::bytes_as_text")]
+        target: PathBuf,
+        modified: Time,
+    },
+}
+
+impl Node {
+    pub fn read(place: &Place) -> io::Result<Self> {
+        let Some(stat) = place.found else {
+            return Ok(Self::Absent);
+        };
+        let (mode, modified) = (stat.st_mode & 0o7777, Time::modified(&stat));
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Ok(Self::Directory { mode }),
+            FileType::Symlink => {
+                let target = fs::readlinkat(&place.directory, &place.name, Vec::new())?;
+                let target = OsString::from_vec(target.into_bytes()).into();
+                Ok(Self::Symlink { target, modified })
+            }
+            FileType::RegularFile if stat.st_size > MAX_FILE_SIZE => Err(Errno::FBIG.into()),
+            FileType::RegularFile => {
+                let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                let file = fs::openat(&place.directory, &place.name, flags, Mode::empty())?;
+                let mut content = Vec::new();
+                File::from(file).read_to_end(&mut content)?;
+                Ok(Self::File { content, mode, modified })
+            }
+            _ => Err(io::Error::other("it is a device, a socket or a FIFO")),
+        }
+    }
+
+    /// Puts this at a place whose parent exists. A file or a link replaces another in one step,
+    /// since a running container may be reading it.
+    pub fn put(&self, place: &Place) -> io::Result<()> {
+        let (directory, name) = (place.directory.as_fd(), place.name.as_os_str());
+        match (self, place.kind()) {
+            (Self::Absent, None) | (Self::Directory { .. }, Some(FileType::Directory)) => Ok(()),
+            (Self::Absent, Some(FileType::Directory)) => {
+                Ok(fs::unlinkat(directory, name, AtFlags::REMOVEDIR)?)
+            }
+            (Self::Absent, Some(_)) => Ok(fs::unlinkat(directory, name, AtFlags::empty())?),
+            (_, None) => self.create(directory, name),
+            (_, Some(_)) => {
+                let draft = OsStr::new(".pyxis-draft");
+                let _ = fs::unlinkat(directory, draft, AtFlags::empty());
+                self.create(directory, draft)
+                    .and_then(|()| Ok(fs::renameat(directory, draft, directory, name)?))
+                    .inspect_err(|_| drop(fs::unlinkat(directory, draft, AtFlags::empty())))
+            }
+        }
+    }
+
+    /// As [`Node::put`], and the parent keeps its time, so that the change leaves no trace there.
+    pub fn put_quietly(&self, place: &Place) -> io::Result<()> {
+        let parent = Time::modified(&fs::fstat(&place.directory)?);
+        self.put(place)?;
+        let _ = parent.set_on(place.directory.as_fd(), OsStr::new("."));
+        Ok(())
+    }
+
+    fn create(&self, directory: BorrowedFd, name: &OsStr) -> io::Result<()> {
+        match self {
+            Self::Absent => Ok(()),
+            Self::Directory { mode } => Ok(fs::mkdirat(directory, name, Mode::from_raw_mode(*mode))?),
+            Self::Symlink { target, modified } => {
+                fs::symlinkat(target, directory, name)?;
+                modified.set_on(directory, name)
+            }
+            Self::File { content, mode, modified } => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let mode = Mode::from_raw_mode(*mode);
+                let mut file = File::from(fs::openat(directory, name, flags, mode)?);
+                file.write_all(content)?;
+                fs::fchmod(&file, mode)?;
+                // NFS writes on close, which would move the time.
+                drop(file);
+                modified.set_on(directory, name)
+            }
+        }
+    }
+}

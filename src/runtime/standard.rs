@@ -1,0 +1,142 @@
+//! What every container gets of the host: `/proc`, `/sys`, `/dev`, scratch space and name files.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use rustix::mount::MountFlags;
+
+use super::namespaces::Isolation;
+use super::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY};
+use super::root::Root;
+
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const INERT: MountFlags = PLAIN.union(MountFlags::NOEXEC);
+
+const CGROUPS: &str = "/sys/fs/cgroup";
+const LOCALTIME: &str = "/etc/localtime";
+
+/// The mounts under `/dev` that belong to the container rather than to one step in it.
+pub const SHARED_IN_DEV: [&str; 3] = ["/dev/pts", "/dev/shm", "/dev/mqueue"];
+
+fn tmpfs(target: &str, mode: &str) -> Mount {
+    Mount::file_system(FileSystem::Tmpfs, target, &format!("mode={mode}")).with(PLAIN)
+}
+
+/// `tmp` is the directory for `/tmp`, if that is not to be in memory.
+pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
+    let mut mounts = vec![Mount::mirror("/proc")];
+    if isolated.contains(&Isolation::Network) {
+        mounts.push(Mount::file_system(FileSystem::Sysfs, "/sys", "").with(INERT).read_only());
+        mounts.push(Mount::mirror(CGROUPS).read_only().optional());
+    } else {
+        mounts.push(Mount::mirror("/sys").read_only());
+    }
+    mounts.push(tmp.map_or_else(|| tmpfs("/tmp", "1777"), |tmp| Mount::bind(tmp, "/tmp")));
+    mounts.extend([tmpfs("/var/run", "755"), tmpfs("/var/lock", "1777")]);
+    for name in ["hosts", "hostname", "resolv.conf", "machine-id"] {
+        mounts.push(Mount::mirror(Path::new("/etc").join(name)).read_only().optional());
+    }
+    mounts.into_iter().map(Operation::from).collect()
+}
+
+/// A step's own directory, and a `/dev` without GPUs.
+pub fn step() -> Vec<Operation> {
+    let mut mounts = vec![tmpfs(STEP_DIRECTORY, "755"), tmpfs("/dev", "755")];
+    let device = |name| Mount::mirror(Path::new("/dev").join(name));
+    mounts.extend(["null", "zero", "urandom"].map(device));
+    let optional = ["full", "random", "tty", "fuse", "log", "hugepages"];
+    mounts.extend(optional.map(|name| device(name).optional()));
+    // The terminal is on the host's devpts. Under this name `ttyname` still finds it.
+    if std::io::stdin().is_terminal()
+        && let Ok(terminal) = std::fs::read_link("/proc/self/fd/0")
+    {
+        mounts.push(Mount::bind(terminal, "/dev/console").optional());
+    }
+    let links = [
+        ("/dev/fd", "/proc/self/fd"),
+        ("/dev/stdin", "/proc/self/fd/0"),
+        ("/dev/stdout", "/proc/self/fd/1"),
+        ("/dev/stderr", "/proc/self/fd/2"),
+        ("/dev/ptmx", "pts/ptmx"),
+    ];
+    let links = links.map(|(path, target)| Operation::Symlink {
+        path: path.into(),
+        target: target.into(),
+    });
+    mounts.into_iter().map(Operation::from).chain(links).collect()
+}
+
+/// The mounts of [`SHARED_IN_DEV`].
+pub fn shared_in_dev(isolated: &[Isolation]) -> Vec<Operation> {
+    let [terminals, memory, queues] = SHARED_IN_DEV;
+    let options = "newinstance,ptmxmode=0666,mode=0620";
+    let terminals = Mount::file_system(FileSystem::Devpts, terminals, options);
+    let (memory, queues) = match isolated.contains(&Isolation::Ipc) {
+        true => (
+            tmpfs(memory, "1777"),
+            Mount::file_system(FileSystem::Mqueue, queues, "").with(INERT),
+        ),
+        false => (Mount::mirror(memory), Mount::mirror(queues)),
+    };
+    vec![terminals.into(), memory.optional().into(), queues.optional().into()]
+}
+
+/// Puts the step's cgroups where programs look for their limits.
+pub fn cgroups() -> Vec<Mount> {
+    let table = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let bind = |(step, top)| Mount::bind(step, top).read_only().optional();
+    step_cgroups(&table).into_iter().map(bind).collect()
+}
+
+/// For each hierarchy in the text of `/proc/self/cgroup`, the step's directory and the top one.
+fn step_cgroups(table: &str) -> Vec<(PathBuf, PathBuf)> {
+    let is_unified = table.lines().count() == 1;
+    let directories = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        let top = match controllers {
+            "" if is_unified => PathBuf::from(CGROUPS),
+            "" => return None,
+            _ if controllers.starts_with("name=") => return None,
+            _ => Path::new(CGROUPS).join(controllers),
+        };
+        let step = path.rsplit_once("/task_").map_or(path, |(step, _)| step);
+        (!step.is_empty() && !step.starts_with("..")).then(|| (top.join(step), top))
+    };
+    table.lines().filter_map(directories).collect()
+}
+
+/// A bind would follow the image's link, and so change what that zone's own name means.
+pub fn time_zone(root: &Root) -> Option<Operation> {
+    let path = PathBuf::from(LOCALTIME);
+    let zone = std::fs::canonicalize(&path).ok()?;
+    match root.canonicalize(&zone).filter(|_| zone != path) {
+        Some(target) if root.canonicalize(&path).as_ref() == Some(&target) => None,
+        Some(target) => Some(Operation::Symlink { path, target }),
+        None => Some(Operation::File {
+            path,
+            content: std::fs::read(zone).ok()?,
+            mode: 0o644,
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_steps_cgroup_is_the_one_above_the_tasks() {
+        for (table, expected) in [
+            ("0::/job_7/step_0/user/task_3\n", vec![("job_7/step_0/user", "")]),
+            ("0::/\n", vec![]),
+            (
+                "3:cpu,cpuacct:/slurm/step_0/task_0\n2:pids:/\n1:name=systemd:/a\n0::/a\n",
+                vec![("cpu,cpuacct/slurm/step_0", "cpu,cpuacct")],
+            ),
+        ] {
+            let under = |path| Path::new(CGROUPS).join(path);
+            let expected: Vec<_> = expected.iter().map(|(a, b)| (under(a), under(b))).collect();
+            assert_eq!(step_cgroups(table), expected);
+        }
+    }
+}
