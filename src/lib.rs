@@ -25,6 +25,6 @@ pub mod environment;
 pub mod log;
 pub mod progress;
 #[allow(unsafe_code)]
-pub mod sys;
-#[allow(unsafe_code)]
 mod spank;
+#[allow(unsafe_code)]
+pub mod sys;

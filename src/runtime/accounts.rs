@@ -31,8 +31,13 @@ impl Account {
         let user = User::from_uid(Uid::from_raw(ids.uid)).ok().flatten();
         let group = Group::from_gid(Gid::from_raw(ids.gid)).ok().flatten();
         let known = user.as_ref().map(|user| user.name.as_str());
-        let name = known.or(environment.text("USER")).unwrap_or("user").to_owned();
-        let home = environment.path("HOME").or(user.as_ref().map(|user| &*user.dir));
+        let name = known
+            .or(environment.text("USER"))
+            .unwrap_or("user")
+            .to_owned();
+        let home = environment
+            .path("HOME")
+            .or(user.as_ref().map(|user| &*user.dir));
         Self {
             ids,
             group: group.map_or_else(|| name.clone(), |group| group.name),
@@ -46,7 +51,12 @@ impl Account {
     pub fn register(&self, assembly: &Assembly, remap_root: bool) -> Result<()> {
         let shells = [&*self.shell, Path::new("/bin/bash")].into_iter();
         let mut shells = shells.filter(|s| assembly.root().kind(s) == Some(FileType::RegularFile));
-        let shell = field(&shells.next().unwrap_or(Path::new("/bin/sh")).to_string_lossy());
+        let shell = field(
+            &shells
+                .next()
+                .unwrap_or(Path::new("/bin/sh"))
+                .to_string_lossy(),
+        );
         let (Ids { uid, gid }, name) = (self.ids, field(&self.name));
         let home = field(&self.home.to_string_lossy());
         let mut users = vec![format!("{name}:x:{uid}:{gid}::{home}:{shell}")];
@@ -56,7 +66,10 @@ impl Account {
             groups.insert(0, "root:x:0:".into());
         }
         for (path, mut lines) in [("/etc/passwd", users), ("/etc/group", groups)] {
-            let mut list = assembly.root().read(path, MAX_LIST_SIZE)?.unwrap_or_default();
+            let mut list = assembly
+                .root()
+                .read(path, MAX_LIST_SIZE)?
+                .unwrap_or_default();
             lines.retain(|line| insert(&mut list, line));
             if !lines.is_empty() {
                 assembly.add_lines(Path::new(path), list, &lines)?;
@@ -86,7 +99,11 @@ fn insert(list: &mut Vec<u8>, line: &str) -> bool {
             _ => offset += entry.len(),
         }
     }
-    let separator = if offset > 0 && list[offset - 1] != b'\n' { "\n" } else { "" };
+    let separator = if offset > 0 && list[offset - 1] != b'\n' {
+        "\n"
+    } else {
+        ""
+    };
     list.splice(offset..offset, format!("{separator}{line}\n").into_bytes());
     true
 }
@@ -106,15 +123,24 @@ pub fn home(root: &Root, home: &Path) -> Vec<Operation> {
         let room = MAX_SKELETON_ENTRIES.saturating_sub(operations.len());
         for name in root.list(&from).unwrap_or_default().into_iter().take(room) {
             let (source, path) = (from.join(&name), to.join(&name));
-            operations.push(match root.locate(&source, Last::Keep).and_then(|p| Node::read(&p)) {
-                Ok(Node::File { content, mode, .. }) => Operation::File { path, content, mode },
-                Ok(Node::Symlink { target, .. }) => Operation::Symlink { path, target },
-                Ok(Node::Directory { mode }) => {
-                    folders.push((source, path.clone()));
-                    Operation::Directory { path, mode }
-                }
-                Ok(Node::Absent) | Err(_) => continue,
-            });
+            operations.push(
+                match root
+                    .locate(&source, Last::Keep)
+                    .and_then(|p| Node::read(&p))
+                {
+                    Ok(Node::File { content, mode, .. }) => Operation::File {
+                        path,
+                        content,
+                        mode,
+                    },
+                    Ok(Node::Symlink { target, .. }) => Operation::Symlink { path, target },
+                    Ok(Node::Directory { mode }) => {
+                        folders.push((source, path.clone()));
+                        Operation::Directory { path, mode }
+                    }
+                    Ok(Node::Absent) | Err(_) => continue,
+                },
+            );
         }
     }
     operations
@@ -139,7 +165,10 @@ mod tests {
         for (list, expected) in [
             ("", "alice:x:7:\n"),
             ("root:x:0:", "root:x:0:\nalice:x:7:\n"),
-            ("root:x:0:\nubuntu:x:7:\n", "root:x:0:\nalice:x:7:\nubuntu:x:7:\n"),
+            (
+                "root:x:0:\nubuntu:x:7:\n",
+                "root:x:0:\nalice:x:7:\nubuntu:x:7:\n",
+            ),
             ("alice:x:8:\n", "alice:x:7:\nalice:x:8:\n"),
             ("alice:*:7:bob\n", "alice:*:7:bob\n"),
         ] {

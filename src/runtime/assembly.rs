@@ -62,17 +62,32 @@ impl Assembly {
                 });
             }
             Operation::Detach { target } => {
-                return self.detach(&target).with_context(|| format!("cannot {operation}"));
+                return self
+                    .detach(&target)
+                    .with_context(|| format!("cannot {operation}"));
             }
             Operation::Directory { path, mode } => (path, Node::Directory { mode }, Last::Follow),
             Operation::Symlink { path, target } => {
                 (path, Node::Symlink { target, modified }, Last::Keep)
             }
-            Operation::File { path, content, mode } => {
-                (path, Node::File { content, mode, modified }, Last::Keep)
-            }
+            Operation::File {
+                path,
+                content,
+                mode,
+            } => (
+                path,
+                Node::File {
+                    content,
+                    mode,
+                    modified,
+                },
+                Last::Keep,
+            ),
         };
-        let made = self.root.locate(&path, last).and_then(|place| self.make(place, &node, &[]));
+        let made = self
+            .root
+            .locate(&path, last)
+            .and_then(|place| self.make(place, &node, &[]));
         made.with_context(|| format!("cannot create {} in the container", path.display()))?;
         Ok(())
     }
@@ -123,17 +138,25 @@ impl Assembly {
             Source::Host(path) => match std::fs::metadata(path) {
                 Ok(found) => found.is_dir(),
                 Err(e) if e.kind() == ErrorKind::NotFound => {
-                    bail!("cannot mount: source path does not exist: {}", path.display())
+                    bail!(
+                        "cannot mount: source path does not exist: {}",
+                        path.display()
+                    )
                 }
                 Err(e) => bail!("cannot mount {}: {e}", path.display()),
             },
-            Source::Container(path) => {
-                self.root.kind(path).is_none_or(|kind| kind == FileType::Directory)
-            }
+            Source::Container(path) => self
+                .root
+                .kind(path)
+                .is_none_or(|kind| kind == FileType::Directory),
             Source::New { .. } => true,
         };
         self.attach(mount, is_directory).with_context(|| {
-            format!("cannot mount {} on {}", mount.source, mount.target.display())
+            format!(
+                "cannot mount {} on {}",
+                mount.source,
+                mount.target.display()
+            )
         })
     }
 
@@ -170,10 +193,16 @@ impl Assembly {
         let mut place = self.root.locate(target, Last::Follow)?;
         if place.name == "." {
             let path = place.path();
-            ensure!(path != Path::new("/"), "a mount cannot replace the container's root");
+            ensure!(
+                path != Path::new("/"),
+                "a mount cannot replace the container's root"
+            );
             place = self.root.locate(&path, Last::Keep)?;
         }
-        let node = match (place.kind().map(|kind| kind == FileType::Directory), is_directory) {
+        let node = match (
+            place.kind().map(|kind| kind == FileType::Directory),
+            is_directory,
+        ) {
             (Some(true), false) => bail!("the source is a file, and the target is a directory"),
             (Some(false), true) => bail!("the source is a directory, and the target is a file"),
             (Some(_), _) => return Ok(place),

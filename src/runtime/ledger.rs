@@ -41,7 +41,9 @@ impl Mark {
             Node::Absent => Self::Absent,
             Node::Directory { .. } => Self::Directory,
             Node::Symlink { target, .. } => Self::Symlink(target.clone()),
-            Node::File { content, modified, .. } => Self::File {
+            Node::File {
+                content, modified, ..
+            } => Self::File {
                 size: content.len(),
                 modified: *modified,
             },
@@ -96,7 +98,9 @@ pub struct Ledger(File);
 impl Ledger {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut options = File::options();
-        Ok(Self(options.read(true).append(true).create(true).open(path)?))
+        Ok(Self(
+            options.read(true).append(true).create(true).open(path)?,
+        ))
     }
 
     /// Call this before the change is made: an entry for a change that never came has no effect.
@@ -106,7 +110,9 @@ impl Ledger {
         bytes.extend(content_of(&entry.before));
         let length = self.0.metadata()?.len();
         // Half an entry, on a full disk, would hide all that come after it.
-        (&self.0).write_all(&bytes).inspect_err(|_| drop(self.0.set_len(length)))
+        (&self.0)
+            .write_all(&bytes)
+            .inspect_err(|_| drop(self.0.set_len(length)))
     }
 
     /// What to put back in `root` to be rid of every addition, children before their parents.
@@ -155,7 +161,9 @@ fn originals(entries: &[Entry], root: &Root) -> Vec<(PathBuf, Node)> {
     let original = |(path, history): (&Path, Vec<&Entry>)| {
         let place = root.locate(path, Last::Keep).ok()?;
         let now = Node::read(&place).ok().filter(|_| place.path() == path)?;
-        let undone = history.iter().rfold(now.clone(), |node, e| e.take_back(node));
+        let undone = history
+            .iter()
+            .rfold(now.clone(), |node, e| e.take_back(node));
         (undone != now).then(|| (path.to_owned(), undone))
     };
     histories.into_iter().rev().filter_map(original).collect()
@@ -196,7 +204,9 @@ mod tests {
         }
         assembly.apply(&file("/cache", "joining step\n")).unwrap();
         let (path, lines) = (Path::new("/passwd"), ["alice".to_owned()]);
-        assembly.add_lines(path, b"image\nalice\n".into(), &lines).unwrap();
+        assembly
+            .add_lines(path, b"image\nalice\n".into(), &lines)
+            .unwrap();
         fs::write(tree.join("passwd"), "image\nalice\nbob\n").unwrap();
         fs::write(tree.join("rebuilt"), "user\n").unwrap();
         fs::write(tree.join("used/result"), "42").unwrap();

@@ -36,7 +36,12 @@ impl Time {
             last_access: time(0, UTIME_OMIT),
             last_modification: time(self.seconds, self.nanoseconds.into()),
         };
-        Ok(fs::utimensat(directory, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        Ok(fs::utimensat(
+            directory,
+            name,
+            &times,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
     }
 }
 
@@ -79,7 +84,11 @@ impl Node {
                 let file = fs::openat(&place.directory, &place.name, flags, Mode::empty())?;
                 let mut content = Vec::new();
                 File::from(file).read_to_end(&mut content)?;
-                Ok(Self::File { content, mode, modified })
+                Ok(Self::File {
+                    content,
+                    mode,
+                    modified,
+                })
             }
             _ => Err(io::Error::other("it is a device, a socket or a FIFO")),
         }
@@ -117,12 +126,18 @@ impl Node {
     fn create(&self, directory: BorrowedFd, name: &OsStr) -> io::Result<()> {
         match self {
             Self::Absent => Ok(()),
-            Self::Directory { mode } => Ok(fs::mkdirat(directory, name, Mode::from_raw_mode(*mode))?),
+            Self::Directory { mode } => {
+                Ok(fs::mkdirat(directory, name, Mode::from_raw_mode(*mode))?)
+            }
             Self::Symlink { target, modified } => {
                 fs::symlinkat(target, directory, name)?;
                 modified.set_on(directory, name)
             }
-            Self::File { content, mode, modified } => {
+            Self::File {
+                content,
+                mode,
+                modified,
+            } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mode = Mode::from_raw_mode(*mode);
                 let mut file = File::from(fs::openat(directory, name, flags, mode)?);

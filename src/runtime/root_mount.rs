@@ -57,7 +57,9 @@ pub fn mount_fuse(target: &Path) -> Result<OwnedFd> {
     let device = device.context("cannot open /dev/fuse")?;
     let Ids { uid, gid } = Ids::current();
     let fd = device.as_raw_fd();
-    let options = CString::new(format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid}"))?;
+    let options = CString::new(format!(
+        "fd={fd},rootmode=40000,user_id={uid},group_id={gid}"
+    ))?;
     let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
     mount::mount("pyxis", target, "fuse", flags, &*options)
         .context("the kernel refuses a FUSE mount")?;
@@ -72,11 +74,31 @@ pub fn attach(tree: BorrowedFd, target: &Path) -> io::Result<()> {
 
 /// The flags that a bind can add, by the names that three system calls have for them.
 const RESTRICTIONS: [(MountFlags, MountAttrFlags, StatVfsMountFlags); 5] = [
-    (MountFlags::RDONLY, MountAttrFlags::MOUNT_ATTR_RDONLY, StatVfsMountFlags::RDONLY),
-    (MountFlags::NOSUID, MountAttrFlags::MOUNT_ATTR_NOSUID, StatVfsMountFlags::NOSUID),
-    (MountFlags::NODEV, MountAttrFlags::MOUNT_ATTR_NODEV, StatVfsMountFlags::NODEV),
-    (MountFlags::NOEXEC, MountAttrFlags::MOUNT_ATTR_NOEXEC, StatVfsMountFlags::NOEXEC),
-    (MountFlags::NOSYMFOLLOW, MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW, StatVfsMountFlags::empty()),
+    (
+        MountFlags::RDONLY,
+        MountAttrFlags::MOUNT_ATTR_RDONLY,
+        StatVfsMountFlags::RDONLY,
+    ),
+    (
+        MountFlags::NOSUID,
+        MountAttrFlags::MOUNT_ATTR_NOSUID,
+        StatVfsMountFlags::NOSUID,
+    ),
+    (
+        MountFlags::NODEV,
+        MountAttrFlags::MOUNT_ATTR_NODEV,
+        StatVfsMountFlags::NODEV,
+    ),
+    (
+        MountFlags::NOEXEC,
+        MountAttrFlags::MOUNT_ATTR_NOEXEC,
+        StatVfsMountFlags::NOEXEC,
+    ),
+    (
+        MountFlags::NOSYMFOLLOW,
+        MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW,
+        StatVfsMountFlags::empty(),
+    ),
 ];
 
 /// Adds flags to a bind and the mounts under it. Access-time flags are the host's to set: the
@@ -114,7 +136,9 @@ pub fn set_writable(mounted: BorrowedFd, writable: bool) -> io::Result<()> {
 /// A remount must repeat the flags that the mount has.
 fn remount(path: &Path, add: MountFlags, remove: MountFlags) -> io::Result<()> {
     let present = rustix::fs::statvfs(path)?.f_flag;
-    let kept = RESTRICTIONS.iter().filter(|names| present.intersects(names.2));
+    let kept = RESTRICTIONS
+        .iter()
+        .filter(|names| present.intersects(names.2));
     let flags = (kept.map(|names| names.0).collect::<MountFlags>() | add) - remove;
     Ok(mount::mount_remount(path, flags | MountFlags::BIND, "")?)
 }
@@ -124,5 +148,7 @@ fn mounts_under(top: &Path) -> io::Result<Vec<PathBuf>> {
     let table = String::from_utf8_lossy(&table);
     let points = table.lines().filter_map(|line| line.split(' ').nth(4));
     let paths = points.map(crate::config::mount::unescape);
-    Ok(paths.filter(|path| path.starts_with(top) && path != top).collect())
+    Ok(paths
+        .filter(|path| path.starts_with(top) && path != top)
+        .collect())
 }

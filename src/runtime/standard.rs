@@ -26,7 +26,11 @@ fn tmpfs(target: &str, mode: &str) -> Mount {
 pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
     let mut mounts = vec![Mount::mirror("/proc")];
     if isolated.contains(&Isolation::Network) {
-        mounts.push(Mount::file_system(FileSystem::Sysfs, "/sys", "").with(INERT).read_only());
+        mounts.push(
+            Mount::file_system(FileSystem::Sysfs, "/sys", "")
+                .with(INERT)
+                .read_only(),
+        );
         mounts.push(Mount::mirror(CGROUPS).read_only().optional());
     } else {
         mounts.push(Mount::mirror("/sys").read_only());
@@ -34,7 +38,11 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
     mounts.push(tmp.map_or_else(|| tmpfs("/tmp", "1777"), |tmp| Mount::bind(tmp, "/tmp")));
     mounts.extend([tmpfs("/var/run", "755"), tmpfs("/var/lock", "1777")]);
     for name in ["hosts", "hostname", "resolv.conf", "machine-id"] {
-        mounts.push(Mount::mirror(Path::new("/etc").join(name)).read_only().optional());
+        mounts.push(
+            Mount::mirror(Path::new("/etc").join(name))
+                .read_only()
+                .optional(),
+        );
     }
     mounts.into_iter().map(Operation::from).collect()
 }
@@ -63,7 +71,11 @@ pub fn step() -> Vec<Operation> {
         path: path.into(),
         target: target.into(),
     });
-    mounts.into_iter().map(Operation::from).chain(links).collect()
+    mounts
+        .into_iter()
+        .map(Operation::from)
+        .chain(links)
+        .collect()
 }
 
 /// The mounts of [`SHARED_IN_DEV`].
@@ -78,7 +90,11 @@ pub fn shared_in_dev(isolated: &[Isolation]) -> Vec<Operation> {
         ),
         false => (Mount::mirror(memory), Mount::mirror(queues)),
     };
-    vec![terminals.into(), memory.optional().into(), queues.optional().into()]
+    vec![
+        terminals.into(),
+        memory.optional().into(),
+        queues.optional().into(),
+    ]
 }
 
 /// Puts the step's cgroups where programs look for their limits.
@@ -127,7 +143,10 @@ mod tests {
     #[test]
     fn the_steps_cgroup_is_the_one_above_the_tasks() {
         for (table, expected) in [
-            ("0::/job_7/step_0/user/task_3\n", vec![("job_7/step_0/user", "")]),
+            (
+                "0::/job_7/step_0/user/task_3\n",
+                vec![("job_7/step_0/user", "")],
+            ),
             ("0::/\n", vec![]),
             (
                 "3:cpu,cpuacct:/slurm/step_0/task_0\n2:pids:/\n1:name=systemd:/a\n0::/a\n",

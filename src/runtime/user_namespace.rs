@@ -57,7 +57,9 @@ pub fn create_for(user: &Credentials, remap_root: bool) -> Result<Fd> {
     let (uid, gid) = (user.uid, user.gid);
     write_maps(&process, Ids { uid, gid }, remap_root)?;
     let namespace = File::open(process.join("ns/user"));
-    Ok(Fd::new(namespace.context("cannot open the user namespace")?))
+    Ok(Fd::new(
+        namespace.context("cannot open the user namespace")?,
+    ))
 }
 
 /// Moves this process, which must have one thread, into a new namespace.

@@ -39,7 +39,8 @@ impl Release {
     }
 
     fn of_api(version: c_long) -> Option<Self> {
-        let &(year, month) = KNOWN.get(usize::try_from((version >> 16) - FIRST_API_VERSION).ok()?)?;
+        let &(year, month) =
+            KNOWN.get(usize::try_from((version >> 16) - FIRST_API_VERSION).ok()?)?;
         Some(Self { year, month })
     }
 
@@ -65,7 +66,10 @@ extern "C" fn adopt_host_release() {
     // SAFETY: looks up a symbol. In every release it is a function without arguments that
     // returns a long, and a null pointer becomes `None`.
     let api_version: Option<extern "C" fn() -> c_long> = unsafe {
-        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"slurm_api_version".as_ptr()))
+        std::mem::transmute(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            c"slurm_api_version".as_ptr(),
+        ))
     };
     if let Some(release) = api_version.and_then(|version| Release::of_api(version())) {
         PLUGIN_VERSION.store(release.number(), Ordering::Relaxed);

@@ -1,6 +1,31 @@
-//! SquashFS images: a reader, a writer and a FUSE server.
+//! SquashFS images: a reader, a writer and a FUSE server. `docs/squashfs.md` is the manual.
 
+mod codec;
 mod file;
 mod format;
+mod pipeline;
+mod read;
+mod serve;
+pub(crate) mod tree;
+mod write;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
 
 pub use self::file::{FileIdentity, open_file};
+pub use self::format::directory::DirectoryEntry;
+pub use self::format::inode::{Body, Inode, InodeRef};
+pub use self::read::Image;
+pub use self::serve::{Owner, Server};
+use self::tree::{Modes, Tree};
+pub(crate) use self::write::write;
+use crate::progress::Progress;
+
+/// Fills an empty directory with what [`Server`] would show of an image, less the devices.
+pub fn unpack(image: &Image, directory: &Path, progress: &Progress) -> Result<()> {
+    let mut tree = Tree::new();
+    tree.add_image(image, Modes::Usable)?;
+    tree.extract(directory, progress)
+        .with_context(|| format!("cannot unpack {}", image.name().display()))
+}

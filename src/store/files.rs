@@ -13,12 +13,47 @@ use rustix::fs::FlockOperation;
 use super::entry::{self, Record, Sealed};
 use super::evict::{Disk, Goal};
 use super::{Area, ImageId, Store, is_full_disk};
-use crate::squashfs::FileIdentity;
+use crate::progress::Progress;
+use crate::squashfs::{self, FileIdentity, Image};
 use crate::sys::writeback::start_writeback;
 
 impl Store {
     pub fn find_unpacked(&self, identity: &FileIdentity) -> Result<Option<ImageId>> {
         Ok(Some(ImageId::of_file(identity)).filter(|id| self.has_image(id)))
+    }
+
+    /// Unpacks a file once for all callers, and keeps the result from eviction until it is leased.
+    pub fn unpack(
+        &self,
+        image: &Image,
+        identity: &FileIdentity,
+        progress: &Progress,
+    ) -> Result<ImageId> {
+        let id = ImageId::of_file(identity);
+        let destination = self.image_directory(&id);
+        let unpack = || -> Result<()> {
+            let turn = self.turn(&id.0)?;
+            if self.has_image(&id) {
+                return entry::reserve(&destination);
+            }
+            let scratch = self.scratch()?;
+            let tree = scratch.path().join("0");
+            std::fs::create_dir(&tree)?;
+            squashfs::unpack(image, &tree, progress)?;
+            let record = Record {
+                name: image.name().display().to_string(),
+                height: 1,
+                ..Record::default()
+            };
+            self.discard(&destination)?;
+            let sealed = Sealed::new(scratch, destination.clone(), record, &HashMap::new())?;
+            let _hold = entry::publish(vec![sealed])?;
+            drop(turn);
+            self.evict_after_growth();
+            entry::reserve(&destination)
+        };
+        unpack().map_err(|error| self.clean_up_after(error))?;
+        Ok(id)
     }
 
     pub(super) fn copy_directory(&self, identity: &FileIdentity) -> PathBuf {

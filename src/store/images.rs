@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{self, RECORD, Record};
-use super::{Area, Store};
+use super::{Area, Layer, Store};
 use crate::image::{Digest, Platform};
 use crate::squashfs::FileIdentity;
 
@@ -39,6 +39,16 @@ pub struct Lease {
     pub directory: PathBuf,
     /// Top first, as short names relative to `directory`. Some are links to directories.
     pub layers: Vec<PathBuf>,
+}
+
+impl Lease {
+    /// The layers, bottom first, for a [`Snapshot`](super::Snapshot).
+    pub fn snapshot_layers(&self) -> Vec<Layer> {
+        let names = self.layers.iter().rev();
+        names
+            .map(|name| Layer::Directory(self.directory.join(name)))
+            .collect()
+    }
 }
 
 impl Store {

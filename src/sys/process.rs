@@ -175,7 +175,13 @@ impl CommandSetup for Command {
         before_exec(self, || {
             let held = rustix::thread::capabilities(None)?;
             let inheritable = held.permitted;
-            rustix::thread::set_capabilities(None, CapabilitySets { inheritable, ..held })?;
+            rustix::thread::set_capabilities(
+                None,
+                CapabilitySets {
+                    inheritable,
+                    ..held
+                },
+            )?;
             for capability in inheritable & CapabilitySet::all() {
                 let _ = rustix::thread::configure_capability_in_ambient_set(capability, true);
             }

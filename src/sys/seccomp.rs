@@ -54,11 +54,15 @@ pub fn pretend_id_changes() -> io::Result<()> {
 }
 
 fn program() -> Vec<sock_filter> {
-    let instruction = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
-    let skip = |value, if_equal, if_not| {
-        instruction(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
+    let instruction = |code: u32, k, jt, jf| sock_filter {
+        code: code as u16,
+        jt,
+        jf,
+        k,
     };
+    let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
+    let skip =
+        |value, if_equal, if_not| instruction(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not);
     let allow = instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0);
     let pretend = instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO, 0, 0);
 

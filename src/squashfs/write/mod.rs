@@ -1,0 +1,104 @@
+//! Writing a tree as an image. The bytes depend on the tree and the settings, not on the threads.
+
+mod data;
+mod metadata;
+mod output;
+mod reuse;
+mod tables;
+
+use std::fs::File;
+use std::time::UNIX_EPOCH;
+
+use anyhow::Result;
+
+use self::output::Output;
+use super::Image;
+use super::codec::Codec;
+use super::format::inode::Layout;
+use super::format::superblock::{self, Flags};
+use super::format::{Block, BlockForm, METADATA_UNCOMPRESSED, put};
+use super::tree::{Kind, Origin, Table, Tree};
+use crate::config::save::{Compressor, SaveSettings};
+use crate::progress::Progress;
+
+/// Where a file's content is in the new image.
+#[derive(Clone, Default)]
+struct Placement {
+    layout: Layout,
+    forms: Vec<BlockForm>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Unwritten,
+    /// The file's own blocks are in place, but its tail is still to be packed.
+    LacksTail,
+    Written,
+    /// It was deleted from the disk before its turn.
+    Vanished,
+}
+
+/// The data of the new image.
+struct Contents {
+    placements: Table<Placement>,
+    fragments: Vec<Block>,
+}
+
+/// Fills an empty file. With `source_date_epoch`, no time in the image is later than that.
+pub fn write(
+    tree: &Tree,
+    file: &File,
+    settings: &SaveSettings,
+    source_date_epoch: Option<i64>,
+    progress: &Progress,
+) -> Result<()> {
+    let names = tree.count_names()?;
+    progress.expect(tree.content_size(&names));
+    let base = base_image(tree).filter(|image| reuse::is_possible(image, settings));
+    let base_block_size = base.map(|image| image.superblock().block_size);
+    let codec = Codec {
+        compressor: settings.compressor(),
+        level: settings.level,
+        block_size: settings.block_size.or(base_block_size).unwrap_or_default(),
+    };
+
+    let mut output = Output::new(file);
+    let mut start = vec![0; superblock::LENGTH];
+    let mut flags = Flags::empty();
+    if codec.compressor == Compressor::Lz4 {
+        // Readers insist on these options: the legacy format, without flags.
+        put!(start, METADATA_UNCOMPRESSED | 8, 1u32, 0u32);
+        flags |= Flags::COMPRESSOR_OPTIONS;
+    }
+    output.append(&start)?;
+
+    let mut contents = Contents {
+        placements: tree.table(Placement::default()),
+        fragments: Vec::new(),
+    };
+    if let Some(image) = base {
+        let copy = reuse::Reuse::plan(image, codec.compressor, tree, &names, &mut contents)?;
+        copy.carry_out(&mut output, &mut contents, progress)?;
+    }
+    data::compress(tree, codec, &mut output, &mut contents, progress)?;
+
+    let latest = source_date_epoch.unwrap_or(i64::MAX);
+    let mut superblock = tables::write(tree, &names, &contents, codec, latest, &mut output)?;
+    let now = || UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
+    superblock.created = tables::timestamp(source_date_epoch.unwrap_or_else(now));
+    superblock.flags |= flags;
+    output.finish(&superblock)
+}
+
+/// The image that the tree's first files come from.
+fn base_image(tree: &Tree) -> Option<&Image> {
+    tree.nodes().find_map(|(_, node)| match &node.kind {
+        Kind::File {
+            origin: Origin::Image(image, _),
+            ..
+        } => Some(image),
+        _ => None,
+    })
+}

@@ -1,0 +1,183 @@
+//! Taking over the blocks of unchanged files from the image that they came from.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+use super::output::Output;
+use super::{Contents, Placement, State};
+use crate::config::save::{Compressor, SaveSettings};
+use crate::progress::Progress;
+use crate::squashfs::format::Block;
+use crate::squashfs::format::superblock::Flags;
+use crate::squashfs::tree::{Kind, NodeId, Origin, Table, Tree};
+use crate::squashfs::{Body, Image, InodeRef};
+
+const COPY_BYTES: u64 = 8 << 20;
+
+/// Uncompressed blocks suit any compressor. They are kept unless the site has chosen one.
+pub fn is_possible(image: &Image, settings: &SaveSettings) -> bool {
+    let old = image.superblock();
+    let stays_plain = old.flags.contains(Flags::UNCOMPRESSED_DATA) && settings.compressor.is_none();
+    settings
+        .block_size
+        .is_none_or(|size| size == old.block_size)
+        && (old.compressor == settings.compressor() || stays_plain)
+}
+
+pub struct Reuse<'a> {
+    image: &'a Image,
+    files: Vec<NodeId>,
+    /// What to copy, in order. Files with equal content share their blocks, and go on doing so.
+    ranges: Vec<Range<u64>>,
+    content_size: u64,
+}
+
+impl<'a> Reuse<'a> {
+    /// Enters files and fragment blocks in `contents`, still with their places in `image`.
+    pub(super) fn plan(
+        image: &'a Image,
+        compressor: Compressor,
+        tree: &Tree,
+        names: &Table<u32>,
+        contents: &mut Contents,
+    ) -> Result<Self> {
+        let mut reuse = Self {
+            image,
+            files: Vec::new(),
+            ranges: Vec::new(),
+            content_size: 0,
+        };
+        let planned = reuse.gather(compressor, tree, names, contents);
+        planned.with_context(|| image.unreadable())?;
+        reuse.ranges.sort_by_key(|range| range.start);
+        reuse.ranges.dedup_by(|next, range| {
+            let joins = next.start <= range.end;
+            if joins {
+                range.end = range.end.max(next.end);
+            }
+            joins
+        });
+        Ok(reuse)
+    }
+
+    fn gather(
+        &mut self,
+        compressor: Compressor,
+        tree: &Tree,
+        names: &Table<u32>,
+        contents: &mut Contents,
+    ) -> Result<()> {
+        let image = self.image;
+        let suits = |block: &Block| {
+            image.superblock().compressor == compressor || !block.form.is_compressed()
+        };
+        // What a user has deleted must not live on in a block that it shares with other files.
+        let mut tainted = HashSet::new();
+        for (_, inode) in files_of(image, tree).filter(|(id, _)| names[*id] == 0) {
+            if let Body::File(layout) = image.inode(inode)?.body {
+                tainted.extend(layout.tail.map(|tail| tail.fragment));
+            }
+        }
+
+        // The new number of each fragment block, if it is taken over.
+        let mut fragments = BTreeMap::<u32, Option<u32>>::new();
+        'files: for (id, inode) in files_of(image, tree).filter(|(id, _)| names[*id] > 0) {
+            let file = image.file(inode)?;
+            let (mut layout, mut forms) = (*file.layout(), Vec::new());
+            let mut end = layout.start;
+            for block in file.blocks(0)? {
+                let block = block?;
+                if !suits(&block) {
+                    continue 'files;
+                }
+                forms.push(block.form);
+                end = end.saturating_add(block.form.length());
+            }
+            self.add(layout.start..end);
+
+            let mut state = State::Written;
+            let body_size = layout.body_size(image.block_size());
+            if let Some(tail) = &mut layout.tail {
+                let old = tail.fragment;
+                if !fragments.contains_key(&old) {
+                    let block = image.fragment(old)?;
+                    let usable = suits(&block) && !block.form.is_hole() && !tainted.contains(&old);
+                    fragments.insert(old, usable.then_some(contents.fragments.len() as u32));
+                    if usable {
+                        contents.fragments.push(block);
+                        self.add(block.start..block.start.saturating_add(block.form.length()));
+                    }
+                }
+                match fragments[&old] {
+                    Some(new) => tail.fragment = new,
+                    None if body_size == layout.size => layout.tail = None,
+                    None => (state, layout.size, layout.tail) = (State::LacksTail, body_size, None),
+                }
+            }
+            self.content_size += layout.size;
+            self.files.push(id);
+            contents.placements[id] = Placement {
+                layout,
+                forms,
+                state,
+            };
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.ranges.push(range);
+        }
+    }
+
+    /// Copies the blocks, and gives `contents` their new places.
+    pub(super) fn carry_out(
+        self,
+        output: &mut Output,
+        contents: &mut Contents,
+        progress: &Progress,
+    ) -> Result<()> {
+        let lengths = self.ranges.iter().map(|range| range.end - range.start);
+        let mut stored_left = lengths.fold(0, u64::saturating_add);
+        let (mut content_left, mut new_starts) = (self.content_size, Vec::new());
+        for range in &self.ranges {
+            new_starts.push(output.position());
+            for start in range.clone().step_by(COPY_BYTES as usize) {
+                let length = COPY_BYTES.min(range.end - start);
+                output.append_from(self.image, start..start + length)?;
+                let share = u128::from(content_left) * u128::from(length) / u128::from(stored_left);
+                progress.advance(share as u64);
+                (content_left, stored_left) = (content_left - share as u64, stored_left - length);
+            }
+        }
+        progress.advance(content_left);
+
+        let moved = |old: u64| {
+            let index = self.ranges.partition_point(|range| range.end <= old);
+            let range = self.ranges.get(index).filter(|range| range.contains(&old));
+            range.map_or(0, |range| new_starts[index] + (old - range.start))
+        };
+        for &id in &self.files {
+            let layout = &mut contents.placements[id].layout;
+            layout.start = moved(layout.start);
+        }
+        for block in &mut contents.fragments {
+            block.start = moved(block.start);
+        }
+        Ok(())
+    }
+}
+
+/// The regular files that came from `image`, with or without a name.
+fn files_of(image: &Image, tree: &Tree) -> impl Iterator<Item = (NodeId, InodeRef)> {
+    tree.nodes().filter_map(move |(id, node)| match &node.kind {
+        Kind::File {
+            origin: Origin::Image(from, inode),
+            ..
+        } if from.is(image) => Some((id, *inode)),
+        _ => None,
+    })
+}
