@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use self::edit::Edit;
-use self::scan::{Deletions, Scanner};
+use self::scan::Scanner;
 use crate::config::save::SaveSettings;
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
@@ -19,8 +19,6 @@ pub enum Layer {
     /// In the form of an overlay with `userxattr`: devices numbered 0:0 delete names, and
     /// `user.overlay.opaque` hides a lower directory.
     Directory(PathBuf),
-    /// A directory in which `.wh.*` files do the same, as they do in a layer's archive.
-    Markers(PathBuf),
     Image(Image),
 }
 
@@ -56,8 +54,7 @@ impl Snapshot {
         let (mut tree, mut scanner) = (Tree::new(), Scanner::default());
         for layer in &self.layers {
             match layer {
-                Layer::Directory(path) => scanner.add(&mut tree, path, Deletions::Overlay)?,
-                Layer::Markers(path) => scanner.add(&mut tree, path, Deletions::Markers)?,
+                Layer::Directory(path) => scanner.add(&mut tree, path)?,
                 Layer::Image(image) => tree.add_image(image, image_modes)?,
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,17 +14,8 @@ use rustix::io::Errno;
 use crate::squashfs::tree::{Attributes, Directory, Kind, NodeId, Origin, Tree, Xattr, shown};
 
 const OPAQUE_ATTRIBUTE: &[u8] = b"user.overlay.opaque";
-const OPAQUE_MARKER: &str = ".wh..wh..opq";
-const MARKER_PREFIX: &[u8] = b".wh.";
 /// Linux's limit for a list of attribute names, and for a value.
 const XATTR_BYTES: usize = 64 << 10;
-
-/// How a layer records what it deletes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Deletions {
-    Overlay,
-    Markers,
-}
 
 #[derive(Default)]
 pub struct Scanner {
@@ -33,12 +24,11 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn add(&mut self, tree: &mut Tree, layer: &Path, deletions: Deletions) -> Result<()> {
+    pub fn add(&mut self, tree: &mut Tree, layer: &Path) -> Result<()> {
         let mut scan = Scan {
             tree,
             linked: &mut self.linked,
             root: Arc::new(Directory::open(layer)?),
-            deletions,
             pending: vec![(PathBuf::new(), Tree::ROOT)],
             buffer: vec![0; XATTR_BYTES],
         };
@@ -53,25 +43,15 @@ struct Scan<'a> {
     tree: &'a mut Tree,
     linked: &'a mut HashMap<(u64, u64), NodeId>,
     root: Arc<Directory>,
-    deletions: Deletions,
     pending: Vec<(PathBuf, NodeId)>,
     buffer: Vec<u8>,
 }
 
 impl Scan<'_> {
     fn directory(&mut self, path: &Path, id: NodeId) -> Result<()> {
-        let Some((directory, mut names)) = unless_gone(self.open_directory(path, id), path)? else {
+        let Some((directory, names)) = unless_gone(self.open_directory(path, id), path)? else {
             return Ok(());
         };
-        if self.deletions == Deletions::Markers {
-            let entries = self.tree.entries_mut(id);
-            for marker in names.extract_if(.., |name| name.as_bytes().starts_with(MARKER_PREFIX)) {
-                if marker == OPAQUE_MARKER {
-                    entries.clear();
-                }
-                entries.remove(OsStr::from_bytes(&marker.as_bytes()[MARKER_PREFIX.len()..]));
-            }
-        }
         for name in names {
             let path = path.join(&name);
             unless_gone(self.entry(&directory, id, &name, &path), &path)?;
@@ -84,7 +64,7 @@ impl Scan<'_> {
         let xattrs = self.xattrs(&directory)?;
         // An overlay ignores the attribute on the root of a layer.
         let hides = |xattr: &Xattr| xattr.name == OPAQUE_ATTRIBUTE && xattr.value == b"y";
-        if self.deletions == Deletions::Overlay && id != Tree::ROOT && xattrs.iter().any(hides) {
+        if id != Tree::ROOT && xattrs.iter().any(hides) {
             self.tree.entries_mut(id).clear();
         }
         self.tree[id].attributes = attributes(&fs::fstat(&directory)?).with_xattrs(xattrs);
@@ -164,7 +144,7 @@ impl Scan<'_> {
 
     fn xattrs(&mut self, file: &File) -> Result<Vec<Xattr>, Errno> {
         // Most files have none, and asking for the length spares the kernel a large buffer.
-        match fs::flistxattr(file, &mut [0u8; 0]) {
+        match fs::flistxattr_query(file) {
             Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
             other => other?,
         };
