@@ -1,7 +1,6 @@
 //! The `pyxis` command.
 
 mod images;
-pub mod progress;
 
 use std::process::ExitCode;
 
@@ -10,7 +9,8 @@ use clap::{Parser, Subcommand};
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
-use crate::store::Store;
+use crate::progress::display as progress;
+use crate::store::{Store, location};
 
 /// Unprivileged containers, for Slurm jobs and without Slurm.
 #[derive(Parser)]
@@ -43,12 +43,8 @@ impl Context {
 
     /// The caller's store.
     pub fn store(&self) -> Result<Store> {
-        let settings = &self.site.settings;
-        let directory = match self.environment.get("PYXIS_STORE") {
-            Some(chosen) if !chosen.is_empty() => chosen.into(),
-            _ => (settings.store).user_directory(rustix::process::geteuid().as_raw()),
-        };
-        Store::open(&directory, settings)
+        let directory = location::for_commands(&self.site, &self.environment)?;
+        Store::open(&directory, &self.site.settings)
     }
 }
 

@@ -19,6 +19,8 @@ pub struct ContainerSettings {
     pub slurm_commands: Option<bool>,
     pub root: RootForm,
     pub tmp: TmpPlace,
+    /// How long a step runs from a `.sqsh` before the file is copied into the store.
+    pub copy_after_seconds: Option<u32>,
     /// Mounts for every container, written as in `--container-mounts`.
     pub mounts: Vec<MountSpec>,
     /// Variables for every container. They rank above the image's.

@@ -2,12 +2,14 @@
 
 mod base;
 mod claim;
+pub mod container;
 mod entry;
 mod evict;
 mod files;
 mod images;
 mod inventory;
 mod layers;
+pub mod location;
 pub mod lock;
 mod names;
 mod pull;

@@ -81,7 +81,8 @@ impl Store {
         Ok(digest.and_then(|digest| self.locate(&digest, &request.platform)))
     }
 
-    pub(super) fn settled_digest(&self, request: &PullRequest) -> Option<Digest> {
+    /// The digest that the name gives, or that the job has used for it. It records `pinned`.
+    pub fn settled_digest(&self, request: &PullRequest) -> Option<Digest> {
         let key = request.pin_key();
         let Some(given) = request.source.digest().or(request.pinned.as_ref()) else {
             return self.pins().get(&key?);

@@ -1,5 +1,7 @@
 //! How far a long transfer has come. Workers count; whoever shows progress reads.
 
+pub mod display;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Debug, Default)]
