@@ -85,12 +85,9 @@ impl Codec {
                 options.lzma_options.dict_size = self.block_size.bytes().max(METADATA_BLOCK as u32);
                 State::Xz(options)
             }
-            Compressor::Zstd => {
-                // SquashFS has no checksums of its own.
-                let mut zstd = zstd::bulk::Compressor::new(level.into())?;
-                zstd.include_checksum(true)?;
-                State::Zstd(zstd)
-            }
+            // Without zstd's checksum: the kernel fails a block whose data is complete before the
+            // last of its pages has been read.
+            Compressor::Zstd => State::Zstd(zstd::bulk::Compressor::new(level.into())?),
         };
         let buffer = Vec::new();
         Ok(Encoder { state, buffer })
