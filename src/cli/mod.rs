@@ -9,7 +9,6 @@ use clap::{Parser, Subcommand};
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
-use crate::progress::display as progress;
 use crate::store::{Store, location};
 
 /// Unprivileged containers, for Slurm jobs and without Slurm.

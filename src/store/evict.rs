@@ -47,6 +47,8 @@ pub(super) enum Goal<'a> {
     Limits,
     /// What the limits ask for once this many more bytes have come.
     RoomFor(u64),
+    /// The same, but nothing if even an empty store would have no room for them.
+    RoomOrNothing(u64),
     Chosen(&'a dyn Fn(&Entry) -> bool),
 }
 
@@ -179,19 +181,19 @@ impl<'a> Eviction<'a> {
         candidates.sort_by_key(|entry| entry.last_use);
 
         let disk = Disk::of(&store.path)?;
-        let incoming = if let Goal::RoomFor(bytes) = goal {
-            bytes
-        } else {
-            0
+        let incoming = match goal {
+            Goal::RoomFor(bytes) | Goal::RoomOrNothing(bytes) => bytes,
+            Goal::Limits | Goal::Chosen(_) => 0,
         };
+        let max_size = settings.max_size.bytes_of(disk.capacity);
+        let min_free = settings.min_free.bytes_of(disk.capacity);
         let excess = u64::max(
-            (size + incoming).saturating_sub(settings.max_size.bytes_of(disk.capacity)),
-            (settings
-                .min_free
-                .bytes_of(disk.capacity)
-                .saturating_add(incoming))
-            .saturating_sub(disk.free),
+            (size + incoming).saturating_sub(max_size),
+            min_free.saturating_add(incoming).saturating_sub(disk.free),
         );
+        if matches!(goal, Goal::RoomOrNothing(_)) && excess > size {
+            return Ok(self.pruned);
+        }
         for entry in &candidates {
             let is_stale = settings
                 .max_idle()

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustix::fs::FlockOperation;
 
 use super::entry::{self, Record, Sealed};
-use super::evict::{Disk, Goal};
+use super::evict::Goal;
 use super::{Area, ImageId, Store, is_full_disk};
 use crate::progress::Progress;
 use crate::squashfs::{self, FileIdentity, Image};
@@ -79,14 +79,7 @@ impl Store {
             if let Some(copy) = self.find_copy(identity)? {
                 return Ok(Some(copy));
             }
-            let capacity = Disk::of(&self.path)?.capacity;
-            let limit = self
-                .settings
-                .store
-                .max_size
-                .bytes_of(capacity)
-                .min(capacity);
-            if identity.size() > limit || !self.evict(Goal::RoomFor(identity.size()))?.fits {
+            if !self.evict(Goal::RoomOrNothing(identity.size()))?.fits {
                 return Ok(None);
             }
             let _hold = entry::publish(vec![self.write_copy(file, identity)?])?;

@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{self, RECORD, Record};
-use super::{Area, Layer, Store};
+use super::{Area, Layer, Snapshot, Store};
 use crate::image::{Digest, Platform};
+use crate::progress::Progress;
 use crate::squashfs::FileIdentity;
 
 /// The name of an image's directory in the store.
@@ -42,7 +43,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// The layers, bottom first, for a [`Snapshot`](super::Snapshot).
+    /// The layers, bottom first, for a [`Snapshot`].
     pub fn snapshot_layers(&self) -> Vec<Layer> {
         let names = self.layers.iter().rev();
         names
@@ -58,6 +59,14 @@ impl Store {
 
     pub(super) fn has_image(&self, id: &ImageId) -> bool {
         self.image_directory(id).join(RECORD).exists()
+    }
+
+    /// Fills an empty file with an image that the caller holds, in the site's format.
+    pub(super) fn write_image(&self, id: &ImageId, file: &File, progress: &Progress) -> Result<()> {
+        let lease = self
+            .lease(id)?
+            .context("the image has gone from the store")?;
+        Snapshot::of(lease.snapshot_layers()).write(file, &self.settings.save, None, progress)
     }
 
     /// `None` if the image has been evicted.

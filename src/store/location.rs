@@ -55,7 +55,7 @@ pub fn for_commands(site: &Site, environment: &Environment) -> Result<PathBuf> {
 }
 
 /// Locks and sockets do not reach across machines, so each has a store of its own.
-fn for_this_machine(directory: PathBuf) -> PathBuf {
+pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
     match fs::statfs(nearest_existing(&directory)) {
         Ok(found) if NETWORK_FILE_SYSTEMS.contains(&(found.f_type as u32)) => {
             directory.join(&*rustix::system::uname().nodename().to_string_lossy())
@@ -108,7 +108,7 @@ pub fn provide_directory(parent: &Path, user: &Credentials) -> Result<PathBuf> {
 }
 
 /// Makes the missing directories of `path` with mode 755, whatever the umask.
-fn make_open_to_all(path: &Path) -> std::io::Result<()> {
+pub(super) fn make_open_to_all(path: &Path) -> std::io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|path| !path.exists()).collect();
     for directory in missing.into_iter().rev() {
         DirBuilder::new()

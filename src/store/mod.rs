@@ -40,8 +40,8 @@ use self::lock::Turn;
 pub use self::request::{JobKey, Located, PullRequest};
 pub use self::save_target::{Overwrite, SaveTarget};
 pub use self::scratch::Scratch;
-pub use self::site::{Reach, prune_site};
-pub use self::snapshot::{Edit, Layer, Snapshot};
+pub use self::site::{Reach, prune_site, pull_site};
+pub use self::snapshot::{Edit, Layer, Snapshot, source_date_epoch};
 pub use self::users::{is_node_sweep_due, prune_all_users};
 pub use self::verify::{Damage, Verdict};
 use crate::config::Settings;
@@ -183,14 +183,18 @@ fn make_private_directory(path: &Path) -> io::Result<()> {
 
 /// Makes a directory unless it exists, and checks that only the caller can get into it.
 fn own_private_directory(path: &Path) -> Result<()> {
+    let uid = rustix::process::geteuid().as_raw();
     let found = match fs::symlink_metadata(path) {
         Err(e) if e.kind() == ErrorKind::NotFound => {
+            // Root's store may be the first in the directory of all stores.
+            if let Some(parent) = path.parent().filter(|_| uid == 0) {
+                location::make_open_to_all(parent)?;
+            }
             make_private_directory(path)?;
             fs::symlink_metadata(path)?
         }
         other => other?,
     };
-    let uid = rustix::process::geteuid().as_raw();
     if !found.is_dir() {
         bail!("it is not a directory");
     } else if found.uid() != uid {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use tracing::warn;
 
 use super::claim::Claim;
@@ -24,10 +24,7 @@ impl Store {
         progress: &Progress,
         on_download: &dyn Fn(),
     ) -> Result<Located> {
-        if let Source::Squashfs(path) = &request.source {
-            bail!("{} is a file, and needs no pull", path.display());
-        }
-        request.source.check_allowed(&site.settings.registries)?;
+        request.check(&site.settings)?;
         let pull = Pull {
             store: self,
             request,
@@ -64,10 +61,14 @@ impl Pull<'_> {
                 self.fetch(&digest).inspect_err(|_| self.unpin())?
             }
         };
+        // Without its name the image only cannot stand in during an outage.
         if let Located::Stored { id, .. } = &located {
             entry::reserve(&self.store.image_directory(id))?;
-            // Without its name the image only cannot stand in during an outage.
             let _ = self.store.names().set(self.request, &digest);
+        }
+        let id = ImageId::of(&digest, &self.request.platform);
+        if let Some(shelf) = self.shared().filter(|shelf| shelf.has(&id)) {
+            let _ = shelf.names().set(self.request, &digest);
         }
         Ok(located)
     }
@@ -178,12 +179,23 @@ impl Pull<'_> {
         store.discard(&store.image_directory(&id))?;
         let _hold = store.fetch_image(self.request, digest, self.origin()?, self.progress)?;
         drop(turn);
-        drop(claim);
+        if let Some((shelf, _claim)) = shelf.zip(claim) {
+            let _ = self.share(shelf, &id).inspect_err(warn_unshared);
+        }
         store.evict_after_growth();
         Ok(Located::Stored {
             id,
             digest: digest.clone(),
         })
+    }
+
+    /// Writes a stored image for the other nodes, which wait for this one's claim.
+    fn share(&self, shelf: &Shelf, id: &ImageId) -> Result<()> {
+        shelf.evict(&self.store.settings.store);
+        let draft = shelf.draft(&id.0)?;
+        let written = self.store.write_image(id, draft.as_file(), self.progress);
+        written.with_context(|| shelf.unwritable())?;
+        shelf.add(draft, id)
     }
 
     fn claim(&self, shelf: &Shelf, work: &str, is_done: impl Fn() -> bool) -> Option<Claim> {

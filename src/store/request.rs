@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::names::{Names, Pins};
 use super::shelf::Shelf;
 use super::{Area, ImageId, Store, entry};
+use crate::config::Settings;
 use crate::image::{Digest, Platform, Source};
 
 /// Tells one run of a job from all others, on all of its nodes.
@@ -55,6 +56,14 @@ impl PullRequest {
             pinned: None,
             platform: Platform::host(),
         }
+    }
+
+    /// Fails unless the source is one to pull, and the site allows it.
+    pub(super) fn check(&self, settings: &Settings) -> Result<()> {
+        if let Source::Squashfs(path) = &self.source {
+            bail!("{} is a SquashFS file, and needs no pull", path.display());
+        }
+        self.source.check_allowed(&settings.registries)
     }
 
     /// `None` if there is nothing to pin. Files and engines are looked at anew for each step.

@@ -65,6 +65,14 @@ impl SaveTarget {
         &self.path
     }
 
+    /// Fails if there is a file to replace, before any work goes into the new one.
+    pub fn check_absent(&self) -> Result<()> {
+        let check = |old: Option<Stat>| old.map_or(Ok(()), |_| Err(exists()));
+        self.old_file()
+            .and_then(check)
+            .with_context(|| format!("cannot save to {}", self.path.display()))
+    }
+
     /// Has `write` fill an empty file, which then takes the target's name.
     pub fn publish(
         &self,

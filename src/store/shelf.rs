@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
+use super::ImageId;
 use super::entry::{age, modified, names_in};
 use super::evict::Disk;
 use super::names::{Names, Pins};
-use super::{ImageId, PullRequest};
 use crate::config::store::{StoreSettings, days};
-use crate::image::Digest;
 
 const SITE: &str = "site";
 const PARTIAL: &str = ".partial";
@@ -152,43 +152,39 @@ impl Shelf {
         Some(file)
     }
 
-    /// Adds the image that `write` writes and tells the digest of, unless it is there by then.
-    pub fn add(
-        &self,
-        request: &PullRequest,
-        expected: Option<&ImageId>,
-        write: impl FnOnce(&File) -> Result<Digest>,
-    ) -> Result<Digest> {
-        let add = || -> Result<Digest> {
-            let prefix = partial_prefix(expected);
-            let mut partial = tempfile::Builder::new();
-            let partial = partial
-                .prefix(&prefix)
-                .suffix(PARTIAL)
-                .tempfile_in(&self.path)?;
-            let digest = write(partial.as_file())?;
-            let id = ImageId::of(&digest, &request.platform);
-            // A file that is replaced under its readers on other nodes goes stale.
-            if !self.has(&id) {
-                partial
-                    .as_file()
-                    .set_permissions(Permissions::from_mode(0o444))?;
-                partial.as_file().sync_all()?;
-                partial.persist(self.file(&id)).map_err(|e| e.error)?;
-                File::open(&self.path)?.sync_all()?;
-            }
-            self.names().set(request, &digest)?;
-            Ok(digest)
-        };
-        add().with_context(|| format!("cannot add {} to {}", request.source, self.path.display()))
-    }
-
-    /// Removes what earlier holders of the right to add an image have left.
-    pub fn remove_partial_files(&self, expected: Option<&ImageId>) {
-        let prefix = partial_prefix(expected);
+    /// Starts an image's file. Only the holder of `right` may call this, because it removes what
+    /// earlier holders have left.
+    pub fn draft(&self, right: &str) -> Result<NamedTempFile> {
+        let prefix = format!("{right}+");
         remove_where(&self.path, |name, _| {
             name.starts_with(&prefix) && name.ends_with(PARTIAL)
         });
+        let mut builder = tempfile::Builder::new();
+        let draft = builder
+            .prefix(&prefix)
+            .suffix(PARTIAL)
+            .tempfile_in(&self.path);
+        draft.with_context(|| self.unwritable())
+    }
+
+    /// Makes a finished draft the image `id`, unless that is there by now.
+    pub fn add(&self, draft: NamedTempFile, id: &ImageId) -> Result<()> {
+        let add = || {
+            let file = draft.as_file();
+            file.set_permissions(Permissions::from_mode(0o444))?;
+            file.sync_all()?;
+            // A file that is replaced under its readers on other nodes goes stale.
+            match draft.persist_noclobber(self.file(id)) {
+                Err(_) if self.has(id) => Ok(()),
+                Err(failure) => Err(failure.error),
+                Ok(_) => File::open(&self.path)?.sync_all(),
+            }
+        };
+        add().with_context(|| self.unwritable())
+    }
+
+    pub fn unwritable(&self) -> String {
+        format!("cannot write in {}", self.path.display())
     }
 
     /// Least recently used first.
@@ -241,10 +237,6 @@ impl Shelf {
         });
         remove_where(&self.claims(), |_, age| age > days(1));
     }
-}
-
-fn partial_prefix(expected: Option<&ImageId>) -> String {
-    format!("{}.", expected.map_or("new", |id| &id.0))
 }
 
 fn remove_where(directory: &Path, is_due: impl Fn(&str, Duration) -> bool) {

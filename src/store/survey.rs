@@ -50,7 +50,7 @@ impl Survey {
             survey.files += 1;
             survey.bytes += match file.kind() {
                 FileType::Directory => file.stat.st_blocks as u64 * 512,
-                _ => file.stat.st_blocks as u64 * 512 / file.stat.st_nlink.max(1) as u64,
+                _ => file.stat.st_blocks as u64 * 512 / (file.stat.st_nlink as u32).max(1) as u64,
             };
             Ok(())
         })?;

@@ -12,8 +12,9 @@ use anyhow::{Result, ensure};
 use tracing::warn;
 
 use super::entry::{age, modified, names_in};
+use super::location::for_this_machine;
 use super::shelf::{Owner, Shelf};
-use super::worker::Worker;
+use super::worker::work_as;
 use super::{Selection, Store};
 use crate::config::Settings;
 use crate::config::store::{StoreSettings, days};
@@ -21,6 +22,9 @@ use crate::sys::process::Credentials;
 
 /// Its time is when root last went through the users' stores.
 const STAMP: &str = "swept";
+
+/// The kernel's id for a group that owns nothing.
+const NO_GROUP: u32 = 65534;
 
 /// Whether root should run [`prune_all_users`] now. It says so once a day at most, and the first
 /// call only starts the clock.
@@ -54,19 +58,20 @@ pub fn prune_all_users(settings: &Settings, selection: &Selection) -> Result<()>
     for (uid, gid) in users {
         let prune = || {
             if stores.contains_key(&uid) {
-                Store::open(&settings.store.user_directory(uid), settings)?.prune(selection)?;
+                let directory = for_this_machine(settings.store.user_directory(uid));
+                Store::open(&directory, settings)?.prune(selection)?;
             }
             if let Some(shelf) = cache.and_then(|cache| Shelf::open(cache, Owner::User(uid)).ok()) {
                 shelf.evict(&settings.store);
             }
-            Ok(String::new())
+            Ok(())
         };
         let user = Credentials {
             uid,
             gid,
             groups: Vec::new(),
         };
-        if let Err(error) = Worker::start(&user, prune).and_then(Worker::finish) {
+        if let Err(error) = work_as(&user, prune) {
             warn!("uid {uid}: {error:#}");
             failures += 1;
         }
@@ -83,7 +88,7 @@ fn owners(parent: &Path) -> BTreeMap<u32, u32> {
         let account = nix::unistd::User::from_uid(found.uid().into())
             .ok()
             .flatten();
-        let gid = account.map_or(super::worker::NOBODY, |account| account.gid.as_raw());
+        let gid = account.map_or(NO_GROUP, |account| account.gid.as_raw());
         (found.is_dir() && name == found.uid().to_string()).then_some((found.uid(), gid))
     };
     names_in(parent)

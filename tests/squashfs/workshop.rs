@@ -113,10 +113,7 @@ pub fn snapshot(layers: &[&Path]) -> Snapshot {
         true => Layer::Directory(path.to_path_buf()),
         false => Layer::Image(open(path).unwrap()),
     };
-    Snapshot {
-        layers: layers.iter().map(layer).collect(),
-        edits: Vec::new(),
-    }
+    Snapshot::of(layers.iter().map(layer).collect())
 }
 
 #[track_caller]

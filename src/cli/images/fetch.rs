@@ -1,20 +1,32 @@
 //! `pull`, `import` and `digest`.
 
+use std::path::PathBuf;
+
 use anyhow::{Context as _, Result};
 use clap::Args;
 
 use super::{parse_source, print};
 use crate::cli::Context;
-use crate::cli::progress::{Style, show};
 use crate::environment::Environment;
-use crate::image::{Origin, Patience, Platform, Source};
-use crate::store::{JobKey, Lease, Located, PullRequest, Store};
+use crate::image::{Digest, Origin, Patience, Platform, Source};
+use crate::progress::display::{Style, show};
+use crate::store::container::{ImageFile, Lower};
+use crate::store::{
+    self, JobKey, Located, Overwrite, PullRequest, Reach, SaveTarget, Snapshot, Store,
+    source_date_epoch,
+};
 
 #[derive(Args)]
 pub struct Pull {
     /// The processor to pull for [default: this machine's]
     #[arg(short, long)]
     arch: Option<Platform>,
+    /// Pull for all users of this node (root only)
+    #[arg(long)]
+    site: bool,
+    /// With --site, pull for all nodes, into the shared cache
+    #[arg(long, requires = "site")]
+    shared: bool,
     /// Show no progress
     #[arg(short, long)]
     quiet: bool,
@@ -37,9 +49,19 @@ impl Pull {
             Style::Auto
         };
         for mut request in requests {
-            request.job = step_key(&context.environment);
-            let (located, _lease) = pull(&context.store()?, &request, context, style)?;
-            print(located.digest())?;
+            let digest = if self.site {
+                let reach = if self.shared {
+                    Reach::Cluster
+                } else {
+                    Reach::Node
+                };
+                store::pull_site(&request, reach, &context.site, &context.environment, style)
+                    .with_context(|| failure(&request.source))?
+            } else {
+                request.job = step_key(&context.environment);
+                pull(&context.store()?, &request, context, style)?.0
+            };
+            print(digest)?;
         }
         Ok(())
     }
@@ -61,6 +83,43 @@ fn step_key(environment: &Environment) -> Option<JobKey> {
             .map(|name| environment.text(name).unwrap_or(""))
             .join("."),
     ))
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The file to write, which must not exist [default: IMAGE+TAG.sqsh]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The processor to import for [default: this machine's]
+    #[arg(short, long)]
+    arch: Option<Platform>,
+    uri: String,
+}
+
+impl Import {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let request = request(&self.uri, &self.arch, context)?;
+        let epoch = source_date_epoch(&context.environment)?;
+        let path = self
+            .output
+            .unwrap_or_else(|| request.source.default_file_name().into());
+        let target = SaveTarget::open(&path)?;
+        target.check_absent()?;
+        let (_, lower) = pull(&context.store()?, &request, context, Style::Auto)?;
+        let (snapshot, settings) = (
+            Snapshot::of(lower.snapshot_layers()?),
+            &context.site.settings.save,
+        );
+        show(
+            &format!("writing {}", path.display()),
+            Style::Auto,
+            |progress| {
+                target.publish(Overwrite::Refuse, |file| {
+                    snapshot.write(file, settings, epoch, progress)
+                })
+            },
+        )
+    }
 }
 
 #[derive(Args)]
@@ -108,18 +167,17 @@ fn pull(
     request: &PullRequest,
     context: &Context,
     style: Style,
-) -> Result<(Located, Option<Lease>)> {
+) -> Result<(Digest, Lower)> {
     let (site, environment) = (&context.site, &context.environment);
     let label = format!("pulling {}", request.source);
     let located = show(&label, style, |progress| {
         store.pull(request, site, environment, progress, &|| ())
     });
     let located = located.with_context(|| failure(&request.source))?;
-    let lease = match &located {
-        Located::Stored { id, .. } => store.lease(id)?,
-        Located::File { .. } => None,
-    };
-    Ok((located, lease))
+    Ok(match located {
+        Located::Stored { id, digest } => (digest, store.open_stored(id)?),
+        Located::File { path, digest } => (digest, Lower::File(ImageFile::open(path)?)),
+    })
 }
 
 fn failure(source: &Source) -> String {

@@ -15,6 +15,8 @@ use crate::image::Source;
 pub enum Command {
     /// Fetch images, so that jobs start from them at once
     Pull(fetch::Pull),
+    /// Write an image as a .sqsh file
+    Import(fetch::Import),
     /// Print the digest that an image's name points to
     Digest(fetch::Resolve),
     /// List the images at hand
@@ -29,6 +31,7 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Pull(command) => command.run(context),
+            Self::Import(command) => command.run(context),
             Self::Digest(command) => command.run(context),
             Self::Images(command) => command.run(context),
             Self::Prune(command) => command.run(context),

@@ -9,8 +9,8 @@ use tracing::warn;
 
 use super::{parse_source, print};
 use crate::cli::Context;
-use crate::cli::progress::{Style, show};
 use crate::config::store::days;
+use crate::progress::display::{Style, show};
 use crate::store::{self, Listed, Reach, Selection};
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! Taking over the blocks of unchanged files from the image that they came from.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
@@ -101,10 +102,10 @@ impl<'a> Reuse<'a> {
             let body_size = layout.body_size(image.block_size());
             if let Some(tail) = &mut layout.tail {
                 let old = tail.fragment;
-                if !fragments.contains_key(&old) {
+                if let Entry::Vacant(new) = fragments.entry(old) {
                     let block = image.fragment(old)?;
                     let usable = suits(&block) && !block.form.is_hole() && !tainted.contains(&old);
-                    fragments.insert(old, usable.then_some(contents.fragments.len() as u32));
+                    new.insert(usable.then_some(contents.fragments.len() as u32));
                     if usable {
                         contents.fragments.push(block);
                         self.add(block.start..block.start.saturating_add(block.form.length()));

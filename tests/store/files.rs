@@ -1,0 +1,115 @@
+//! What the store keeps of `.sqsh` files.
+
+use std::fs;
+use std::path::PathBuf;
+
+use spank_pyxis::progress::Progress;
+use spank_pyxis::squashfs::{Image, open_file};
+
+use crate::lab::{Lab, ROOT, layer};
+
+fn image_file(lab: &Lab, kib: usize) -> PathBuf {
+    let image = lab.push("app:1", &[&layer("app", kib)]);
+    lab.node("")
+        .run(ROOT, &format!("import -o app.sqsh {image}"))
+        .success();
+    lab.home(ROOT).join("app.sqsh")
+}
+
+#[test]
+fn a_file_is_unpacked_once_for_all_and_again_when_it_changes() {
+    let lab = Lab::new();
+    let (path, node) = (image_file(&lab, 500), lab.node(""));
+    let (store, (file, identity)) = (node.open_store(), open_file(&path).unwrap());
+    let (image, progress) = (Image::open(file, &path).unwrap(), Progress::default());
+    assert_eq!(store.find_unpacked(&identity).unwrap(), None);
+    let unpack = || store.unpack(&image, &identity, &progress).unwrap();
+    let ids = std::thread::scope(|scope| {
+        [(); 4]
+            .map(|()| scope.spawn(unpack))
+            .map(|t| t.join().unwrap())
+    });
+    assert_eq!(
+        ids.map(Some),
+        [(); 4].map(|()| store.find_unpacked(&identity).unwrap())
+    );
+    assert_eq!(progress.done() >> 10, 500);
+
+    // It waits for its lease.
+    node.run(ROOT, "prune --all").says("in use").success();
+    let lease = store.lease(&unpack()).unwrap().unwrap();
+    assert_eq!(
+        fs::read(lease.directory.join(&lease.layers[0]).join("name")).unwrap(),
+        b"app"
+    );
+    assert_eq!(node.listed(ROOT), ["unpacked app.sqsh"]);
+    node.assert_tidy(ROOT);
+
+    fs::copy(&path, path.with_extension("new")).unwrap();
+    fs::rename(path.with_extension("new"), &path).unwrap();
+    assert_eq!(
+        store.find_unpacked(&open_file(&path).unwrap().1).unwrap(),
+        None
+    );
+}
+
+#[test]
+fn a_copy_outlives_its_file_and_stays_while_it_is_open() {
+    let lab = Lab::new();
+    let (path, node) = (image_file(&lab, 5000), lab.node(""));
+    let (store, (file, identity)) = (node.open_store(), open_file(&path).unwrap());
+    assert!(store.find_copy(&identity).unwrap().is_none());
+    let _open = store.copy_file(&file, &identity).unwrap().unwrap();
+    let original = fs::read(&path).unwrap();
+    fs::write(&path, "overwritten").unwrap();
+
+    node.run(ROOT, "prune --all").says("in use").success();
+    assert_eq!(node.listed(ROOT), ["copy app.sqsh"]);
+    let (mut copy, mut content) = (store.find_copy(&identity).unwrap().unwrap(), Vec::new());
+    std::io::copy(&mut copy, &mut content).unwrap();
+    assert!(content == original);
+    node.assert_tidy(ROOT);
+}
+
+#[test]
+fn no_copy_is_made_without_room_or_of_a_changed_file() {
+    let lab = Lab::new();
+    let path = image_file(&lab, 3000);
+    let (file, identity) = open_file(&path).unwrap();
+    for node in [
+        lab.node("max_size = '2M'"),
+        lab.node("min_free = '2M'").with_disk("4m"),
+    ] {
+        assert!(
+            node.open_store()
+                .copy_file(&file, &identity)
+                .unwrap()
+                .is_none()
+        );
+        node.assert_tidy(ROOT);
+    }
+    let node = lab.node("");
+    fs::write(&path, "overwritten").unwrap();
+    let error = node.open_store().copy_file(&file, &identity).unwrap_err();
+    assert!(
+        error.to_string().contains("it was changed while in use"),
+        "{error}"
+    );
+    assert_eq!(node.listed(ROOT), [""; 0]);
+    node.assert_tidy(ROOT);
+}
+
+#[test]
+fn a_copy_that_cannot_fit_evicts_nothing() {
+    let lab = Lab::new();
+    let (file, identity) = open_file(&image_file(&lab, 5000)).unwrap();
+    let node = lab.node("min_free = '4M'").with_disk("8m");
+    node.pull(ROOT, &lab.push("small:1", &[&layer("small", 100)]));
+    assert!(
+        node.open_store()
+            .copy_file(&file, &identity)
+            .unwrap()
+            .is_none()
+    );
+    assert_eq!(node.listed(ROOT), ["pulled small:1"]);
+}

@@ -1,0 +1,218 @@
+//! One node pulls, and the others start from its file.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use testbed::{Layer, wait_until};
+
+use crate::lab::{
+    ALICE, BOB, Lab, Node, ROOT, Started, backdate, cat, files, layer, make_directory, mount_disk,
+    names, password,
+};
+
+fn shelf(lab: &Lab, user: u32) -> PathBuf {
+    lab.path("cache").join(user.to_string())
+}
+
+/// Starts a pull that gets the claim, and then waits for as long as the returned file is open.
+fn start_stuck_pull(lab: &Lab, node: &Node, image: &str, layer: &Layer) -> (Started, File) {
+    node.images(ALICE);
+    let lock = node
+        .store(ALICE)
+        .join("locks")
+        .join(&layer.diff_id["sha256:".len()..]);
+    let turn = File::create(&lock).unwrap();
+    std::os::unix::fs::chown(lock, Some(ALICE), None).unwrap();
+    turn.lock().unwrap();
+    let pull = node.start(ALICE, &format!("pull -q {image}"));
+    wait_until("a claim", || heartbeats(lab).is_some());
+    (pull, turn)
+}
+
+fn heartbeats(lab: &Lab) -> Option<u32> {
+    let claim = fs::read_dir(shelf(lab, ALICE).join("claims"))
+        .ok()?
+        .next()?
+        .ok()?;
+    fs::read_to_string(claim.path())
+        .ok()?
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
+}
+
+#[test]
+fn the_registry_sees_the_same_requests_from_2_nodes_as_from_32() {
+    let traffic = |count: usize| {
+        let lab = Lab::new();
+        let layers = [layer("base", 900), layer("top", 300)];
+        let image = lab.push("app:1", &[&layers[0], &layers[1]]);
+        let nodes: Vec<_> = (0..count).map(|_| lab.sharing_node("")).collect();
+        let line =
+            format!("SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES={count} pull -q {image}");
+        let pulls: Vec<_> = nodes.iter().map(|node| node.start(ALICE, &line)).collect();
+        let digests: Vec<_> = pulls.into_iter().map(Started::succeeds_quietly).collect();
+        assert!(digests.iter().all(|digest| *digest == digests[0]));
+
+        let has_layers = |node: &&Node| !names(&node.store(ALICE).join("layers")).is_empty();
+        assert_eq!(nodes.iter().filter(has_layers).count(), 1);
+        assert!(
+            nodes
+                .iter()
+                .all(|node| node.listed(ALICE).contains(&"shared app:1".into()))
+        );
+        assert_eq!(cat(&files(&shelf(&lab, ALICE), ".sqsh")[0], "name"), "top");
+        assert_eq!(names(&shelf(&lab, ALICE).join("claims")), [""; 0]);
+        assert_eq!(
+            layers.map(|layer| lab.registry.downloads(&layer.blob)),
+            [1, 1]
+        );
+        let mut requests = lab.registry.requests();
+        requests.sort_by(|a, b| (&a.path, &a.method).cmp(&(&b.path, &b.method)));
+        requests
+    };
+    assert_eq!(traffic(2), traffic(32));
+}
+
+#[test]
+fn one_node_takes_over_from_a_puller_that_died() {
+    let (lab, layer) = (Lab::new(), layer("app", 100));
+    let image = lab.push("app:1", &[&layer]);
+    let nodes = [(); 5].map(|()| lab.sharing_node("takeover_seconds = 2"));
+    let (doomed, _turn) = start_stuck_pull(&lab, &nodes[0], &image, &layer);
+    let id = names(&shelf(&lab, ALICE).join("claims"))[0].replace(".0", "");
+    fs::write(shelf(&lab, ALICE).join(format!("{id}+dead.partial")), "").unwrap();
+    let start = |node: &Node| node.start(ALICE, &format!("pull -q {image}"));
+    let others: Vec<_> = nodes[1..].iter().map(start).collect();
+    drop(doomed);
+    for pull in others {
+        pull.succeeds_quietly();
+    }
+    assert_eq!(lab.registry.downloads(&layer.blob), 1);
+    assert_eq!(
+        cat(&shelf(&lab, ALICE).join(format!("{id}.sqsh")), "name"),
+        "app"
+    );
+    assert_eq!(names(&shelf(&lab, ALICE).join("claims")), [""; 0]);
+    assert!(files(&shelf(&lab, ALICE), ".partial").is_empty());
+}
+
+#[test]
+fn a_slow_puller_keeps_its_claim() {
+    let (lab, layer) = (Lab::new(), layer("app", 100));
+    let image = lab.push("app:1", &[&layer]);
+    let nodes = [(); 2].map(|()| lab.sharing_node("takeover_seconds = 2"));
+    let (slow, turn) = start_stuck_pull(&lab, &nodes[0], &image, &layer);
+    let waiter = nodes[1].start(ALICE, &format!("pull -q {image}"));
+    // Eight of them make the time after which a silent node is given up.
+    wait_until("twelve heartbeats", || heartbeats(&lab) >= Some(12));
+    drop(turn);
+    assert_eq!(slow.succeeds_quietly(), waiter.succeeds_quietly());
+    assert_eq!(nodes[1].listed(ALICE), ["shared app:1"]);
+}
+
+#[test]
+fn a_user_gets_nothing_of_another_s_images() {
+    let (lab, layer) = (Lab::with_auth(password("secret")), layer("private", 10));
+    let (image, node) = (lab.push("app:1", &[&layer]), lab.sharing_node(""));
+    lab.log_in(ALICE, "secret");
+    let digest = node.pull(ALICE, &image);
+    for name in [image.clone(), format!("{image}@{digest}")] {
+        node.run(BOB, &format!("pull {name}"))
+            .fails_with("access denied");
+    }
+    assert_eq!(node.listed(BOB), [""; 0]);
+    let found = shelf(&lab, ALICE).metadata().unwrap();
+    assert_eq!((found.uid(), found.mode() & 0o777), (ALICE, 0o700));
+    lab.log_in(BOB, "secret");
+    node.pull(BOB, &image);
+    assert_eq!(lab.registry.downloads(&layer.blob), 2);
+}
+
+#[test]
+fn a_directory_that_somebody_else_could_fill_is_not_used() {
+    let lab = Lab::new();
+    let image = lab.push("app:1", &[&layer("app", 10)]);
+    lab.sharing_node("").pull(ALICE, &image);
+    for (directory, owner, mode, expected) in [
+        (
+            lab.path("cache"),
+            ROOT,
+            0o777,
+            "must belong to root, and have mode 1777",
+        ),
+        (
+            shelf(&lab, ALICE),
+            ALICE,
+            0o770,
+            "must be a directory of uid 42001 with mode 700",
+        ),
+        (
+            shelf(&lab, ALICE),
+            BOB,
+            0o777,
+            "must be a directory of uid 42001 with mode 700",
+        ),
+    ] {
+        make_directory(&directory, owner, mode);
+        let node = lab.sharing_node("");
+        let output = node.run(ALICE, &format!("pull {image}"));
+        output
+            .says("going on without the shared cache")
+            .says(expected)
+            .success();
+        assert_eq!(node.listed(ALICE), ["pulled app:1"]);
+    }
+}
+
+#[test]
+fn a_full_shared_cache_costs_only_a_warning() {
+    let lab = Lab::new();
+    mount_disk(&lab.path("cache"), "size=512k,mode=1777");
+    let (image, node) = (
+        lab.push("app:1", &[&layer("app", 2000)]),
+        lab.sharing_node(""),
+    );
+    let output = node.run(ALICE, &format!("pull {image}"));
+    output
+        .says("`shared_cache` under [store]")
+        .says("No space left")
+        .success();
+    assert_eq!(names(&shelf(&lab, ALICE)), ["claims", "names", "pins"]);
+    assert_eq!(node.read(ALICE, &image, "name"), "app");
+}
+
+#[test]
+fn a_shared_image_stands_in_while_the_registry_is_down() {
+    let mut lab = Lab::new();
+    let image = lab.push("app:1", &[&layer("app", 10)]);
+    lab.sharing_node("").pull(ALICE, &image);
+    let old_host = format!(
+        "[registries.hosts.{:?}]\nplain_http = true",
+        lab.registry.host()
+    );
+    lab.registry = testbed::Registry::builder().plain_http().start();
+    let node = lab.sharing_node(&old_host);
+    node.run(ALICE, &format!("pull {image}"))
+        .says("may be out of date")
+        .success();
+    assert_eq!(node.read(ALICE, &image, "name"), "app");
+}
+
+#[test]
+fn size_alone_removes_no_shared_image_that_a_job_may_be_using() {
+    let lab = Lab::new();
+    let images = ["a", "b", "c"].map(|name| lab.push(&format!("{name}:1"), &[&layer(name, 600)]));
+    let (node, observer) = (lab.sharing_node("max_size = '1M'"), lab.sharing_node(""));
+    node.pull(ALICE, &images[0]);
+    backdate(&files(&shelf(&lab, ALICE), ".sqsh")[0], 8);
+    node.pull(ALICE, &images[1]);
+    node.pull(ALICE, &images[2]);
+    assert_eq!(observer.listed(ALICE), ["shared b:1", "shared c:1"]);
+    observer
+        .run(ALICE, &format!("prune --shared {}", images[1]))
+        .success();
+    assert_eq!(observer.listed(ALICE), ["shared c:1"]);
+}
