@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::config::null_as_default;
+use super::layer::limits::LAYERS;
 use super::{Digest, ImageConfig, Platform};
 
-const MAX_LAYERS: usize = 256;
 const MAX_INDEX_DEPTH: usize = 4;
 
 /// One platform's image.
@@ -160,8 +160,8 @@ impl ConfigFile {
 
 pub(super) fn check_layer_count(count: usize) -> Result<()> {
     ensure!(
-        count <= MAX_LAYERS,
-        "the image has {count} layers, more than the limit of {MAX_LAYERS}"
+        count <= LAYERS,
+        "the image has {count} layers, more than the limit of {LAYERS}"
     );
     Ok(())
 }

@@ -61,8 +61,8 @@ impl Origin {
         self.0.manifest(digest, platform)
     }
 
-    /// The layer as it is stored. Wrong content fails with `InvalidData` before its end; asking
-    /// again then turns to the next mirror, if there is one.
+    /// The layer as it is stored. Wrong content fails before its end: with
+    /// [`Rewound`](super::layer::Rewound) while another try may help, and then with `InvalidData`.
     pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
         self.0.layer(layer)
     }

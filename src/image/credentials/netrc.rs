@@ -133,9 +133,7 @@ fn expand(expression: &str, environment: &Environment) -> Result<String> {
         true => "/bin/bash",
         false => "/bin/sh",
     };
-    let script = format!(
-        "{{ set -f; IFS=; set -- {expression}\nIFS=' '; printf %s \"$*\"; }} < /dev/null\n"
-    );
+    let script = format!("{{ set -- {expression}\nprintf %s \"$*\"; }} < /dev/null\n");
     let mut command = program::command(shell, environment);
     let (status, secret) = program::ask(command.env_remove("BASH_ENV"), &script)
         .context("cannot expand the password")?;

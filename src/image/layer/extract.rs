@@ -17,9 +17,33 @@ use super::tree::Tree;
 use super::{Extracted, Form};
 use crate::image::Digest;
 
+/// The error of a blob that has given wrong bytes, and goes on with its first byte.
+#[derive(Debug, thiserror::Error)]
+#[error("the layer arrived damaged")]
+pub struct Rewound;
+
 /// Extracts a layer into the new directory `into`, and checks that its tar stream has the digest
 /// `diff_id`. `watch` is told the length of each piece of that stream, and can stop the work.
 pub fn extract(
+    mut blob: impl Read + Send,
+    diff_id: &Digest,
+    (into, form): (&Path, Form),
+    mut watch: impl FnMut(u64) -> io::Result<()> + Send,
+) -> Result<Extracted> {
+    let is_rewound = |error: &anyhow::Error| {
+        let inner = error.downcast_ref().and_then(io::Error::get_ref);
+        inner.is_some_and(|inner| inner.is::<Rewound>())
+    };
+    loop {
+        match extract_once(&mut blob, diff_id, (into, form), &mut watch) {
+            Err(error) if is_rewound(&error) && into.exists() => std::fs::remove_dir_all(into)?,
+            Err(error) if is_rewound(&error) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+fn extract_once(
     blob: impl Read + Send,
     diff_id: &Digest,
     (into, form): (&Path, Form),
@@ -47,6 +71,10 @@ pub fn extract(
         }
         let mut stream = stream.inspect(scope, check)?;
         let outcome = extract_tar(&mut stream, into, form);
+        if stream.has_failed() {
+            // The entry at which the stream failed is not to blame.
+            return outcome.map_err(|e| e.downcast::<io::Error>().map_or_else(|e| e, Into::into));
+        }
         // Damage on the way shows as a bad archive first, but the digest names the cause.
         if outcome.as_ref().err().is_none_or(|e| e.is::<Malformed>()) {
             drain(&mut stream)?;
@@ -112,8 +140,7 @@ fn add(tree: &mut Tree, entry: &Entry, content: &mut impl BufRead) -> Result<()>
             tree.link(&path, attributes, &tree.place(&target)?)
         }
         Kind::Fifo => tree.fifo(&path, attributes),
-        // A user cannot make one, and the container gets a `/dev` of its own.
-        Kind::Device => Ok(()),
+        Kind::Device => tree.device(&path, attributes),
     }
 }
 

@@ -18,11 +18,11 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::extract::{extract, extract_tar};
+pub use self::extract::{Rewound, extract, extract_tar};
 pub use self::form::Form;
 pub use self::stack::{Member, Stack};
 
-/// Bounds on what an image may hold. `docs/store.md` lists them.
+/// Bounds on what an image may hold. `docs/registries.md` lists them.
 pub mod limits {
     /// Each layer may need a patch, and an overlay takes 500 directories.
     pub const LAYERS: usize = 240;

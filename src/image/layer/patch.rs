@@ -1,8 +1,10 @@
 //! Writes a small layer that corrects the stack under it.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::BufReader;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +13,7 @@ use rustix::fs::{FileType, Stat};
 use super::form::{is_whiteout, marked_by};
 use super::path::{check_limits, split};
 use super::tree::{Attributes, IMPLICIT_MODE, Tree};
-use super::view::{Found, View};
+use super::view::{Found, Layer, View};
 
 pub struct Patch<'a> {
     pub tree: Tree,
@@ -19,12 +21,20 @@ pub struct Patch<'a> {
     pub view: View<'a>,
     /// Where files were copied to, by layer and inode, so that their other names become links.
     copies: HashMap<(usize, u64), PathBuf>,
+    /// For the layers that were searched, the names of each inode that has several.
+    names: HashMap<usize, Names>,
 }
+
+type Names = HashMap<u64, Vec<PathBuf>>;
 
 impl<'a> Patch<'a> {
     pub fn new(tree: Tree, view: View<'a>) -> Self {
-        let copies = HashMap::new();
-        Self { tree, view, copies }
+        Self {
+            tree,
+            view,
+            copies: HashMap::new(),
+            names: HashMap::new(),
+        }
     }
 
     /// Gives the patch a directory and its parents, as the stack shows them.
@@ -165,7 +175,7 @@ impl<'a> Patch<'a> {
         // What the layer itself has under that very name, it wrote after the link.
         if let Some(holder) = shown.filter(|&holder| holder != index || placed != target) {
             if holder != top {
-                self.copy(holder, &placed, &placed)?;
+                self.lift(holder, &placed, &placed)?;
             }
             self.reach(split(&link).0)?;
             return self.tree.link(&link, &Attributes::default(), &placed);
@@ -173,8 +183,44 @@ impl<'a> Patch<'a> {
         let lower = View(&self.view.0[..index]);
         let placed = lower.place(target)?;
         let found = lower.find(&placed)?.context("no layer has that file")?;
-        self.copy(found.layers[0], &placed, &link)
+        self.lift(found.layers[0], &placed, &link)
     }
+
+    /// Copies a file together with those of its other names that still show.
+    fn lift(&mut self, index: usize, from: &Path, to: &Path) -> Result<()> {
+        self.copy(index, from, to)?;
+        let layer = &self.view.0[index];
+        let stat = rustix::fs::lstat(layer.path_of(from))?;
+        if stat.st_nlink == 1 {
+            return Ok(());
+        }
+        let names = match self.names.entry(index) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(linked_names(layer)?),
+        };
+        for name in names.remove(&stat.st_ino).unwrap_or_default() {
+            if (self.view.find(&name)?).is_some_and(|found| found.layers[0] == index) {
+                self.copy(index, &name, &name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn linked_names(layer: &Layer) -> Result<Names> {
+    let (mut names, mut directories) = (Names::new(), vec![PathBuf::new()]);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(layer.path_of(&directory))? {
+            let entry = entry?;
+            let (path, metadata) = (directory.join(entry.file_name()), entry.metadata()?);
+            if metadata.is_dir() {
+                directories.push(path);
+            } else if metadata.nlink() > 1 {
+                names.entry(metadata.ino()).or_default().push(path);
+            }
+        }
+    }
+    Ok(names)
 }
 
 pub fn attributes(stat: &Stat) -> Attributes {

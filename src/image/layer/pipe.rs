@@ -14,6 +14,7 @@ pub struct Pipe {
     spent: Sender<Vec<u8>>,
     buffer: Vec<u8>,
     position: usize,
+    has_failed: bool,
 }
 
 impl Pipe {
@@ -32,18 +33,24 @@ impl Pipe {
         })
     }
 
-    /// Shows each buffer of an unread pipe to `check` in a thread of its own, and then an empty
-    /// one. An error takes the buffer's place in the stream.
+    /// Shows each unconsumed buffer to `check` in a thread of its own, and then an empty one.
+    /// An error takes the buffer's place in the stream.
     pub fn inspect<'s>(
-        self,
+        mut self,
         scope: &'s Scope<'s, '_>,
         mut check: impl FnMut(&[u8]) -> io::Result<()> + Send + 's,
     ) -> io::Result<Self> {
+        let mut peeked = Some(self.buffer.split_off(self.position)).filter(|b| !b.is_empty());
         let Self { full, spent, .. } = self;
         Self::spawn(scope, spent, move || {
-            let buffer = full.recv().unwrap_or(Ok(Vec::new()))?;
+            let next = || full.recv().unwrap_or(Ok(Vec::new()));
+            let buffer = peeked.take().map_or_else(next, Ok)?;
             check(&buffer).map(|()| buffer)
         })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
     fn spawn<'s>(
@@ -66,6 +73,7 @@ impl Pipe {
             spent,
             buffer: Vec::new(),
             position: 0,
+            has_failed: false,
         })
     }
 }
@@ -75,6 +83,7 @@ impl BufRead for Pipe {
         if self.position == self.buffer.len()
             && let Ok(next) = self.full.recv()
         {
+            self.has_failed |= next.is_err();
             let _ = self.spent.send(std::mem::replace(&mut self.buffer, next?));
             self.position = 0;
         }

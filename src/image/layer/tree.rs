@@ -57,6 +57,7 @@ pub struct Tree {
     deleted: BTreeSet<PathBuf>,
     emptied: BTreeSet<PathBuf>,
     outward_links: BTreeMap<PathBuf, PathBuf>,
+    devices: BTreeSet<PathBuf>,
     checksums: HashMap<u64, u32>,
     remembered_bytes: usize,
     /// The time of the entry at hand, which implicit directories get.
@@ -79,6 +80,7 @@ impl Tree {
             deleted: BTreeSet::new(),
             emptied: BTreeSet::new(),
             outward_links: BTreeMap::new(),
+            devices: BTreeSet::new(),
             checksums: HashMap::new(),
             remembered_bytes: 0,
             clock: (0, 0),
@@ -188,6 +190,19 @@ impl Tree {
         Ok(())
     }
 
+    /// Leaves the name empty: a user cannot make a device, and a container gets its own `/dev`.
+    pub fn device(&mut self, path: &Path, attributes: &Attributes) -> Result<()> {
+        self.clear(path, attributes)?;
+        self.devices.insert(path.into());
+        self.delete(path)
+    }
+
+    /// Makes the directories above `path`, and removes what the tree has there.
+    fn clear(&mut self, path: &Path, attributes: &Attributes) -> Result<()> {
+        self.make(path, attributes, |_, _| Ok(()))?;
+        self.remove(path)
+    }
+
     /// Makes a hard link, or notes one if this tree lacks the target.
     pub fn link(&mut self, path: &Path, attributes: &Attributes, target: &Path) -> Result<()> {
         ensure!(
@@ -206,13 +221,15 @@ impl Tree {
                 return Ok(());
             }
         }
+        if self.devices.contains(target) {
+            return self.device(path, attributes);
+        }
         let target = self
             .outward_links
             .get(target)
             .map_or(target, |t| t)
             .to_owned();
-        self.make(path, attributes, |_, _| Ok(()))?;
-        self.remove(path)?;
+        self.clear(path, attributes)?;
         self.remember(path)?;
         self.remember(&target)?;
         self.outward_links.insert(path.into(), target);

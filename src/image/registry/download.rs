@@ -15,6 +15,7 @@ use super::failure::{Failure, Kind};
 use super::mirrors::ServerId;
 use super::stream::{Blob, IfWhole, Stream};
 use crate::image::Verified;
+use crate::image::layer::Rewound;
 
 const PART_SIZE: u64 = 8 << 20;
 const MAX_BUFFERS: usize = 8;
@@ -50,46 +51,52 @@ impl Drop for Buffer {
     }
 }
 
-/// A verified layer.
-pub struct Download(Verified<Pieces>);
+/// A verified layer. Wrong content ends in [`Rewound`], at most as often as there are servers.
+pub struct Download {
+    content: Verified<Pieces>,
+    rewinds_left: usize,
+    is_complete: bool,
+}
 
 impl Download {
-    pub fn start(blob: Blob, buffers: Arc<Buffers>, connections: usize) -> Result<Self, Failure> {
-        let mut stream = Stream::new(&blob, 0..blob.size, IfWhole::SkipAhead);
-        stream.connect().map_err(|failure| name(&blob, failure))?;
-        let (digest, size) = (blob.digest.clone(), blob.size);
-        let pieces = Pieces {
-            server: stream.server,
-            current: Piece::Direct(Box::new(stream)),
-            ahead: VecDeque::new(),
-            unassigned: size,
-            window: Window::new(),
-            cancelled: Arc::default(),
-            blob,
-            buffers,
-            connections,
-        };
-        Ok(Self(Verified::new(pieces, &digest, size)))
+    pub fn start(blob: Blob, buffers: Arc<Buffers>, connections: usize) -> Self {
+        Self {
+            rewinds_left: blob.mirrors.count(),
+            content: Pieces::verified(blob, buffers, connections),
+            is_complete: false,
+        }
+    }
+
+    fn rewind(&mut self, error: io::Error) -> io::Error {
+        let pieces = self.content.get_ref();
+        if let Some(server) = pieces.server {
+            let failure = Kind::Corrupt.because(error.to_string());
+            pieces.blob.mirrors.demote(server, &failure);
+        }
+        if self.rewinds_left == 0 {
+            return error;
+        }
+        self.rewinds_left -= 1;
+        let (blob, buffers) = (pieces.blob.clone(), pieces.buffers.clone());
+        self.content = Pieces::verified(blob, buffers, pieces.connections);
+        io::Error::other(Rewound)
     }
 }
 
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect_err(|error| {
-            let pieces = self.0.get_ref();
-            if let (io::ErrorKind::InvalidData, Some(server)) = (error.kind(), pieces.server) {
-                let failure = Kind::Corrupt.because(error.to_string());
-                pieces.blob.mirrors.demote(server, &failure);
-            }
-        })
+        match self.content.read(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(self.rewind(error)),
+            other => other.inspect(|&count| self.is_complete = count == 0),
+        }
     }
 }
 
-fn name(blob: &Blob, mut failure: Failure) -> Failure {
-    if failure.kind == Kind::Missing {
-        failure.message = format!("layer {}: {}", blob.digest, failure.message);
+impl Drop for Download {
+    fn drop(&mut self) {
+        let blob = &self.content.get_ref().blob;
+        blob.is_pull_lost.fetch_or(!self.is_complete, Relaxed);
     }
-    failure
 }
 
 struct Pieces {
@@ -112,6 +119,23 @@ enum Piece {
 }
 
 impl Pieces {
+    fn verified(blob: Blob, buffers: Arc<Buffers>, connections: usize) -> Verified<Self> {
+        let (digest, size) = (blob.digest.clone(), blob.size);
+        let stream = Stream::new(&blob, 0..size, IfWhole::SkipAhead);
+        let pieces = Self {
+            server: None,
+            current: Piece::Direct(Box::new(stream)),
+            ahead: VecDeque::new(),
+            unassigned: size,
+            window: Window::new(),
+            cancelled: Arc::default(),
+            blob,
+            buffers,
+            connections,
+        };
+        Verified::new(pieces, &digest, size)
+    }
+
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Failure> {
         loop {
             let count = match &mut self.current {
@@ -122,6 +146,11 @@ impl Pieces {
                     count
                 }
                 Piece::Direct(stream) => {
+                    if stream.server.is_none() && !stream.range.is_empty() {
+                        // The wait for an answer says nothing about its speed.
+                        stream.connect()?;
+                        self.window = Window::new();
+                    }
                     let start = Instant::now();
                     let count = stream.read(into)?;
                     self.server = stream.server.or(self.server);
@@ -227,7 +256,7 @@ impl Read for Pieces {
         if into.is_empty() {
             return Ok(0);
         }
-        Pieces::read(self, into).map_err(|failure| io::Error::other(name(&self.blob, failure)))
+        Pieces::read(self, into).map_err(io::Error::other)
     }
 }
 

@@ -41,6 +41,11 @@ impl Mirrors {
         }
     }
 
+    /// Of the mirrors and the registry.
+    pub fn count(&self) -> usize {
+        self.servers.len()
+    }
+
     /// Gives each server one `attempt`, until one succeeds.
     pub fn ask<T>(
         &self,

@@ -14,6 +14,7 @@ mod trust;
 
 use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use reqwest::Method;
@@ -62,6 +63,7 @@ pub struct Repository {
     context: Arc<Context>,
     mirrors: Arc<Mirrors>,
     buffers: Arc<Buffers>,
+    is_lost: Arc<AtomicBool>,
 }
 
 impl Repository {
@@ -77,6 +79,7 @@ impl Repository {
             reference: reference.clone(),
             mirrors: Arc::new(Mirrors::new(reference, &context)),
             buffers: Arc::default(),
+            is_lost: Arc::default(),
             context,
         })
     }
@@ -94,7 +97,7 @@ impl Repository {
         loop {
             match self.mirrors.ask(&attempt) {
                 Ok((answer, _)) => return Ok(answer),
-                Err(failure) => backoff.pause(failure)?,
+                Err(failure) => backoff.pause(&failure)?,
             }
         }
     }
@@ -127,6 +130,7 @@ impl Supply for Repository {
     }
 
     fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+        self.is_lost.store(false, Relaxed);
         manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
     }
 
@@ -137,9 +141,10 @@ impl Supply for Repository {
             digest: layer.digest.clone(),
             size: layer.size,
             retries: settings.retries,
+            is_pull_lost: self.is_lost.clone(),
         };
         let connections = settings.connections.get().into();
-        let download = Download::start(blob, self.buffers.clone(), connections)?;
+        let download = Download::start(blob, self.buffers.clone(), connections);
         Ok(Box::new(download))
     }
 }

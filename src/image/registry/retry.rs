@@ -16,6 +16,7 @@ const NOTICEABLE: Duration = Duration::from_secs(2);
 pub struct Backoff {
     retries: u8,
     failures: u8,
+    was_corrupt: bool,
     since: Instant,
 }
 
@@ -24,6 +25,7 @@ impl Backoff {
         Self {
             retries,
             failures: 0,
+            was_corrupt: false,
             since: Instant::now(),
         }
     }
@@ -33,14 +35,15 @@ impl Backoff {
     }
 
     /// Waits until the next attempt is due, or gives `failure` back if there is to be none.
-    pub fn pause(&mut self, mut failure: Failure) -> Result<(), Failure> {
+    pub fn pause(&mut self, failure: &Failure) -> Result<(), Failure> {
         let asked = match failure.kind {
             Kind::Passing => Duration::ZERO,
-            Kind::Corrupt if self.failures == 0 => Duration::ZERO,
+            Kind::Corrupt if !std::mem::replace(&mut self.was_corrupt, true) => Duration::ZERO,
             Kind::Busy(asked) if asked <= LONGEST_RETRY_AFTER => asked,
-            _ => return Err(failure),
+            _ => return Err(failure.clone()),
         };
         if self.failures == self.retries {
+            let mut failure = failure.clone();
             if self.retries > 0 {
                 failure.message += &format!(" (tried {} times)", u32::from(self.retries) + 1);
             }

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use reqwest::Method;
 use reqwest::blocking::Response;
@@ -24,6 +25,8 @@ pub struct Blob {
     pub digest: Digest,
     pub size: u64,
     pub retries: u8,
+    /// Another layer has failed, so a retry of this one would only delay the error.
+    pub is_pull_lost: Arc<AtomicBool>,
 }
 
 /// What to do if a server answers a request for a range with the whole blob.
@@ -58,6 +61,14 @@ impl Stream {
         }
     }
 
+    fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
+        self.backoff.pause(&failure)?;
+        match self.blob.is_pull_lost.load(Relaxed) {
+            true => Err(failure),
+            false => Ok(()),
+        }
+    }
+
     pub fn connect(&mut self) -> Result<&mut Response, Failure> {
         loop {
             if let Some(connection) = self.connection.take() {
@@ -68,7 +79,7 @@ impl Stream {
                     (self.connection, self.server) = (Some(connection), Some(server));
                     self.connected_at = self.range.start;
                 }
-                Err(failure) => self.backoff.pause(failure)?,
+                Err(failure) => self.pause(failure)?,
             }
         }
     }
@@ -81,7 +92,12 @@ impl Stream {
             headers.extend(range.ok().map(|range| (RANGE, range)));
         }
         let path = format!("blobs/{digest}");
-        let mut answer = endpoint.request(Method::GET, &path, &headers, Patience::Full)?;
+        let get = |headers| endpoint.request(Method::GET, &path, headers, Patience::Full);
+        let whole = HeaderMap::new();
+        let mut answer = match get(&headers) {
+            Err(failure) if failure.kind == Kind::Rejected && !headers.is_empty() => get(&whole)?,
+            other => other?,
+        };
         let wrong = |what: String| Kind::Corrupt.because(format!("{} {what}", endpoint.host));
         if answer.status() == 206 {
             let range = response::header(&answer, CONTENT_RANGE).unwrap_or_default();
@@ -130,7 +146,7 @@ impl Stream {
             } else if let Some(server) = self.server {
                 self.blob.mirrors.demote(server, &failure);
             }
-            self.backoff.pause(failure)?;
+            self.pause(failure)?;
         }
     }
 }

@@ -98,9 +98,13 @@ impl Transport {
             let registry = &self.registry;
             format!("{line} under [registries.hosts.\"{registry}\"] in {SETTINGS_PATH}")
         };
-        use rustls::{CertificateError::UnknownIssuer, Error as Tls};
+        use rustls::{
+            CertificateError::{BadSignature, UnknownIssuer},
+            Error as Tls,
+        };
         let (kind, reason) = match cause.downcast_ref::<Tls>() {
-            Some(Tls::InvalidCertificate(UnknownIssuer)) => (
+            // A renewed authority keeps its name, so the old one seems to have signed badly.
+            Some(Tls::InvalidCertificate(UnknownIssuer | BadSignature)) => (
                 Kind::Unreachable,
                 "its certificate is from an unknown authority; name that as ".to_owned()
                     + &setting("ca = \"FILE\""),

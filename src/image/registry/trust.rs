@@ -36,13 +36,13 @@ pub fn tls_config(authority: Option<&Path>, environment: &Environment) -> Result
     let users =
         (variables.iter().filter_map(|name| environment.get(name))).flat_map(std::env::split_paths);
     let others = users.chain(SYSTEM_PLACES.map(PathBuf::from));
-    let provider = rustls::crypto::ring::default_provider();
+    // The features in Cargo.toml choose the cryptography.
+    let builder = ClientConfig::builder();
     let verifier = Verifier {
         places: own.into_iter().chain(others.map(Place::new)).collect(),
-        algorithms: provider.signature_verification_algorithms,
+        algorithms: builder.crypto_provider().signature_verification_algorithms,
     };
-    Ok(ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()?
+    Ok(builder
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth())
