@@ -8,7 +8,7 @@ TEST_THREADS ?= 8
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
 TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring debootstrap docker-registry \
-	iproute2 libpmix-dev munge openssl slurm-client slurmctld slurmd squashfs-tools
+	iproute2 libpmix-dev munge openssl podman skopeo slurm-client slurmctld slurmd squashfs-tools
 
 .PHONY: all demo shell test test-heavy lint tools clean
 

@@ -25,7 +25,9 @@ pub use options::{ClusterBuilder, Plugin, Proctrack};
 pub use shell::Shell;
 
 use crate::process::{PATIENCE, poll_for, script};
-use crate::{Certificates, Registry, RegistryBuilder, Running, check};
+use crate::{
+    Certificates, FaultyProxy, Registry, RegistryBuilder, Running, TokenService, Tunnel, check,
+};
 use configuration::REGISTRY_NAMES;
 use sandbox::Sandbox;
 
@@ -180,6 +182,20 @@ impl Cluster {
             self.registry.certificates().clone(),
             0,
         )
+    }
+
+    /// Starts a proxy with the registry's names and certificate, before a plain HTTP `registry`.
+    pub fn add_faulty_proxy(&self, registry: &Registry) -> FaultyProxy {
+        self.on_network(|| FaultyProxy::start(registry, Some(self.registry.certificates())))
+    }
+
+    /// Starts a token service, which answers as `auth.docker.io` on a free port.
+    pub fn add_token_service(&self) -> TokenService {
+        self.on_network(|| TokenService::start("auth.docker.io", self.registry.certificates()))
+    }
+
+    pub fn add_tunnel(&self) -> Tunnel {
+        self.on_network(Tunnel::start)
     }
 
     pub fn login(&self) -> &Host {

@@ -1,0 +1,13 @@
+//! The real `pyxis pull`, run by ordinary users against real registries on a network of their own.
+
+mod credentials;
+mod faults;
+mod layers;
+mod limits;
+mod manifests;
+mod random_layers;
+mod site;
+mod sources;
+mod store;
+mod support;
+mod tree;
