@@ -110,6 +110,11 @@ impl Channel {
         rustix::io::ioctl_fionread(&self.0).is_ok_and(|waiting| waiting > 0)
     }
 
+    /// Closes the descriptors of all waiting messages, which are not read.
+    pub fn discard_messages(&self) {
+        while self.has_message() && self.descriptors(RecvFlags::DONTWAIT).is_ok() {}
+    }
+
     /// Waits for one byte, and returns the descriptors that came with it.
     pub fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
         self.descriptors(RecvFlags::empty())

@@ -132,6 +132,11 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn name(&self) -> &OsStr {
+        let (Self::Set(name, _) | Self::Unset(name)) = self;
+        name
+    }
+
     pub fn set(name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         Self::Set(name.into(), value.into())
     }

@@ -6,6 +6,10 @@
 pub mod cli;
 pub mod plugin;
 
+// Starting a container, and the processes that work for it.
+mod helper;
+mod launch;
+
 // What a container gets of the machine's hardware.
 pub mod devices;
 

@@ -1,7 +1,9 @@
 //! The `pyxis` command.
 
+mod containers;
 mod images;
 
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -9,6 +11,7 @@ use clap::{Parser, Subcommand};
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
+use crate::helper;
 use crate::store::{Store, location};
 
 /// Unprivileged containers, for Slurm jobs and without Slurm.
@@ -23,8 +26,13 @@ struct Arguments {
 enum Command {
     #[command(flatten)]
     Images(images::Command),
+    #[command(flatten)]
+    Containers(containers::Command),
     /// Print the version
     Version,
+    /// Work for the plugin
+    #[command(hide = true)]
+    Helper { kind: helper::Kind },
 }
 
 /// What every command starts from.
@@ -59,10 +67,18 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    let context = Context::load()?;
     match command {
-        Command::Images(command) => command.run(&context)?,
-        Command::Version => println!("{}", env!("CARGO_PKG_VERSION")),
+        Command::Images(command) => command.run(&Context::load()?),
+        Command::Containers(command) => command.run(&Context::load()?),
+        Command::Version => print(env!("CARGO_PKG_VERSION")),
+        Command::Helper { kind } => helper::run(kind),
     }
-    Ok(())
+}
+
+/// Prints a line. A reader that has seen enough, such as `head`, is no failure.
+fn print(line: impl std::fmt::Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(e) if e.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
 }

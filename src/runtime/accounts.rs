@@ -18,7 +18,7 @@ const MAX_SKELETON_ENTRIES: usize = 1000;
 
 pub struct Account {
     ids: Ids,
-    name: String,
+    pub name: String,
     group: String,
     pub home: PathBuf,
     shell: PathBuf,

@@ -122,6 +122,12 @@ impl Namespaces {
             .context("cannot enter the container's mount namespace")
     }
 
+    pub fn has_own_network(&self) -> bool {
+        self.isolated
+            .iter()
+            .any(|(kind, _)| *kind == Isolation::Network)
+    }
+
     /// A detached copy of the root mount, with or without the mounts on it.
     pub fn copy_root(&self, with_mounts: bool) -> Result<OwnedFd> {
         let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;

@@ -110,7 +110,7 @@ impl Node {
                 let _ = fs::unlinkat(directory, draft, AtFlags::empty());
                 self.create(directory, draft)
                     .and_then(|()| Ok(fs::renameat(directory, draft, directory, name)?))
-                    .inspect_err(|_| drop(fs::unlinkat(directory, draft, AtFlags::empty())))
+                    .inspect_err(|_| _ = fs::unlinkat(directory, draft, AtFlags::empty()))
             }
         }
     }

@@ -153,6 +153,12 @@ impl Root {
         self.locate(path.as_ref(), Last::Follow).ok()?.kind()
     }
 
+    /// Whether `path` itself is a directory, and not a link to one.
+    pub fn is_directory(&self, path: &Path) -> bool {
+        let place = self.locate(path, Last::Keep);
+        place.is_ok_and(|place| place.kind() == Some(FileType::Directory))
+    }
+
     /// `path` without its links, if it exists.
     pub fn canonicalize(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let place = self.locate(path.as_ref(), Last::Follow).ok()?;

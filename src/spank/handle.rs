@@ -125,6 +125,14 @@ impl Spank<'_> {
         self.number(ffi::S_TASK_PID, "task's pid")
     }
 
+    /// How the task ended, in `task_exit`.
+    pub fn task_status(&self) -> Result<std::process::ExitStatus> {
+        let status = self.number(ffi::S_TASK_EXIT_STATUS, "task's exit status")?;
+        Ok(std::os::unix::process::ExitStatusExt::from_raw(
+            status as i32,
+        ))
+    }
+
     /// The job's user. An epilog is not told the secondary groups, and gets none.
     pub fn user(&self) -> Result<Credentials> {
         let (mut list, mut count): (*const u32, c_int) = (std::ptr::null(), 0);

@@ -29,7 +29,9 @@ impl Base {
     /// Records the base in a container's directory, without a sync. Hold the image's lease until
     /// that directory is in its place: from then on eviction spares the base.
     pub fn write(&self, container: &Path) -> Result<()> {
-        write_json(&container.join(FILE_NAME), self)
+        let draft = container.join("base.new");
+        write_json(&draft, self)?;
+        Ok(fs::rename(draft, container.join(FILE_NAME))?)
     }
 
     pub fn read(container: &Path) -> Result<Self> {

@@ -3,12 +3,10 @@
 mod fetch;
 mod upkeep;
 
-use std::io::{ErrorKind, Write};
-
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::Context;
+use super::{Context, print};
 use crate::image::Source;
 
 #[derive(Subcommand)]
@@ -43,12 +41,4 @@ impl Command {
 fn parse_source(text: &str, context: &Context) -> Result<Source> {
     let source = Source::parse(text, &context.site.settings.registries)?;
     Ok(source.relative_to(&std::env::current_dir().unwrap_or_default()))
-}
-
-/// Prints a line. A reader that has seen enough, such as `head`, is no failure.
-fn print(line: impl std::fmt::Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{line}") {
-        Err(e) if e.kind() == ErrorKind::BrokenPipe => Ok(()),
-        other => Ok(other?),
-    }
 }

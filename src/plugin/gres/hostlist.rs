@@ -9,6 +9,16 @@ pub fn expand(list: &str) -> Vec<String> {
     patterns(list).flat_map(expand_pattern).collect()
 }
 
+/// The first name, without expanding the rest.
+pub fn first(list: &str) -> Option<String> {
+    let (mut name, mut rest) = (String::new(), patterns(list).next()?);
+    while let Some((before, ranges, after)) = split(rest) {
+        name.extend([before, &ranges[0].spell(*ranges[0].numbers.start())]);
+        rest = after;
+    }
+    Some(name + rest)
+}
+
 /// Splits at the commas that are outside brackets.
 fn patterns(list: &str) -> impl Iterator<Item = &str> {
     let mut in_brackets = false;

@@ -3,8 +3,8 @@
 //! SPANK has no item for that. The step's variables hold indexes into the node's list of GPUs,
 //! and that list is rebuilt here from the files that slurmd built it from.
 
-mod conf;
-mod hostlist;
+pub(super) mod conf;
+pub(super) mod hostlist;
 mod node;
 #[cfg(test)]
 mod tests;

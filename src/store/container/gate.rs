@@ -131,9 +131,7 @@ impl Gate {
     pub fn renew_work_directory(&self, store: &Store) -> Result<()> {
         let work = self.container.work();
         // A volatile mount leaves a mark, and the kernel refuses a directory that has it.
-        if fs::read_dir(work.join("work")).is_ok_and(|mut left| left.next().is_some())
-            || fs::remove_dir(work.join("work")).is_err_and(|e| e.kind() != ErrorKind::NotFound)
-        {
+        if work.join("work/incompat").exists() {
             store.discard(&work)?;
         }
         Ok(make_private_directory(&work)?)

@@ -65,6 +65,13 @@ impl Lower {
         }
     }
 
+    pub fn file(&self) -> Option<&ImageFile> {
+        match self {
+            Self::File(image) => Some(image),
+            Self::Stored(..) | Self::None => None,
+        }
+    }
+
     /// Bottom first.
     pub fn snapshot_layers(&self) -> Result<Vec<Layer>> {
         Ok(match self {

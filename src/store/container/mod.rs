@@ -124,6 +124,11 @@ impl Container {
         self.path.join(RECORD).exists()
     }
 
+    /// Whether it has no file of its own yet.
+    pub fn is_untouched(&self) -> bool {
+        std::fs::read_dir(self.files()).is_ok_and(|mut entries| entries.next().is_none())
+    }
+
     pub fn record(&self) -> Result<Option<Record>> {
         read_json(&self.path.join(RECORD))
     }
@@ -132,12 +137,10 @@ impl Container {
         Base::read(&self.path)
     }
 
-    /// Makes what describes it outlast a power cut.
-    pub fn sync_records(&self) -> io::Result<()> {
-        let parts = [RECORD, "base.json", ".", ".."].into_iter();
-        parts
-            .map(|name| self.path.join(name))
-            .try_for_each(|path| File::open(path)?.sync_all())
+    /// Makes what describes the container in `directory` outlast a power cut.
+    pub fn sync_records(directory: &Path) -> io::Result<()> {
+        let sync = |name: &&str| File::open(directory.join(name))?.sync_all();
+        [RECORD, "base.json", ".", ".."].iter().try_for_each(sync)
     }
 }
 

@@ -1,0 +1,158 @@
+//! `create` and `load`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+
+use super::wanted_image;
+use crate::cli::Context;
+use crate::helper::Program;
+use crate::image::Source;
+use crate::launch::{Launcher, WantedImage};
+use crate::progress::display::{Style, show};
+use crate::store::container::{Container, ContainerId, ContainerName, Record};
+use crate::store::{Base, Layer, Scratch, Snapshot, Store};
+
+/// The last command in a container may have only just ended.
+const LEAVING_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+struct Naming {
+    /// The container's name [default: the image's]. Slurm finds `pyxis_NAME` as NAME
+    #[arg(short, long)]
+    name: Option<String>,
+    /// Replace a container of that name
+    #[arg(short, long)]
+    force: bool,
+}
+
+#[derive(Args)]
+pub struct Create {
+    #[command(flatten)]
+    naming: Naming,
+    #[arg(value_name = "FILE|DIRECTORY")]
+    path: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Load {
+    #[command(flatten)]
+    naming: Naming,
+    uri: String,
+}
+
+impl Create {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (store, path) = (context.store()?, std::path::absolute(&self.path)?);
+        let name = self.naming.settle(
+            &store,
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+        )?;
+        if !path.is_dir() {
+            let image = wanted_image(&path.to_string_lossy(), Source::Squashfs(path.clone()))?;
+            return self.naming.create_from(context, store, &name, &image);
+        }
+        let record = Record {
+            image: path.display().to_string(),
+            ..Record::default()
+        };
+        self.naming.establish(
+            &store,
+            &name,
+            &Base::None,
+            &record,
+            Some(copy(&store, &path)?),
+        )
+    }
+}
+
+impl Load {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (store, source) = (
+            context.store()?,
+            Source::parse(&self.uri, &context.site.settings.registries)?,
+        );
+        let name = self.naming.settle(&store, &source.default_file_name())?;
+        self.naming
+            .create_from(context, store, &name, &wanted_image(&self.uri, source)?)
+    }
+}
+
+fn copy(store: &Store, directory: &Path) -> Result<Scratch> {
+    let scratch = store.scratch()?;
+    let snapshot = Snapshot {
+        layers: vec![Layer::Directory(directory.to_owned())],
+        edits: Vec::new(),
+    };
+    let label = format!("copying {}", directory.display());
+    show(&label, Style::Auto, |progress| {
+        snapshot.copy_into(scratch.path(), progress)
+    })
+    .map_err(|error| store.explain_full_disk(error))?;
+    rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
+    Ok(scratch)
+}
+
+impl Naming {
+    fn settle(&self, store: &Store, file_name: &str) -> Result<ContainerId> {
+        let default = file_name.strip_suffix(".sqsh").unwrap_or(file_name);
+        let id = ContainerId::Named(ContainerName::new(self.name.as_deref().unwrap_or(default))?);
+        self.check_free(&id, &store.container(&id))?;
+        Ok(id)
+    }
+
+    fn check_free(&self, id: &ContainerId, container: &Container) -> Result<()> {
+        let name = id.label();
+        ensure!(
+            self.force || !container.exists(),
+            "the container {name} already exists: use --force to replace it"
+        );
+        Ok(())
+    }
+
+    fn create_from(
+        &self,
+        context: &Context,
+        store: Store,
+        id: &ContainerId,
+        image: &WantedImage,
+    ) -> Result<()> {
+        let launcher = Launcher::new(
+            &context.site,
+            &context.environment,
+            store.clone(),
+            Program::this()?,
+            None,
+        )?;
+        let (lower, record) = launcher.lasting_base(image)?;
+        self.establish(&store, id, &lower.base(), &record, None)
+    }
+
+    /// An old container goes only now that all that the new one needs is at hand.
+    fn establish(
+        &self,
+        store: &Store,
+        id: &ContainerId,
+        base: &Base,
+        record: &Record,
+        files: Option<Scratch>,
+    ) -> Result<()> {
+        let gate = store.gate(id)?;
+        self.check_free(id, &gate.container)?;
+        ensure!(
+            gate.wait_until_vacant(LEAVING_TIME)?,
+            "the container {} is in use",
+            id.label()
+        );
+        gate.clear(store).context("cannot create the container")?;
+        files.map_or(Ok(()), |files| files.publish(gate.container.files()))?;
+        base.write(gate.container.path())?;
+        gate.draft(record)?;
+        gate.commit()?;
+        Container::sync_records(gate.container.path())?;
+        drop(gate);
+        store.empty_trash()
+    }
+}

@@ -1,0 +1,67 @@
+//! `remove`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::named;
+use crate::cli::Context;
+use crate::environment::parse_switch;
+use crate::helper::keeper;
+use crate::store::container::{ContainerId, ContainerName};
+
+/// The last step in a container may still be writing it to the disk.
+const LEAVING_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Remove {
+    /// Do not ask
+    #[arg(short, long)]
+    force: bool,
+    #[arg(required = true)]
+    names: Vec<String>,
+}
+
+impl Remove {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let store = context.store()?;
+        let remove = |name: &String| {
+            let name = named(&store, name)?;
+            if !self.force && !is_confirmed(&name)? {
+                return Ok(());
+            }
+            let Some(gate) = store.existing_gate(&ContainerId::Named(name.clone()))? else {
+                return Ok(());
+            };
+            let is_running =
+                keeper::greetings(&gate.container).any(|step| !step.processes().is_empty());
+            ensure!(
+                !is_running && gate.wait_until_vacant(LEAVING_TIME)?,
+                "the container {name} is in use: see `pyxis list --fancy`"
+            );
+            gate.discard(&store)
+        };
+        let mut failures: Vec<_> = self
+            .names
+            .iter()
+            .filter_map(|name| remove(name).err())
+            .collect();
+        failures.extend(store.empty_trash().err());
+        let last = failures.pop();
+        failures
+            .iter()
+            .for_each(|error| tracing::error!("{error:#}"));
+        last.map_or(Ok(()), Err)
+    }
+}
+
+fn is_confirmed(name: &ContainerName) -> Result<bool> {
+    eprint!("Delete the container {name} and all its files? [y/N] ");
+    let mut answer = String::new();
+    ensure!(
+        std::io::stdin().read_line(&mut answer)? > 0,
+        "no answer came: use --force to remove without asking"
+    );
+    Ok(parse_switch(answer.trim()) == Some(true))
+}

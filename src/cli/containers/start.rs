@@ -1,0 +1,230 @@
+//! `start` and `exec`. Both end by becoming the command.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+
+use super::{find_named, wanted_image};
+use crate::cli::Context;
+use crate::config::mount::MountSpec;
+use crate::devices::{Allocation, is_selection_variable};
+use crate::environment::Environment;
+use crate::helper::Program;
+use crate::image::Source;
+use crate::launch::{
+    self, Launcher, Mode, Request, StartupMode, Switches, UserNamespace, WantedContainer,
+    WantedImage,
+};
+use crate::progress::display::Style;
+use crate::runtime::namespaces::Namespaces;
+use crate::runtime::plan::Operation;
+use crate::store::Store;
+
+#[derive(Args)]
+pub struct Start {
+    /// Appear as root
+    #[arg(short, long)]
+    root: bool,
+    /// Let the container's files be changed
+    #[arg(short = 'w', long)]
+    rw: bool,
+    /// Mount a host path
+    #[arg(short, long, value_name = "SRC:DST")]
+    mount: Vec<OsString>,
+    /// Set a variable, or pass one on
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// A container's name, a SquashFS file or a URI; then the command [default: the image's]
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        value_name = "CONTAINER [COMMAND]"
+    )]
+    words: Vec<OsString>,
+}
+
+impl Start {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let Context { site, environment } = context;
+        let store = context.store()?;
+        let (container, image) = choose(context, &store, &self.words[0])?;
+        let defaults = Switches::by_default(site, environment, false)?;
+        let in_job = environment.contains("SLURM_JOB_ID");
+        let hides_gpus = !in_job
+            && site
+                .enroot
+                .switch("ENROOT_RESTRICT_DEV", environment, None)?
+                == Some(true);
+        let allocation = if hides_gpus {
+            Allocation::default()
+        } else {
+            Allocation::everything(&site.settings.devices)
+        };
+        let mount =
+            |text: &OsString| Operation::from_spec(&mount_spec(text)?, environment.path("HOME"));
+        let request = Request {
+            image,
+            container,
+            switches: Switches {
+                remap_root: self.root || defaults.remap_root,
+                writable: self.rw || defaults.writable,
+                ..defaults
+            },
+            user_namespace: match launch::keeps_privileges(
+                rustix::process::geteuid().as_raw(),
+                site,
+                environment,
+            )? {
+                true => UserNamespace::Host,
+                false => UserNamespace::New,
+            },
+            unshare: Vec::new(),
+            allocation: &allocation,
+            step_mounts: Vec::new(),
+            mounts: self.mount.iter().map(mount).collect::<Result<_>>()?,
+            insists_on_mounts: false,
+            host_programs: Default::default(),
+            workdir: None,
+            likely_workdirs: Vec::new(),
+            inherited_variables: inherited_variables(environment),
+            chosen_variables: self
+                .env
+                .iter()
+                .filter_map(|item| chosen_variable(item, environment))
+                .collect(),
+            startup: StartupMode::LeftToCaller,
+            will_save: false,
+            progress: Style::Auto,
+        };
+        let launcher = Launcher::new(site, environment, store, Program::this()?, None)?;
+        let launched = launcher.launch(&request)?;
+        let mut variables = launched.variables.clone();
+        variables.apply(&launched.own_gpus);
+        let command = launched.startup.command_line(&self.words[1..]);
+        launcher.hand_over(launched)?;
+        become_command(&command, &variables)
+    }
+}
+
+fn choose(
+    context: &Context,
+    store: &Store,
+    word: &OsStr,
+) -> Result<(WantedContainer, Option<WantedImage>)> {
+    let text = word.to_string_lossy();
+    if let Some(name) = find_named(store, &text) {
+        // Each start has its own mounts and identity.
+        return Ok((
+            WantedContainer::Named {
+                name,
+                given: text.into(),
+                mode: Mode::NoExec,
+                run: None,
+            },
+            None,
+        ));
+    }
+    let source = match Path::new(word).exists() {
+        true => Source::Squashfs(word.into()),
+        false => {
+            ensure!(
+                text.contains(':'),
+                "there is no container or file {text:?}: see `pyxis list`"
+            );
+            Source::parse(&text, &context.site.settings.registries)?
+        }
+    };
+    let label = format!("start-{}", std::process::id());
+    Ok((
+        WantedContainer::Unnamed(label),
+        Some(wanted_image(&text, source)?),
+    ))
+}
+
+/// Also takes Enroot's form, the fields of an fstab line joined by colons.
+fn mount_spec(text: &OsStr) -> Result<MountSpec> {
+    let as_fstab = |error| {
+        MountSpec::parse_fstab(&text.to_string_lossy().replace(':', " ")).map_err(|_| error)
+    };
+    let spec = MountSpec::parse(text)
+        .or_else(as_fstab)
+        .context("--mount")?;
+    Ok(spec.relative_to(&std::env::current_dir()?))
+}
+
+/// As under Enroot, a container gets few of the caller's variables.
+fn inherited_variables(environment: &Environment) -> Environment {
+    let mut variables = environment.clone();
+    let is_personal = |name: &OsStr| {
+        ["TERM", "HOME", "USER", "LOGNAME"]
+            .iter()
+            .any(|known| name == *known)
+    };
+    variables.retain(|name| is_personal(name) || is_selection_variable(name));
+    variables.set("PATH", launch::DEFAULT_PATH);
+    variables
+}
+
+fn chosen_variable<'a>(
+    item: &'a OsStr,
+    environment: &'a Environment,
+) -> Option<(&'a OsStr, &'a OsStr)> {
+    let mut parts = item
+        .as_bytes()
+        .splitn(2, |&b| b == b'=')
+        .map(OsStr::from_bytes);
+    let name = parts.next().filter(|name| !name.is_empty())?;
+    Some((name, parts.next().or_else(|| environment.get(name))?))
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// Set a variable, or pass one on
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// A process in the container, as `pyxis list --fancy` shows it
+    pid: u32,
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    command: Vec<OsString>,
+}
+
+impl Exec {
+    pub fn run(self) -> Result<()> {
+        let process = PathBuf::from(format!("/proc/{}", self.pid));
+        let enter = || {
+            let variables = std::fs::read(process.join("environ"))?;
+            let directory = std::fs::read_link(process.join("cwd"))?;
+            launch::entrance::enter(&Namespaces::of_process(&process)?, &directory)?;
+            anyhow::Ok(Environment::from_entries(variables.split(|&b| b == 0)))
+        };
+        let own = Environment::of_process();
+        let mut variables =
+            enter().with_context(|| format!("cannot join the process {}", self.pid))?;
+        let passed = ["TERM".into()]
+            .into_iter()
+            .chain(self.env)
+            .collect::<Vec<_>>();
+        variables.extend(passed.iter().filter_map(|item| chosen_variable(item, &own)));
+        become_command(&self.command, &variables)
+    }
+}
+
+/// Exits as a shell does if the command cannot be run.
+fn become_command(words: &[OsString], variables: &Environment) -> Result<()> {
+    let (program, arguments) = words.split_first().context("there is no command to run")?;
+    let error = std::process::Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .envs(variables.iter())
+        .exec();
+    tracing::error!("cannot run {} in the container: {error}", program.display());
+    std::process::exit(if error.kind() == std::io::ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
+}

@@ -1,0 +1,159 @@
+//! Starting helpers.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::Pid;
+use rustix::thread::CpuSet;
+use serde::Serialize;
+
+use super::{Errand, Kind};
+use crate::channel::{Channel, Fd};
+use crate::environment::Environment;
+use crate::runtime::root::descriptor_path;
+use crate::sys::process::CommandSetup;
+
+/// The `pyxis` program. It is held open, so an upgrade during a step changes nothing for it.
+#[derive(Clone)]
+pub struct Program {
+    file: Fd,
+    cpus: Option<CpuSet>,
+}
+
+impl Program {
+    pub fn this() -> Result<Self> {
+        Self::open(Path::new("/proc/self/exe")).context("cannot open this program")
+    }
+
+    /// Looks beside the plugin, under the plugin's prefix, and where packages put it.
+    pub fn for_plugin() -> Result<Self> {
+        let library = crate::sys::library::own_path().and_then(|path| path.canonicalize().ok());
+        let mut places: Vec<PathBuf> = Vec::new();
+        if let Some(directory) = library.as_deref().and_then(Path::parent) {
+            places.push(directory.to_owned());
+            let is_lib = |path: &&Path| path.ends_with("lib") || path.ends_with("lib64");
+            let prefix = directory.ancestors().find(is_lib).and_then(Path::parent);
+            places.extend(prefix.map(|prefix| prefix.join("bin")));
+        }
+        places.extend(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
+        let mut files = places.iter().map(|place| place.join("pyxis"));
+        match files.find(|file| file.is_file()) {
+            Some(file) => Self::open(&file).with_context(|| format!("cannot open {file:?}")),
+            None => {
+                bail!("the program `pyxis` is in none of {places:?}: install it with the plugin")
+            }
+        }
+    }
+
+    fn open(path: &Path) -> std::io::Result<Self> {
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_PATH)
+            .open(path)?;
+        Ok(Self {
+            file: Fd::new(file),
+            cpus: None,
+        })
+    }
+
+    /// The same, with helpers free to use these processors rather than the caller's.
+    pub fn on_cpus(&self, cpus: Option<CpuSet>) -> Self {
+        let file = self.file.clone();
+        Self { file, cpus }
+    }
+
+    /// A helper with no variables, and no descriptors but `orders` and standard error.
+    pub fn command(&self, kind: Kind, orders: impl Into<OwnedFd>) -> Command {
+        let mut command = Command::new(descriptor_path(&self.file));
+        command.arg0("pyxis").args(["helper", &kind.name()]);
+        command.env_clear().current_dir("/").afresh();
+        command.stdin(orders.into()).stdout(Stdio::null());
+        if let Some(cpus) = self.cpus {
+            command.on_cpus(cpus);
+        }
+        command
+    }
+
+    /// Has a helper do `errand` with the user's variables, and waits for it.
+    pub fn ask<E: Errand>(&self, errand: &E, variables: &Environment) -> Result<E::Answer> {
+        let (ours, theirs) = Channel::pair()?;
+        ours.send(errand)?;
+        let mut child = (self.command(E::KIND, theirs))
+            .envs(without_loader_variables(variables).iter())
+            .dying_with_parent()
+            .spawn()
+            .with_context(|| format!("cannot start the {} helper", E::KIND.name()))?;
+        let answer = ours.receive::<Result<E::Answer, String>>();
+        let status = child.wait()?;
+        match answer? {
+            Some(outcome) => outcome.map_err(|message| anyhow!(message)),
+            None => bail!("the {} helper died ({status})", E::KIND.name()),
+        }
+    }
+
+    /// Starts a helper that outlives the caller and is nobody's child.
+    pub fn start_daemon(&self, kind: Kind, errors: Stdio) -> Result<Daemon> {
+        let (channel, theirs) = Channel::pair()?;
+        let spawned = self
+            .command(kind, theirs)
+            .stderr(errors)
+            .outlasting_signals()
+            .spawn();
+        Ok(Daemon {
+            kind,
+            channel,
+            parent: spawned.with_context(|| format!("cannot start the {} helper", kind.name()))?,
+        })
+    }
+}
+
+/// A helper that is getting ready for its order. It exits if none comes.
+pub struct Daemon {
+    kind: Kind,
+    channel: Channel,
+    parent: Child,
+}
+
+impl Daemon {
+    /// Sends the order, and waits until the helper has taken it up.
+    pub fn order(self, order: impl Serialize) -> Result<Pid> {
+        let sent = self.channel.send(&order);
+        // The helper is to be the only holder of the order's descriptors.
+        drop(order);
+        let answer = sent.and_then(|()| self.channel.receive::<Result<i32, String>>());
+        let died = || anyhow!("the {} helper died", self.kind.name());
+        let pid = answer.ok().flatten().ok_or_else(died)?;
+        Pid::from_raw(pid.map_err(|message| anyhow!(message))?).ok_or_else(died)
+    }
+}
+
+impl Drop for Daemon {
+    /// No helper may stay a child of the user's program.
+    fn drop(&mut self) {
+        let _ = self.parent.wait();
+    }
+}
+
+/// A daemon's answer to [`Daemon::order`].
+pub(super) fn acknowledge<T>(orders: Channel, preparation: Result<T>) -> Option<T> {
+    let pid = rustix::process::getpid().as_raw_nonzero().get();
+    let answer = preparation
+        .as_ref()
+        .map(|_| pid)
+        .map_err(|error| format!("{error:#}"));
+    let _ = orders.send(&answer);
+    preparation.ok()
+}
+
+/// A job's `LD_*` variables are meant for its image, and would break the host's programs.
+pub fn without_loader_variables(variables: &Environment) -> Environment {
+    let mut kept = variables.clone();
+    kept.retain(|name| !name.as_bytes().starts_with(b"LD_"));
+    kept
+}

@@ -1,0 +1,203 @@
+//! Writing a container's files as an image.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use super::StoreHandle;
+use crate::channel::{Channel, Fd};
+use crate::config::Settings;
+use crate::config::save::SaveSettings;
+use crate::environment::Environment;
+use crate::progress::display::{Style, show};
+use crate::runtime::ledger::Ledger;
+use crate::runtime::node::Node;
+use crate::runtime::root::Root;
+use crate::runtime::{occupants, user_namespace};
+use crate::store::container::{Container, ContainerId, ImageFile, Lower};
+use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store};
+
+/// The save of a step's container. It holds all that the step's death would take away.
+#[derive(Serialize, Deserialize)]
+pub struct Save {
+    pub store: StoreHandle,
+    pub container: ContainerId,
+    /// Whether the container ends with this step.
+    pub is_own: bool,
+    /// The container's base, if that is a file.
+    pub image: Option<ImageFile>,
+    /// The step's mount namespace.
+    pub mounts: Fd,
+    pub directory: Fd,
+    #[serde(with = "crate::bytes_as_text")]
+    pub path: PathBuf,
+    pub source_date_epoch: Option<i64>,
+    pub umask: u32,
+    /// A file that exists for as long as the save has not succeeded. srun looks for it.
+    pub failure_note: Option<PathBuf>,
+    pub style: Style,
+}
+
+pub(super) fn run(orders: &Channel) -> Result<()> {
+    let save: Save = orders.collect()?.context("no order came")?;
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(save.umask));
+    // A mistake in the site's settings is no reason to lose the user's work.
+    let settings = save
+        .store
+        .site()
+        .map(|site| site.settings)
+        .unwrap_or_else(|error| {
+            warn!("saving with the default settings: {error:#}");
+            Settings::default()
+        });
+    if let Some(note) = &save.failure_note {
+        let text = format!("The save to {} did not finish.\n", save.path.display());
+        let _ = std::fs::write(note, text);
+    }
+    let store = save.store.open(&settings)?;
+    let kept = save.secure(&store).unwrap_or_else(|error| {
+        warn!("{error:#}");
+        save.container.clone()
+    });
+    occupants::kill_all(&save.mounts)?;
+
+    if let Err(error) = save.write(&store, &kept, &settings.save) {
+        if let Some(image) = save.image.as_ref().filter(|image| !image.is_copy) {
+            let _ = image
+                .file()
+                .and_then(|file| store.copy_file(&file, &image.identity));
+        }
+        return Err(anyhow!("{error:#}; {}", how_to_recover(kept.label())));
+    }
+    if let Some(note) = &save.failure_note {
+        let _ = std::fs::remove_file(note);
+    }
+    info!(
+        "exported container {} to {}",
+        save.name(),
+        save.path.display()
+    );
+    if save.is_own
+        && let Some(gate) = store.existing_gate(&kept)?
+    {
+        store.abandon(gate, &save.container)?;
+    }
+    Ok(())
+}
+
+pub fn how_to_recover(name: &str) -> String {
+    let node = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    format!("the container is kept on {node}: run `pyxis export -o FILE {name}` there")
+}
+
+impl Save {
+    fn name(&self) -> String {
+        match &self.container {
+            ContainerId::Named(name) => name.to_string(),
+            unnamed => format!("{}{}", crate::store::container::PREFIX, unnamed.label()),
+        }
+    }
+
+    /// Names the container, so that it stays if this process is killed.
+    fn secure(&self, store: &Store) -> Result<ContainerId> {
+        if !self.is_own {
+            return Ok(self.container.clone());
+        }
+        let gate = store.existing_gate(&self.container)?;
+        Ok(ContainerId::Named(
+            store.rescue(gate.context("the container has gone")?)?,
+        ))
+    }
+
+    fn write(&self, store: &Store, id: &ContainerId, settings: &SaveSettings) -> Result<()> {
+        let container = store.container(id);
+        let lower = match self.image.clone() {
+            Some(image) => store.nearest_form(image)?,
+            None => store.open_base(container.base()?)?,
+        };
+        let target =
+            SaveTarget::from_parts(self.directory.clone().into_owned()?, self.path.clone());
+        let export = Export {
+            container: &container,
+            lower: &lower,
+            settings,
+            source_date_epoch: self.source_date_epoch,
+            style: self.style,
+        };
+        export.publish(&target, Overwrite::Replace)
+    }
+}
+
+pub struct Export<'a> {
+    pub container: &'a Container,
+    pub lower: &'a Lower,
+    pub settings: &'a SaveSettings,
+    pub source_date_epoch: Option<i64>,
+    pub style: Style,
+}
+
+impl Export<'_> {
+    /// Moves this process, which must have one thread, into a user namespace: there it can read
+    /// the user's files whatever their modes.
+    pub fn publish(&self, target: &SaveTarget, overwrite: Overwrite) -> Result<()> {
+        target.publish(overwrite, |file| {
+            if !rustix::process::geteuid().is_root() {
+                // Where that is refused, most containers can be read all the same.
+                let _ = user_namespace::enter_new(false);
+            }
+            let mut layers = self.lower.snapshot_layers()?;
+            layers.push(Layer::Directory(self.container.files()));
+            let edits = without_additions(&self.container.ledger(), &self.container.files())?;
+            let label = format!("saving {}", target.path().display());
+            show(&label, self.style, |progress| {
+                Snapshot { layers, edits }.write(
+                    file,
+                    self.settings,
+                    self.source_date_epoch,
+                    progress,
+                )
+            })
+        })
+    }
+}
+
+/// The edits that take out what starts have put among a container's files.
+fn without_additions(ledger: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>> {
+    let root = Root::open(files)?;
+    let edit = |(path, original): (PathBuf, Node)| {
+        let edit = match original {
+            Node::Absent if root.is_directory(&path) => Edit::OmitIfEmpty,
+            Node::Absent => Edit::Omit,
+            Node::Directory { .. } => return None,
+            Node::File {
+                content,
+                mode,
+                modified,
+            } => Edit::Replace {
+                content,
+                mode,
+                mtime: modified.seconds,
+            },
+            Node::Symlink { target, modified } => Edit::Symlink {
+                target,
+                mtime: modified.seconds,
+            },
+        };
+        Some((path, edit))
+    };
+    let originals = Ledger::open(ledger)?.originals(&root)?;
+    Ok(originals.into_iter().filter_map(edit).collect())
+}
+
+pub fn source_date_epoch(variables: &Environment) -> Result<Option<i64>> {
+    let text = variables
+        .text("SOURCE_DATE_EPOCH")
+        .filter(|text| !text.is_empty());
+    let seconds = text.map(str::parse).transpose();
+    seconds.context("SOURCE_DATE_EPOCH must be a number of seconds")
+}

@@ -1,0 +1,161 @@
+//! Finds out whether a container is to be made, started or joined, and keeps others from changing
+//! the answer.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tracing::{info, warn};
+
+use super::request::{Mode, WantedContainer, WantedImage};
+use crate::helper::keeper::{self, Running};
+use crate::store::Store;
+use crate::store::container::{ContainerId, Gate, JobRun, Record, Tenancy};
+
+/// The last tenant of a container may still be writing it to the disk, or exporting it.
+const UNNOTICED_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// A step whose keeper was killed may run for days.
+const WAIT_FOR_KILLED: Duration = Duration::from_secs(25);
+
+pub struct Claim {
+    pub gate: Gate,
+    pub tenancy: Tenancy,
+    pub state: State,
+}
+
+pub enum State {
+    New {
+        creator: Option<JobRun>,
+    },
+    Idle(Record),
+    /// `joins` is false for a step that shares only its files.
+    Running {
+        record: Record,
+        running: Box<Running>,
+        joins: bool,
+    },
+}
+
+pub fn claim(
+    store: &Store,
+    wanted: &WantedContainer,
+    image: Option<&WantedImage>,
+) -> Result<Claim> {
+    let (name, given, mode, run) = match wanted {
+        WantedContainer::Unnamed(label) => {
+            return new(store, store.gate(&ContainerId::fresh(label)?)?, None);
+        }
+        WantedContainer::Named {
+            name,
+            given,
+            mode,
+            run,
+        } => (name, given, *mode, *run),
+    };
+    let id = ContainerId::Named(name.clone());
+    let gate = match gate_of_step(store, given)? {
+        Some(gate) => Some(gate),
+        None if image.is_some() && mode != Mode::Exec => Some(store.gate(&id)?),
+        None => store.existing_gate(&id)?,
+    };
+    let not_running =
+        || format!("the container {given} is not running on this node, and :exec asks for that");
+    let record = gate
+        .as_ref()
+        .map(|gate| gate.container.record())
+        .transpose()?
+        .flatten();
+    let (gate, record) = match (gate, record) {
+        (Some(gate), Some(record)) => (gate, record),
+        _ if mode == Mode::Exec => bail!(not_running()),
+        (Some(gate), None) if image.is_some() => return new(store, gate, run),
+        _ => bail!("the container {given} does not exist on this node: name an image to create it"),
+    };
+
+    let is_requeued =
+        |(then, now): (JobRun, JobRun)| then.job == now.job && then.restarts < now.restarts;
+    ensure!(
+        mode != Mode::Create || record.creator.zip(run).is_some_and(is_requeued),
+        "the container {given} already exists, and :create asks for a new one: \
+         remove it with `pyxis remove {name}`"
+    );
+    if let Some(image) = image.filter(|image| image.pull.source.to_string() != record.image) {
+        warn!(
+            "ignoring the image {}: the container {given} was made from {}",
+            image.name, record.image
+        );
+    }
+    let state = match keeper::greetings(&gate.container).next() {
+        Some(greeting) => State::Running {
+            record,
+            running: Box::new(greeting.container),
+            joins: mode != Mode::NoExec,
+        },
+        None if mode == Mode::Exec || !gate.id.is_named() => bail!(not_running()),
+        None => {
+            wait_until_vacant(&gate)?;
+            State::Idle(record)
+        }
+    };
+    Ok(Claim {
+        tenancy: gate.share()?,
+        gate,
+        state,
+    })
+}
+
+fn new(store: &Store, gate: Gate, creator: Option<JobRun>) -> Result<Claim> {
+    wait_until_vacant(&gate)?;
+    let cleared = gate
+        .clear(store)
+        .map_err(|error| store.explain_full_disk(error));
+    cleared.context("cannot create the container")?;
+    Ok(Claim {
+        tenancy: gate.share()?,
+        gate,
+        state: State::New { creator },
+    })
+}
+
+/// The gate of the running step that answers to `label`, which is `JOBID.STEPID`.
+fn gate_of_step(store: &Store, label: &str) -> Result<Option<Gate>> {
+    if label
+        .split_once('.')
+        .is_none_or(|(job, _)| job.parse::<u32>().is_err())
+    {
+        return Ok(None);
+    }
+    for id in store
+        .unnamed_containers()?
+        .iter()
+        .filter(|id| id.label() == label)
+    {
+        let gate = store.existing_gate(id)?;
+        if let Some(gate) = gate.filter(|gate| keeper::greetings(&gate.container).next().is_some())
+        {
+            return Ok(Some(gate));
+        }
+    }
+    Ok(None)
+}
+
+/// Call this only when no keeper answers.
+fn wait_until_vacant(gate: &Gate) -> Result<()> {
+    let (name, dead) = (gate.id.label(), keeper::sockets(&gate.container));
+    if !gate.wait_until_vacant(UNNOTICED_WAIT)? {
+        info!("waiting for the last user of the container {name} to leave it");
+        let patience = if dead.is_empty() {
+            LONGEST_WAIT
+        } else {
+            WAIT_FOR_KILLED
+        };
+        ensure!(
+            gate.wait_until_vacant(patience)?,
+            "the container {name} is busy: it is being saved, or runs in a step whose keeper was \
+             killed; try again when that has ended"
+        );
+    }
+    dead.iter()
+        .for_each(|socket| drop(std::fs::remove_file(socket)));
+    Ok(())
+}

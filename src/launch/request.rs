@@ -1,0 +1,134 @@
+//! What a front end asks for.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+
+use super::host_programs::HostPrograms;
+use crate::channel::Fd;
+use crate::config::site::Site;
+use crate::devices::Allocation;
+use crate::environment::Environment;
+use crate::helper::importer::Importer;
+use crate::progress::display::Style;
+use crate::runtime::namespaces::Isolation;
+use crate::runtime::plan::Operation;
+use crate::store::PullRequest;
+use crate::store::container::{ContainerName, JobRun};
+
+pub struct Request<'a> {
+    pub image: Option<WantedImage>,
+    pub container: WantedContainer,
+    pub switches: Switches,
+    pub user_namespace: UserNamespace,
+    pub unshare: Vec<Isolation>,
+    pub allocation: &'a Allocation,
+    /// Host files that this step needs in whichever container it runs.
+    pub step_mounts: Vec<Operation>,
+    pub mounts: Vec<Operation>,
+    /// Whether a step that joins should be told that `mounts` have no effect.
+    pub insists_on_mounts: bool,
+    pub host_programs: HostPrograms,
+    /// It must exist.
+    pub workdir: Option<PathBuf>,
+    /// Without `workdir`, the first of these that exists is taken before the image's.
+    pub likely_workdirs: Vec<PathBuf>,
+    /// The variables that the image's are laid over.
+    pub inherited_variables: Environment,
+    /// The variables that win over the image's.
+    pub chosen_variables: Environment,
+    pub startup: StartupMode,
+    pub will_save: bool,
+    pub progress: Style,
+}
+
+pub struct WantedImage {
+    /// As the user wrote it.
+    pub name: String,
+    pub pull: PullRequest,
+    pub importer: Option<Importer>,
+    /// Whether to say that a download starts.
+    pub announce: bool,
+}
+
+pub enum WantedContainer {
+    /// A new one that ends with its step, and answers to this label until then.
+    Unnamed(String),
+    Named {
+        name: ContainerName,
+        /// The name as it was given, which may be the label of a running step.
+        given: String,
+        mode: Mode,
+        run: Option<JobRun>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Auto,
+    Create,
+    Exec,
+    NoExec,
+}
+
+impl FromStr for Mode {
+    type Err = anyhow::Error;
+
+    fn from_str(word: &str) -> Result<Self> {
+        Ok(match word {
+            "auto" => Self::Auto,
+            "create" => Self::Create,
+            "exec" => Self::Exec,
+            "no_exec" => Self::NoExec,
+            _ => bail!("unknown mode {word:?}: use auto, create, exec or no_exec"),
+        })
+    }
+}
+
+pub enum UserNamespace {
+    /// Root has made one for the user.
+    Given(Fd),
+    New,
+    /// Root keeps its real privileges.
+    Host,
+}
+
+/// What is done with the image's `/etc/rc`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartupMode {
+    WithoutEntrypoint,
+    /// The entrypoint runs once, and the variables and directory that it ends with are kept.
+    ProbeEntrypoint {
+        show_output: bool,
+    },
+    /// The caller runs it, by [`Startup::command_line`](super::Startup::command_line).
+    LeftToCaller,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Switches {
+    pub remap_root: bool,
+    pub mount_home: bool,
+    pub writable: bool,
+}
+
+impl Switches {
+    /// What holds where no option is given: the user's `ENROOT_*` variables, then the site's
+    /// settings.
+    pub fn by_default(site: &Site, job: &Environment, writable: bool) -> Result<Self> {
+        let ours = &site.settings.container;
+        let switch = |name, preferred| site.enroot.switch(name, job, preferred);
+        Ok(Self {
+            remap_root: switch("ENROOT_REMAP_ROOT", ours.remap_root)?.unwrap_or(false),
+            mount_home: switch("ENROOT_MOUNT_HOME", ours.mount_home)?.unwrap_or(false),
+            writable: switch("ENROOT_ROOTFS_WRITABLE", ours.writable)?.unwrap_or(writable),
+        })
+    }
+}
+
+/// Whether a container of `uid` runs without a user namespace and a filter.
+pub fn keeps_privileges(uid: u32, site: &Site, job: &Environment) -> Result<bool> {
+    Ok(uid == 0 && site.enroot.switch("ENROOT_ALLOW_SUPERUSER", job, None)? == Some(true))
+}

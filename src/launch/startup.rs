@@ -1,0 +1,186 @@
+//! An image's `/etc/rc`: its working directory, its entrypoint, and what its user has added.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+use rustix::mount::UnmountFlags;
+
+use super::drop_ins::MAX_SETTINGS_FILE;
+use super::host_programs::stub_at;
+use super::request::StartupMode;
+use crate::channel::{memory_file, read_whole};
+use crate::config::site::Site;
+use crate::environment::{Change, Environment, parse_switch};
+use crate::helper::relay::exports::is_shell_state;
+use crate::image::settings_files::{Rc, parse_rc};
+use crate::runtime::plan::{Mount, Operation, Source};
+use crate::runtime::root::Root;
+use crate::sys::process::CommandSetup;
+
+const SHELL: &str = "/bin/sh";
+const RC: &str = "/etc/rc";
+const RC_LOCAL: &str = "/etc/rc.local";
+/// In `/etc/rc.local` this ends the script before the entrypoint. Pyxis leaves it in saved images.
+const RUN_ARGUMENTS: &str = r#"exec "$@""#;
+const LOCAL_STAND_IN: &str = "/.pyxis/rc.local";
+const PROBE: &str = "/.pyxis/pyxis-probe";
+const PROBE_REPORT: &str = "/.pyxis/probe";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Startup {
+    rc: Rc,
+    mode: StartupMode,
+    /// Whether the script does more than `rc` says, so that a shell must run it.
+    needs_shell: bool,
+    /// What to show the script in place of `/etc/rc.local`.
+    local_stand_in: Option<&'static str>,
+    login_shell: Option<PathBuf>,
+}
+
+/// What the probe was started with.
+pub struct Outcome {
+    pub directory: PathBuf,
+    pub changes: Vec<Change>,
+}
+
+impl Startup {
+    pub fn read(root: &Root, mode: StartupMode, site: &Site, job: &Environment) -> Result<Self> {
+        let script = root.read(RC, MAX_SETTINGS_FILE)?;
+        let rc = script.as_deref().map(parse_rc).unwrap_or_default();
+        let with_entrypoint = mode != StartupMode::WithoutEntrypoint;
+        let local = match with_entrypoint {
+            true => root.read(RC_LOCAL, MAX_SETTINGS_FILE)?.unwrap_or_default(),
+            false => Vec::new(),
+        };
+        let is_leftover = local.trim_ascii() == RUN_ARGUMENTS.as_bytes();
+        let has_local = !local.trim_ascii().is_empty() && !is_leftover;
+        let has_shell = || root.kind(SHELL).is_some();
+        let needs_shell = script.is_some() && (!rc.is_stock || has_local) && has_shell();
+
+        let asked = "ENROOT_LOGIN_SHELL";
+        let asked = job
+            .text(asked)
+            .or(site.enroot.values().text(asked))
+            .unwrap_or_default();
+        let login_shell = match parse_switch(asked) {
+            Some(on) => on.then_some(SHELL),
+            None => Some(asked).filter(|path| path.starts_with('/')),
+        };
+        Ok(Self {
+            rc,
+            mode,
+            needs_shell,
+            local_stand_in: match (needs_shell, with_entrypoint) {
+                (true, false) => Some(RUN_ARGUMENTS),
+                (true, true) if is_leftover => Some(""),
+                _ => None,
+            },
+            login_shell: login_shell
+                .filter(|shell| root.kind(shell).is_some())
+                .map(Into::into),
+        })
+    }
+
+    pub fn workdir(&self) -> PathBuf {
+        Path::new("/").join(self.rc.workdir.clone().unwrap_or_default())
+    }
+
+    /// What runs `command`, or the image's own command if that is empty.
+    pub fn command_line(&self, command: &[OsString]) -> Vec<OsString> {
+        let mut words: Vec<OsString> = Vec::new();
+        if let Some(shell) = &self.login_shell {
+            words.push(shell.into());
+            words.extend(["-l", "-c", RUN_ARGUMENTS, "sh"].map(Into::into));
+        }
+        let start = words.len();
+        if self.needs_shell {
+            words.extend([SHELL, RC].map(Into::into));
+        } else if self.mode != StartupMode::WithoutEntrypoint {
+            words.extend_from_slice(&self.rc.entrypoint);
+        }
+        words.extend_from_slice(match command {
+            [] if !self.needs_shell => &self.rc.command,
+            given => given,
+        });
+        if words.len() == start {
+            words.push(SHELL.into());
+        }
+        words
+    }
+
+    /// The program and arguments that lead to the probe, if anything comes before that.
+    fn probe_line(&self) -> Option<Vec<OsString>> {
+        let words = self.command_line(&[PROBE.into()]);
+        (self.mode != StartupMode::LeftToCaller && words.len() > 1).then_some(words)
+    }
+
+    pub fn has_probe(&self) -> bool {
+        self.probe_line().is_some()
+    }
+
+    /// What the root needs before it is switched.
+    pub fn operations(&self) -> Vec<Operation> {
+        let file = |path: &str, content: &str| Operation::File {
+            path: path.into(),
+            content: content.into(),
+            mode: 0o644,
+        };
+        let mut operations = Vec::new();
+        if self.has_probe() {
+            operations.extend([stub_at(PROBE.as_ref()), file(PROBE_REPORT, "")]);
+        }
+        if let Some(content) = self.local_stand_in {
+            let mount = Mount::new(Source::Container(LOCAL_STAND_IN.into()), RC_LOCAL);
+            operations.extend([file(LOCAL_STAND_IN, content), mount.into()]);
+        }
+        operations
+    }
+
+    /// Runs the script or the entrypoint from inside the container.
+    pub fn probe(&self, mut variables: Environment, directory: &Path) -> Result<Option<Outcome>> {
+        let Some(words) = self.probe_line() else {
+            return Ok(None);
+        };
+        variables.set_default("PATH", DEFAULT_PATH);
+        let (name, log) = (words[0].display(), memory_file("entrypoint")?);
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .env_clear()
+            .envs(variables.iter())
+            .current_dir(directory);
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log.try_clone()?);
+        let status = command.afresh().dying_with_parent().status();
+        let status = status.with_context(|| format!("cannot run the image's entrypoint {name}"))?;
+
+        let report = std::fs::read(PROBE_REPORT)?;
+        let mut fields = report.split(|&b| b == 0);
+        let directory = fields
+            .next()
+            .filter(|path| status.success() && !path.is_empty());
+        if directory.is_none() || self.mode == (StartupMode::ProbeEntrypoint { show_output: true })
+        {
+            std::io::stderr().write_all(&read_whole(&log)?)?;
+        }
+        let Some(directory) = directory else {
+            bail!(
+                "the image's entrypoint ({name}) ended without running its arguments ({status}): \
+                 use --no-container-entrypoint, or mend /etc/rc"
+            );
+        };
+        if self.local_stand_in.is_some() {
+            rustix::mount::unmount(RC_LOCAL, UnmountFlags::DETACH)?;
+        }
+        let mut changes = variables.changes_to(&Environment::from_entries(fields));
+        changes.retain(|change| !is_shell_state(change.name()));
+        let directory = OsStr::from_bytes(directory).into();
+        Ok(Some(Outcome { directory, changes }))
+    }
+}

@@ -1,0 +1,33 @@
+//! `PYXIS_DEBUG=1`: the plan of a start, and where its time goes.
+
+use std::cell::Cell;
+use std::fmt::Arguments;
+use std::time::Instant;
+
+use tracing::info;
+
+use crate::environment::Environment;
+
+pub struct Trace(Option<Cell<Instant>>);
+
+impl Trace {
+    pub fn new(job: &Environment) -> Self {
+        let is_on = matches!(job.switch("PYXIS_DEBUG"), Ok(Some(true)));
+        Self(is_on.then(|| Cell::new(Instant::now())))
+    }
+
+    pub fn note(&self, text: Arguments) {
+        if self.0.is_some() {
+            info!("debug: {text}");
+        }
+    }
+
+    /// Ends a phase, and begins the next.
+    pub fn phase(&self, name: &str) {
+        if let Some(start) = &self.0 {
+            let milliseconds = start.get().elapsed().as_secs_f64() * 1000.0;
+            info!("debug: {name} took {milliseconds:.2} ms");
+            start.set(Instant::now());
+        }
+    }
+}

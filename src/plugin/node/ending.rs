@@ -1,0 +1,181 @@
+//! The end of a step, as root. All work is a helper's, which runs as the user and can be killed, and
+//! nothing here fails a job or waits so long that the node is drained.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::Pid;
+
+use super::slurm_conf;
+use super::step::Step;
+use crate::helper::chores::Chore;
+use crate::helper::save::how_to_recover;
+use crate::helper::{Kind, Mailbox, Program};
+use crate::plugin::arguments::{Arguments, Scope};
+use crate::runtime::occupants::wait_for_exit;
+use crate::spank::Spank;
+use crate::store::container::rescue_name;
+use crate::store::is_node_sweep_due;
+use crate::sys::process::{CommandSetup, Credentials};
+
+/// A daemon that is still there at Slurm's last SIGKILL costs the step a second anyway.
+const DAEMONS_TIME: Duration = Duration::from_secs(1);
+const CHORES_TIME: Duration = Duration::from_secs(10);
+const EPILOG_TIME: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Progress {
+    ended_tasks: AtomicU32,
+    /// When a task was first seen to have died of SIGKILL.
+    killed: OnceLock<Instant>,
+}
+
+pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
+    if spank
+        .task_status()
+        .is_ok_and(|status| status.signal() == Some(libc::SIGKILL))
+    {
+        step.progress.killed.get_or_init(Instant::now);
+    }
+    if step.progress.ended_tasks.fetch_add(1, Ordering::SeqCst) + 1 < spank.local_task_count()? {
+        return Ok(());
+    }
+    let saved = if step.supervision.save.is_empty() {
+        Ok(())
+    } else {
+        save(step)
+    };
+    step.supervision.cut_lifeline();
+    let deadline = Instant::now() + DAEMONS_TIME;
+    for daemon in step.supervision.daemons.members() {
+        wait_for_exit(daemon, Some(deadline));
+    }
+    saved
+}
+
+fn save(step: &Step) -> Result<()> {
+    // After a SIGKILL Slurm may be counting the time until it drains the node, and send no other.
+    let deadline = step
+        .progress
+        .killed
+        .get()
+        .map(|&time| time + slurm_conf::unkillable_step_timeout() * 3 / 4);
+    let recovery = || match step.options.name {
+        Some(_) => "the container keeps its name: save it with `pyxis export`".into(),
+        None => how_to_recover(
+            &rescue_name(&step.id.to_string())
+                .map(|name| name.to_string())
+                .unwrap_or_default(),
+        ),
+    };
+    let started = start(
+        &step.program,
+        Kind::Save,
+        &step.supervision.save,
+        Some(&step.user),
+        Stdio::inherit(),
+    );
+    let mut helper = started.with_context(|| format!("the save failed; {}", recovery()))?;
+    let pid = Pid::from_child(&helper);
+    while !wait_for_exit(pid, Some(Instant::now() + CHECK_INTERVAL)) {
+        if is_being_killed(pid) || deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            let _ = helper.kill();
+            bail!(
+                "the save was stopped, as the step has been killed; {}",
+                recovery()
+            );
+        }
+    }
+    match helper.wait()?.signal() {
+        Some(signal) => bail!("the save was killed by signal {signal}; {}", recovery()),
+        // The helper has told of any failure of its own.
+        None => Ok(()),
+    }
+}
+
+/// Whether a process has been sent SIGKILL, but is stuck in the kernel, as on a dead file server.
+fn is_being_killed(pid: Pid) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
+    let signals = pending.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    signals.is_some_and(|mask| mask & 1 << (libc::SIGKILL - 1) != 0)
+}
+
+/// srun does not wait for this, so the unmount and the deletion are off its path.
+pub fn end_step(step: &Step) -> Result<()> {
+    step.supervision.cut_lifeline();
+    step.supervision.save.empty();
+    step.board.clear();
+    if !step.supervision.chores.is_empty() {
+        do_chores(
+            &step.program,
+            &step.supervision.chores,
+            Some(&step.user),
+            CHORES_TIME,
+        )?;
+    }
+    if is_node_sweep_due(&step.site.settings.store) {
+        do_chores(
+            &step.program,
+            &single(&Chore::SweepNode)?,
+            None,
+            CHORES_TIME,
+        )?;
+    }
+    Ok(())
+}
+
+pub fn end_job(spank: &Spank) -> Result<()> {
+    if !Arguments::of(spank).is_ok_and(|arguments| arguments.scope == Scope::Job) {
+        return Ok(());
+    }
+    let chores = single(&Chore::EndJob(spank.job_id()?))?;
+    do_chores(
+        &Program::for_plugin()?,
+        &chores,
+        Some(&spank.user()?),
+        EPILOG_TIME,
+    )
+}
+
+fn single(chore: &Chore) -> Result<Mailbox> {
+    let mailbox = Mailbox::new()?;
+    mailbox.post(chore)?;
+    Ok(mailbox)
+}
+
+/// A helper that takes longer than `patience` goes on alone.
+fn do_chores(
+    program: &Program,
+    chores: &Mailbox,
+    user: Option<&Credentials>,
+    patience: Duration,
+) -> Result<()> {
+    let mut helper = start(program, Kind::Chores, chores, user, Stdio::null())?;
+    wait_for_exit(Pid::from_child(&helper), Some(Instant::now() + patience));
+    let _ = helper.try_wait();
+    Ok(())
+}
+
+fn start(
+    program: &Program,
+    kind: Kind,
+    orders: &Mailbox,
+    user: Option<&Credentials>,
+    errors: Stdio,
+) -> Result<Child> {
+    let mut command = program.command(kind, orders.door()?);
+    if let Some(user) = user {
+        command.as_user(user.clone());
+    }
+    command
+        .stderr(errors)
+        .outlasting_signals()
+        .spawn()
+        .context("cannot start a helper")
+}

@@ -1,0 +1,59 @@
+//! Which of the host's programs a step's container can run.
+
+use std::path::{Path, PathBuf};
+
+use super::slurm_conf;
+use super::step::Step;
+use crate::environment::Environment;
+use crate::launch::host_programs::{HostPrograms, Prolog};
+
+const COMMANDS: [&str; 7] = [
+    "srun", "sbatch", "scontrol", "squeue", "scancel", "sinfo", "sacct",
+];
+
+pub fn find(step: &Step, job: &Environment, directory: &Path, tasks: u32) -> HostPrograms {
+    let offers_commands = step.site.settings.container.slurm_commands.unwrap_or(true);
+    let prolog = |called_as: PathBuf| {
+        // One that only the image has runs there.
+        let on_host = Some(directory.join(&called_as)).filter(|path| is_program(path))?;
+        Some(Prolog {
+            on_host,
+            called_as,
+            tasks,
+        })
+    };
+    let of_user = step.wishes.task_prolog.clone();
+    HostPrograms {
+        commands: if offers_commands && step.id.kind().is_script() {
+            commands(job)
+        } else {
+            Vec::new()
+        },
+        prologs: slurm_conf::task_prolog()
+            .into_iter()
+            .chain(of_user)
+            .filter_map(prolog)
+            .collect(),
+    }
+}
+
+/// As the job would find them on the host, or else beside slurmstepd.
+fn commands(job: &Environment) -> Vec<PathBuf> {
+    let mut directories: Vec<_> =
+        std::env::split_paths(job.get("PATH").unwrap_or_default()).collect();
+    let daemon = std::env::current_exe().unwrap_or_default();
+    directories.extend(daemon.ancestors().nth(2).map(|prefix| prefix.join("bin")));
+    directories.extend(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
+    directories.retain(|directory| directory.is_absolute());
+    let find = |name| {
+        directories
+            .iter()
+            .map(|directory| directory.join(name))
+            .find(|path| is_program(path))
+    };
+    COMMANDS.into_iter().filter_map(find).collect()
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+}

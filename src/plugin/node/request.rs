@@ -1,0 +1,253 @@
+//! Turns a step's options into a request for a container. This runs as the user.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::step::{Step, StepKind};
+use super::{frameworks, host_programs, job_key, restarts};
+use crate::environment::Environment;
+use crate::helper::importer::Importer;
+use crate::helper::relay::exports::Exports;
+use crate::launch::{Request, StartupMode, UserNamespace, WantedContainer, WantedImage};
+use crate::plugin::arguments::Scope;
+use crate::plugin::options::{JobFacts, Rank, Setting};
+use crate::progress::display::Style;
+use crate::runtime::plan::{Mount, Operation};
+use crate::spank::Spank;
+use crate::store::PullRequest;
+use crate::store::container::{ContainerName, JobRun};
+
+/// The image may well lack the host's locale.
+const LOCALE: [&str; 3] = ["LANG", "LANGUAGE", "LC_ALL"];
+
+/// A step as one of its tasks sees it on the host.
+pub struct Situation<'a> {
+    pub spank: &'a Spank<'a>,
+    pub step: &'a Step,
+    pub job: &'a Environment,
+    pub directory: PathBuf,
+}
+
+impl<'a> Situation<'a> {
+    pub fn request(&self) -> Result<Request<'a>> {
+        let Step {
+            options,
+            wishes,
+            site,
+            ..
+        } = self.step;
+        let exports = match wishes.choices.is_inherited_container() {
+            true => Exports::of(self.job),
+            false => Exports::default(),
+        };
+        let mut inherited_variables = self.job.clone();
+        inherited_variables.retain(|name| {
+            !LOCALE.iter().any(|known| name == *known) && !Exports::is_carrier(name)
+        });
+
+        let mount_cwd = options
+            .mount_cwd
+            .or(site.settings.container.mount_cwd)
+            .unwrap_or(false);
+        let cwd = mount_cwd.then(|| self.directory_of(Setting::MountCwd));
+        let mut mounts = Vec::from_iter(cwd.iter().map(|cwd| Mount::mirror(cwd).into()));
+        for spec in &options.mounts {
+            let spec = spec
+                .clone()
+                .relative_to(&self.directory_of(Setting::Mounts));
+            mounts.push(Operation::from_spec(&spec, self.job.path("HOME"))?);
+        }
+        // A script's steps start where the script is now, rather than where it started.
+        let is_own = |setting| {
+            wishes
+                .choices
+                .get(setting)
+                .is_some_and(|choice| !choice.is_inherited())
+        };
+        let mut workdir = options.workdir.clone();
+        let mut likely_workdirs = Vec::from_iter(exports.directory.clone());
+        if exports.directory.is_some() && !is_own(Setting::Workdir) {
+            likely_workdirs.extend(workdir.take());
+        }
+        likely_workdirs.extend(cwd);
+
+        let entrypoint = [
+            options.entrypoint,
+            site.settings.container.entrypoint,
+            self.step.arguments.execute_entrypoint,
+        ];
+        Ok(Request {
+            image: self.image()?,
+            container: self.container()?,
+            switches: self.step.switches,
+            user_namespace: self
+                .step
+                .user_namespace
+                .clone()
+                .map_or(UserNamespace::Host, UserNamespace::Given),
+            unshare: options.unshare.iter().copied().collect(),
+            allocation: &self.step.allocation,
+            step_mounts: self.step_mounts()?,
+            mounts,
+            insists_on_mounts: wishes
+                .choices
+                .get(Setting::Mounts)
+                .is_some_and(|choice| choice.rank == Rank::Option),
+            host_programs: host_programs::find(
+                self.step,
+                self.job,
+                &self.directory,
+                self.spank.local_task_count()?,
+            ),
+            workdir,
+            likely_workdirs,
+            inherited_variables,
+            chosen_variables: self.chosen_variables(exports.variables),
+            startup: match entrypoint.into_iter().flatten().next() {
+                Some(true) => StartupMode::ProbeEntrypoint {
+                    show_output: options.entrypoint_log == Some(true),
+                },
+                _ => StartupMode::WithoutEntrypoint,
+            },
+            will_save: options.save.is_some(),
+            progress: self.progress_style(),
+        })
+    }
+
+    /// One node speaks for all.
+    pub fn progress_style(&self) -> Style {
+        match self.spank.node_index() {
+            Ok(1..) => Style::Hidden,
+            _ => Style::Auto,
+        }
+    }
+
+    pub fn save_path(&self) -> Option<PathBuf> {
+        let path = self.step.options.save.as_ref()?.expand(&self.facts());
+        Some(
+            self.directory_of(Setting::Save)
+                .join(self.with_home(path.into())),
+        )
+    }
+
+    /// No shell expands `~` after `=`, or in an `#SBATCH` line.
+    fn with_home(&self, path: PathBuf) -> PathBuf {
+        match (path.strip_prefix("~"), self.job.path("HOME")) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path,
+        }
+    }
+
+    pub fn facts(&self) -> JobFacts {
+        let number = |name| self.job.text(name)?.parse().ok();
+        JobFacts {
+            job: self.step.id.job,
+            array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
+            node: self.job.text("SLURMD_NODENAME").unwrap_or_default().into(),
+        }
+    }
+
+    /// What the relative paths of an option start from.
+    fn directory_of(&self, setting: Setting) -> PathBuf {
+        let anchor = self
+            .step
+            .wishes
+            .choices
+            .get(setting)
+            .map(|choice| &*choice.directory);
+        self.directory
+            .join(anchor.unwrap_or(Path::new("")))
+            .components()
+            .collect()
+    }
+
+    fn image(&self) -> Result<Option<WantedImage>> {
+        let step = self.step;
+        let Some((source, choice)) = step
+            .options
+            .image
+            .clone()
+            .zip(step.wishes.choices.get(Setting::Image))
+        else {
+            return Ok(None);
+        };
+        let importer = step
+            .arguments
+            .importer
+            .clone()
+            .zip(step.runtime_directory.clone());
+        Ok(Some(WantedImage {
+            name: choice.text.to_string_lossy().into_owned(),
+            pull: PullRequest {
+                job: Some(job_key(step.id.job, self.job)),
+                pinned: choice.digest.clone(),
+                ..PullRequest::new(source.relative_to(&self.directory_of(Setting::Image)))
+            },
+            importer: importer
+                .map(|(program, directory)| Importer::new(program, self.job, directory)),
+            announce: step.id.kind() == StepKind::Batch || self.spank.task_count()? == 1,
+        }))
+    }
+
+    fn container(&self) -> Result<WantedContainer> {
+        let Some((pattern, mode)) = &self.step.options.name else {
+            return Ok(WantedContainer::Unnamed(self.step.id.to_string()));
+        };
+        let (job, given) = (
+            self.step.id.job,
+            pattern.expand(&self.facts()).to_string_lossy().into_owned(),
+        );
+        Ok(WantedContainer::Named {
+            name: ContainerName::for_slurm(
+                &given,
+                (self.step.arguments.scope == Scope::Job).then_some(job),
+            )?,
+            given,
+            mode: *mode,
+            run: Some(JobRun {
+                job,
+                restarts: restarts(self.job),
+            }),
+        })
+    }
+
+    fn chosen_variables(&self, mut chosen: Environment) -> Environment {
+        let terminal = [("TERM".into(), None)];
+        for (name, value) in terminal.iter().chain(&self.step.options.env) {
+            let of_job = || self.job.get(name).filter(|_| !chosen.contains(name));
+            if let Some(value) = value.as_deref().or_else(of_job) {
+                chosen.set(name, value.to_owned());
+            }
+        }
+        chosen
+    }
+
+    /// What Slurm has put on the host for this step.
+    fn step_mounts(&self) -> Result<Vec<Operation>> {
+        let mut mounts = Vec::new();
+        if let Some(scratch) = self
+            .job
+            .path("TMPDIR")
+            .filter(|path| *path != Path::new("/tmp"))
+        {
+            // As Slurm would, if it still saw the host.
+            let _ = std::fs::create_dir(scratch);
+            mounts.push(Mount::mirror(scratch).optional());
+        }
+        mounts.extend(frameworks::pmix_directory(self.job));
+        let program = self.spank.command()?.into_iter().next();
+        let program = program.filter(|program| program.as_bytes().starts_with(b"/"));
+        match program {
+            Some(script) if self.step.id.kind() == StepKind::Batch => {
+                mounts.push(Mount::mirror(script).read_only())
+            }
+            Some(sent) if self.step.wishes.broadcasts => {
+                mounts.push(Mount::mirror(sent).optional())
+            }
+            _ => {}
+        }
+        Ok(mounts.into_iter().map(Operation::from).collect())
+    }
+}

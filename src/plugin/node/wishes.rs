@@ -1,0 +1,121 @@
+//! What a step has asked for, and what it leaves to the commands that it runs.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+
+use super::step::StepKind;
+use crate::environment::{Change, Environment};
+use crate::image::Digest;
+use crate::plugin::options::{Choices, Setting, take_typed};
+use crate::plugin::submit::inheritance;
+use crate::plugin::transport::{Component, INHERITED, REQUEST, inherited_by};
+use crate::spank::Spank;
+
+/// Those of all parts of a job, if this step is its script.
+static SCRIPTS_COMPONENTS: OnceLock<Vec<Component>> = OnceLock::new();
+
+/// This step's part of the request. The request goes no further than the step.
+pub fn receive(spank: &Spank, kind: StepKind, job: &Environment) -> Result<Component> {
+    let components = match REQUEST.read(job)? {
+        Some(components) => components,
+        // The job came by the REST API, or from a host with another plugin or none.
+        None => {
+            let inherited = match INHERITED.read(job)? {
+                Some(inherited) => inherited_by(0, &inherited),
+                None => Choices::passed_by_slurm(job),
+            };
+            let mut choices = Choices::typed(take_typed())?.over(inherited);
+            choices.add_variables(job)?;
+            vec![Component {
+                choices,
+                ..Component::default()
+            }]
+        }
+    };
+    spank.change_environment(&REQUEST.write(None, job)?)?;
+    let own = match kind {
+        StepKind::Ordinary if components.len() > 1 => {
+            own_component(&components, spank.job_id()?, job)
+        }
+        _ => components.first(),
+    };
+    let own = own.cloned().unwrap_or_default();
+    if kind.is_script()
+        && components
+            .iter()
+            .any(|component| !component.choices.is_empty())
+    {
+        SCRIPTS_COMPONENTS.get_or_init(|| components);
+    }
+    Ok(own)
+}
+
+fn own_component<'a>(
+    components: &'a [Component],
+    id: u32,
+    job: &Environment,
+) -> Option<&'a Component> {
+    let id = id.to_string();
+    let is_own = |component: &&Component| {
+        job.text(&format!("SLURM_JOB_ID_HET_GROUP_{}", component.group)) == Some(&id)
+    };
+    // Of the parts of a step in an ordinary job, only slurmstepd's title tells: `[12.0+1]`.
+    let by_title = || {
+        let title = std::fs::read_to_string("/proc/self/cmdline").ok()?;
+        components.get(
+            title
+                .split_once('+')?
+                .1
+                .split_once(']')?
+                .0
+                .parse::<usize>()
+                .ok()?,
+        )
+    };
+    by_title()
+        .or_else(|| components.iter().find(is_own))
+        .or(components.first())
+}
+
+pub fn bequeath_from_host(spank: &Spank) -> Result<()> {
+    let Some(components) = SCRIPTS_COMPONENTS.get() else {
+        return Ok(());
+    };
+    let inheritance = inheritance(components, &std::env::current_dir().unwrap_or_default());
+    spank.change_environment(&INHERITED.write(Some(&inheritance), &spank.environment()?)?)
+}
+
+/// The changes that let a containerised script's steps run in the same image.
+pub fn bequeath_from_container(
+    job: &Environment,
+    directory: &Path,
+    digest: Option<Digest>,
+) -> Result<Vec<Change>> {
+    let Some(components) = SCRIPTS_COMPONENTS.get() else {
+        return Ok(Vec::new());
+    };
+    let mut inheritance = inheritance(components, directory);
+    let own_image = inheritance
+        .first()
+        .and_then(|choices| choices.get(Setting::Image))
+        .cloned();
+    for choices in &mut inheritance {
+        choices.drop_single_acts();
+        if let Some(image) = choices
+            .get_mut(Setting::Image)
+            .filter(|image| Some(&**image) == own_image.as_ref())
+        {
+            image.digest = digest.clone();
+        }
+    }
+    let mut changes = INHERITED.write(Some(&inheritance), job)?;
+    let spent = [Setting::Save, Setting::Name].into_iter();
+    changes.extend(
+        spent
+            .filter_map(|setting| setting.flag().variable())
+            .map(Change::unset),
+    );
+    Ok(changes)
+}

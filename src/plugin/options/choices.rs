@@ -1,0 +1,198 @@
+//! Options as text, and which of several values for one option counts.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, FLAGS, Flag, Setting, Typed};
+use crate::environment::{Environment, parse_switch};
+use crate::image::Digest;
+
+/// Where a value comes from. A later one beats an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Rank {
+    InheritedVariable,
+    Variable,
+    InheritedOption,
+    Option,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choice {
+    #[serde(with = "crate::bytes_as_text")]
+    pub text: OsString,
+    pub rank: Rank,
+    /// What its relative paths start from. If empty, the step's directory.
+    #[serde(with = "crate::bytes_as_text")]
+    pub directory: PathBuf,
+    /// What an image's tag has been resolved to for this job.
+    pub digest: Option<Digest>,
+}
+
+impl Choice {
+    fn new(text: impl Into<OsString>, rank: Rank) -> Self {
+        Self {
+            text: text.into(),
+            rank,
+            directory: PathBuf::new(),
+            digest: None,
+        }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        matches!(self.rank, Rank::InheritedOption | Rank::InheritedVariable)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choices(BTreeMap<Setting, Choice>);
+
+fn switch_text(on: bool) -> &'static OsStr {
+    if on { "1" } else { "0" }.as_ref()
+}
+
+impl Choices {
+    /// The options of one command line.
+    pub fn typed(options: impl IntoIterator<Item = Typed>) -> Result<Self> {
+        let mut choices = Self::default();
+        for Typed { flag, value } in options {
+            let earlier = choices.get(flag.setting).map(|choice| &*choice.text);
+            let text = match (flag.effect, earlier) {
+                (Effect::Turns(on), Some(earlier)) if earlier != switch_text(on) => {
+                    let is_opposite =
+                        |other: &&Flag| other.setting == flag.setting && other.name != flag.name;
+                    let opposite = FLAGS.iter().find(is_opposite).unwrap_or(flag);
+                    bail!(
+                        "--{} and --{} contradict each other: give one",
+                        opposite.name,
+                        flag.name
+                    );
+                }
+                (Effect::Turns(on), _) => switch_text(on).to_owned(),
+                (Effect::Value(_), Some(earlier)) if flag.setting.is_list() && earlier != value => {
+                    [earlier, &value].join(",".as_ref())
+                }
+                (Effect::Value(_), _) => value,
+            };
+            choices
+                .0
+                .insert(flag.setting, Choice::new(text, Rank::Option));
+        }
+        Ok(choices)
+    }
+
+    /// The options that Slurm itself has passed on, as it does for a job that was submitted under
+    /// another plugin of this name.
+    pub fn passed_by_slurm(variables: &Environment) -> Self {
+        let choice = |flag: &Flag| {
+            let value = flag
+                .slurm_variables()
+                .iter()
+                .find_map(|name| variables.get(name))?;
+            let text = match flag.effect {
+                Effect::Value(_) => value,
+                Effect::Turns(on) => switch_text(on),
+            };
+            Some((flag.setting, Choice::new(text, Rank::InheritedOption)))
+        };
+        Self(FLAGS.iter().filter_map(choice).collect())
+    }
+
+    /// Adds the `PYXIS_CONTAINER_*` variables that nothing outranks.
+    pub fn add_variables(&mut self, variables: &Environment) -> Result<()> {
+        for flag in &FLAGS {
+            let Some(mut text) = flag.variable().and_then(|name| variables.get(name)) else {
+                continue;
+            };
+            if let (Effect::Turns(on), Some(is_set)) =
+                (flag.effect, text.to_str().and_then(parse_switch))
+            {
+                text = switch_text(on == is_set);
+            }
+            match self.get(flag.setting) {
+                Some(other) if other.rank > Rank::Variable => continue,
+                // The inherited one knows its directory.
+                Some(other) if other.text == text => continue,
+                Some(other) => ensure!(
+                    other.is_inherited(),
+                    "PYXIS_CONTAINER_WRITABLE and PYXIS_CONTAINER_READONLY contradict each other: unset one"
+                ),
+                None => {}
+            }
+            self.0
+                .insert(flag.setting, Choice::new(text, Rank::Variable));
+        }
+        Ok(())
+    }
+
+    /// These, and for every other setting the one in `weaker`.
+    pub fn over(self, mut weaker: Self) -> Self {
+        if self.names_container() {
+            weaker.0.remove(&Setting::OnHost);
+        }
+        weaker.0.extend(self.0);
+        weaker
+    }
+
+    pub fn get(&self, setting: Setting) -> Option<&Choice> {
+        self.0.get(&setting)
+    }
+
+    pub fn get_mut(&mut self, setting: Setting) -> Option<&mut Choice> {
+        self.0.get_mut(&setting)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Setting, &Choice)> {
+        self.0.iter().map(|(setting, choice)| (*setting, choice))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn names_container(&self) -> bool {
+        self.get(Setting::Image)
+            .or(self.get(Setting::Name))
+            .is_some()
+    }
+
+    pub fn wants_container(&self) -> bool {
+        self.names_container() && self.get(Setting::OnHost).is_none()
+    }
+
+    /// Whether the container is the one that a batch script or an allocation was given.
+    pub fn is_inherited_container(&self) -> bool {
+        let naming = [Setting::Image, Setting::Name].into_iter();
+        naming
+            .filter_map(|setting| self.get(setting))
+            .all(Choice::is_inherited)
+    }
+
+    /// What the steps of a job in `directory` start from.
+    pub fn for_inner_steps(&self, directory: &Path) -> Self {
+        let mut inherited = self.clone();
+        inherited.0.remove(&Setting::OnHost);
+        for choice in inherited.0.values_mut() {
+            choice.rank = match choice.rank {
+                Rank::Option | Rank::InheritedOption => Rank::InheritedOption,
+                Rank::Variable | Rank::InheritedVariable => Rank::InheritedVariable,
+            };
+            choice.directory = directory.join(&choice.directory).components().collect();
+        }
+        inherited
+    }
+
+    /// Takes out what a containerised script does once for the whole job.
+    pub fn drop_single_acts(&mut self) {
+        self.0.remove(&Setting::Save);
+        if let Some(name) = self.get_mut(Setting::Name)
+            && let Some(bare) = name.text.as_bytes().strip_suffix(b":create")
+        {
+            name.text = OsStr::from_bytes(bare).into();
+        }
+    }
+}

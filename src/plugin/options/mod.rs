@@ -1,0 +1,56 @@
+//! The container options: as text with its origin, and as parsed values.
+
+mod choices;
+mod parsed;
+mod pattern;
+mod table;
+
+use std::ffi::{OsStr, OsString};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+
+pub use self::choices::{Choice, Choices, Rank};
+pub use self::parsed::Options;
+pub use self::pattern::{JobFacts, Pattern};
+pub use self::table::{Effect, FLAGS, Flag, Setting};
+use crate::spank::{OptionSpec, Spank};
+
+/// An option as Slurm has parsed it.
+pub struct Typed {
+    pub flag: &'static Flag,
+    pub value: OsString,
+}
+
+static TYPED: Mutex<Vec<Typed>> = Mutex::new(Vec::new());
+
+pub(super) fn register(spank: &Spank) -> Result<()> {
+    let specs = FLAGS.iter().map(|flag| OptionSpec {
+        name: flag.name,
+        value: match flag.effect {
+            Effect::Value(form) => Some(form),
+            Effect::Turns(_) => None,
+        },
+        help: flag.help,
+    });
+    spank.register(specs, note)
+}
+
+fn note(position: usize, value: Option<&OsStr>) -> Result<()> {
+    let flag = FLAGS.get(position).context("unknown option")?;
+    let value = value.unwrap_or_default().to_owned();
+    TYPED
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner())
+        .push(Typed { flag, value });
+    Ok(())
+}
+
+/// The options that Slurm has parsed since the last call, in order.
+pub(super) fn take_typed() -> Vec<Typed> {
+    std::mem::take(
+        &mut TYPED
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner()),
+    )
+}

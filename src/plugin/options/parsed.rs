@@ -1,0 +1,147 @@
+//! Options as values. Parsing opens nothing, so root may do it.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Choice, Choices, JobFacts, Pattern, Rank, Setting};
+use crate::config::mount::MountSpec;
+use crate::config::registries::RegistrySettings;
+use crate::environment::parse_switch;
+use crate::image::Source;
+use crate::launch::Mode;
+use crate::runtime::namespaces::Isolation;
+use crate::store::container::ContainerName;
+
+/// Slurm drops a variable whose name is longer.
+const LONGEST_NAME: usize = 255;
+
+/// Paths are as they were written. Each [`Choice`] has the directory that they start from.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub image: Option<Source>,
+    pub mounts: Vec<MountSpec>,
+    pub workdir: Option<PathBuf>,
+    pub name: Option<(Pattern, Mode)>,
+    pub save: Option<Pattern>,
+    /// Without a value, the job's is meant.
+    pub env: Vec<(OsString, Option<OsString>)>,
+    pub unshare: BTreeSet<Isolation>,
+    pub mount_home: Option<bool>,
+    pub mount_cwd: Option<bool>,
+    pub remap_root: Option<bool>,
+    pub writable: Option<bool>,
+    pub entrypoint: Option<bool>,
+    pub entrypoint_log: Option<bool>,
+}
+
+impl Options {
+    pub fn parse(choices: &Choices, registries: &RegistrySettings) -> Result<Self> {
+        let mut options = Self::default();
+        for (setting, choice) in choices.iter() {
+            let taken = options.take(setting, &choice.text, registries);
+            taken.with_context(|| origin(setting, choice))?;
+        }
+        Ok(options)
+    }
+
+    fn take(
+        &mut self,
+        setting: Setting,
+        text: &OsStr,
+        registries: &RegistrySettings,
+    ) -> Result<()> {
+        ensure!(!text.is_empty(), "the value is empty");
+        ensure!(
+            !text.as_bytes().contains(&b'\r'),
+            "{text:?} has a carriage return in it: save the script with Unix line endings"
+        );
+        let switch = || {
+            let on = parse_switch(utf8(text)?);
+            on.map(Some)
+                .with_context(|| format!("{text:?} is not one of 1, 0, true, false, yes and no"))
+        };
+        match setting {
+            Setting::Image => {
+                let source = Source::parse(utf8(text)?, registries)?;
+                source.check_allowed(registries)?;
+                self.image = Some(source);
+            }
+            Setting::Mounts => self.mounts = list(text, MountSpec::parse)?,
+            Setting::Workdir => self.workdir = Some(text.into()),
+            Setting::Name => self.name = Some(name(utf8(text)?)?),
+            Setting::Save => {
+                ensure!(
+                    !text.as_bytes().ends_with(b"/"),
+                    "{text:?} is a directory: name a file in it"
+                );
+                self.save = Some(Pattern(text.to_owned()));
+            }
+            Setting::Env => self.env = list(text, variable)?,
+            Setting::Unshare => self.unshare = list(text, |word| utf8(word)?.parse())?,
+            Setting::MountHome => self.mount_home = switch()?,
+            Setting::MountCwd => self.mount_cwd = switch()?,
+            Setting::RemapRoot => self.remap_root = switch()?,
+            Setting::Writable => self.writable = switch()?,
+            Setting::Entrypoint => self.entrypoint = switch()?,
+            Setting::EntrypointLog => self.entrypoint_log = switch()?,
+            Setting::OnHost => {}
+        }
+        Ok(())
+    }
+}
+
+/// The option or variable that a choice was made by.
+fn origin(setting: Setting, choice: &Choice) -> String {
+    let flag = setting.flag();
+    match (choice.rank, flag.variable()) {
+        (Rank::Variable | Rank::InheritedVariable, _) if setting == Setting::Writable => {
+            "PYXIS_CONTAINER_WRITABLE or PYXIS_CONTAINER_READONLY".into()
+        }
+        (Rank::Variable | Rank::InheritedVariable, Some(variable)) => variable,
+        _ => format!("--{}", flag.name),
+    }
+}
+
+fn utf8(text: &OsStr) -> Result<&str> {
+    text.to_str()
+        .with_context(|| format!("{text:?} is not UTF-8"))
+}
+
+fn list<T, C: FromIterator<T>>(text: &OsStr, parse: impl Fn(&OsStr) -> Result<T>) -> Result<C> {
+    let item = |item: &[u8]| {
+        ensure!(
+            !item.is_empty(),
+            "the list has an empty item: remove the extra comma"
+        );
+        parse(OsStr::from_bytes(item))
+    };
+    text.as_bytes().split(|&b| b == b',').map(item).collect()
+}
+
+fn name(text: &str) -> Result<(Pattern, Mode)> {
+    let (name, mode) = text.split_once(':').unwrap_or((text, "auto"));
+    ensure!(!name.is_empty(), "the name is empty");
+    let pattern = Pattern(name.into());
+    ContainerName::for_slurm(
+        &pattern.expand(&JobFacts::default()).to_string_lossy(),
+        None,
+    )?;
+    Ok((pattern, mode.parse()?))
+}
+
+fn variable(item: &OsStr) -> Result<(OsString, Option<OsString>)> {
+    let mut parts = item
+        .as_bytes()
+        .splitn(2, |&b| b == b'=')
+        .map(OsStr::from_bytes);
+    let name = parts.next().unwrap_or_default();
+    ensure!(
+        (1..=LONGEST_NAME).contains(&name.len()),
+        "a variable's name must have 1 to {LONGEST_NAME} bytes, unlike {name:?}"
+    );
+    Ok((name.to_owned(), parts.next().map(OsStr::to_owned)))
+}

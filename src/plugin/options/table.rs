@@ -1,0 +1,110 @@
+//! The options of srun, sbatch and salloc.
+
+use serde::{Deserialize, Serialize};
+
+/// What an option, or a pair of opposite ones, decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Setting {
+    Image,
+    Mounts,
+    Workdir,
+    Name,
+    Save,
+    Env,
+    Unshare,
+    MountHome,
+    MountCwd,
+    RemapRoot,
+    Writable,
+    Entrypoint,
+    EntrypointLog,
+    OnHost,
+}
+
+#[derive(Clone, Copy)]
+pub enum Effect {
+    /// Takes a value, which `--help` shows as this.
+    Value(&'static str),
+    Turns(bool),
+}
+
+pub struct Flag {
+    pub name: &'static str,
+    pub setting: Setting,
+    pub effect: Effect,
+    pub help: &'static str,
+}
+
+const fn flag(name: &'static str, setting: Setting, effect: Effect, help: &'static str) -> Flag {
+    Flag {
+        name,
+        setting,
+        effect,
+        help,
+    }
+}
+
+#[rustfmt::skip]
+pub static FLAGS: [Flag; 19] = {
+    use Effect::{Turns, Value};
+    use Setting::*;
+    [
+        flag("container-image", Image, Value("[USER@][REGISTRY#]IMAGE[:TAG]|PATH"),
+            "[pyxis] run in this image: a registry's, or a SquashFS file"),
+        flag("container-mounts", Mounts, Value("SRC[:DST[:FLAGS]][,...]"),
+            "[pyxis] mount host paths in the container; FLAGS are joined by +, as in ro+nosuid"),
+        flag("container-workdir", Workdir, Value("PATH"),
+            "[pyxis] start in this directory of the container"),
+        flag("container-name", Name, Value("NAME[:MODE]"),
+            "[pyxis] keep the container under this name, reuse it, or join it if it runs; \
+             MODE is auto, create, exec or no_exec"),
+        flag("container-save", Save, Value("PATH"),
+            "[pyxis] save the container as a SquashFS file when the step ends"),
+        flag("container-env", Env, Value("NAME[=VALUE][,...]"),
+            "[pyxis] let these variables of the job win over the image's"),
+        flag("container-unshare", Unshare, Value("net,ipc,uts"),
+            "[pyxis] give the container its own namespaces of these kinds"),
+        flag("container-mount-home", MountHome, Turns(true), "[pyxis] mount your home directory"),
+        flag("no-container-mount-home", MountHome, Turns(false), "[pyxis] do not mount your home directory"),
+        flag("container-mount-cwd", MountCwd, Turns(true), "[pyxis] mount the job's directory, and start there"),
+        flag("no-container-mount-cwd", MountCwd, Turns(false), "[pyxis] do not mount the job's directory"),
+        flag("container-remap-root", RemapRoot, Turns(true), "[pyxis] appear as root in the container, without gaining a privilege"),
+        flag("no-container-remap-root", RemapRoot, Turns(false), "[pyxis] appear as yourself in the container"),
+        flag("container-writable", Writable, Turns(true), "[pyxis] let the container's files be changed"),
+        flag("container-readonly", Writable, Turns(false), "[pyxis] make the container's files read-only"),
+        flag("container-entrypoint", Entrypoint, Turns(true), "[pyxis] run the image's entrypoint first"),
+        flag("no-container-entrypoint", Entrypoint, Turns(false), "[pyxis] do not run the image's entrypoint"),
+        flag("container-entrypoint-log", EntrypointLog, Turns(true), "[pyxis] show the entrypoint's output"),
+        flag("no-container", OnHost, Turns(true), "[pyxis] run on the host, whatever options were inherited"),
+    ]
+};
+
+impl Flag {
+    /// The variable that holds its default, such as `PYXIS_CONTAINER_MOUNT_HOME`.
+    pub fn variable(&self) -> Option<String> {
+        let name = self.name.strip_prefix("container-")?;
+        Some(format!(
+            "PYXIS_CONTAINER_{}",
+            name.to_uppercase().replace('-', "_")
+        ))
+    }
+
+    /// The two variables in which Slurm itself passes it on.
+    pub fn slurm_variables(&self) -> [String; 2] {
+        let name = format!("_SLURM_SPANK_OPTION_pyxis_{}", self.name.replace('-', "_"));
+        [format!("SLURM_SPANK_{name}"), name]
+    }
+}
+
+impl Setting {
+    /// Its first option.
+    pub fn flag(self) -> &'static Flag {
+        let found = FLAGS.iter().find(|flag| flag.setting == self);
+        found.expect("every setting has an option")
+    }
+
+    /// Whether an option that is given twice adds up.
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::Mounts | Self::Env | Self::Unshare)
+    }
+}

@@ -1,0 +1,183 @@
+//! In srun, sbatch and salloc: settle the options once, so that a mistake fails before the job queues.
+
+mod command_line;
+mod one_image;
+mod save_check;
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+
+use anyhow::Result;
+use tracing::warn;
+
+use super::arguments::Arguments;
+use super::options::{Choices, FLAGS, Options, Rank, Setting, take_typed};
+use super::transport::{Component, INHERITED, REQUEST, inherited_by};
+use crate::config::site::{Site, SitePaths};
+use crate::environment::{Change, Environment};
+use crate::spank::{Context, Spank};
+use crate::sys::process::set_variable;
+
+/// This command's variables, before anything was put in them.
+static GIVEN: OnceLock<Environment> = OnceLock::new();
+static SUBMISSION: Mutex<Submission> = Mutex::new(Submission {
+    typed: None,
+    components: Vec::new(),
+});
+
+struct Submission {
+    /// The options that the next component starts from.
+    typed: Option<Choices>,
+    components: Vec<Component>,
+}
+
+fn submission() -> MutexGuard<'static, Submission> {
+    SUBMISSION
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+fn given() -> &'static Environment {
+    GIVEN.get_or_init(Environment::of_process)
+}
+
+/// Keeps Slurm from parsing a job's options again as if they had been typed here.
+pub fn take_over_inheritance() {
+    let names = FLAGS.iter().flat_map(|flag| flag.slurm_variables());
+    for name in names.filter(|name| given().contains(name)) {
+        set_variable(name.as_ref(), None);
+    }
+}
+
+/// srun calls this once, and sbatch and salloc once for each component.
+pub fn settle_options(spank: &Spank) -> Result<()> {
+    let (variables, in_srun) = (given(), Context::current() == Context::Srun);
+    let mut inherited = match INHERITED.read(variables)? {
+        Some(inherited) => inherited,
+        None => vec![Choices::passed_by_slurm(variables)],
+    };
+    if !in_srun {
+        // A new job looks its tags up anew.
+        let images = inherited
+            .iter_mut()
+            .filter_map(|choices| choices.get_mut(Setting::Image));
+        images.for_each(|image| image.digest = None);
+    }
+    let words = if in_srun {
+        std::env::args_os().collect()
+    } else {
+        Vec::new()
+    };
+    let segments = command_line::segments(&words);
+    let mut submission = submission();
+    for (segment, typed) in segments
+        .iter()
+        .zip(command_line::distribute(take_typed(), &segments))
+    {
+        let typed = Choices::typed(typed)?.over(submission.typed.take().unwrap_or_default());
+        let position = submission.components.len();
+        for group in segment.groups().unwrap_or(vec![position]) {
+            let mut choices = typed.clone().over(inherited_by(group, &inherited));
+            choices.add_variables(variables)?;
+            check(spank, &choices)?;
+            submission.components.push(Component {
+                group,
+                failure_note: in_srun
+                    .then(|| save_check::watch(&choices, variables))
+                    .flatten(),
+                choices: anchor_save(choices),
+                task_prolog: segment.task_prolog(variables),
+                broadcasts: segment.broadcasts(variables),
+            });
+        }
+        submission.typed = Some(typed);
+    }
+    publish(&submission.components)
+}
+
+fn check(spank: &Spank, choices: &Choices) -> Result<()> {
+    let typed = choices
+        .iter()
+        .filter(|(_, choice)| choice.rank == Rank::Option);
+    let typed: Vec<_> = typed
+        .map(|(setting, _)| format!("--{}", setting.flag().name))
+        .collect();
+    if choices.get(Setting::OnHost).is_some() || (!choices.wants_container() && typed.is_empty()) {
+        return Ok(());
+    }
+    Arguments::of(spank)?;
+    Options::parse(
+        choices,
+        &Site::load(SitePaths::default())?.settings.registries,
+    )?;
+    if !choices.wants_container() {
+        warn!(
+            "ignoring {}: there is neither --container-image nor --container-name",
+            typed.join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// A saved image goes where the command was given, wherever the job runs.
+fn anchor_save(mut choices: Choices) -> Choices {
+    if let Some(save) = choices.get_mut(Setting::Save) {
+        save.directory = std::env::current_dir()
+            .unwrap_or_default()
+            .join(&save.directory);
+    }
+    choices
+}
+
+fn publish(components: &Vec<Component>) -> Result<()> {
+    let has_choices = components
+        .iter()
+        .any(|component| !component.choices.is_empty());
+    let is_salloc = std::env::current_exe().is_ok_and(|program| program.ends_with("salloc"));
+    if !has_choices
+        && !given()
+            .iter()
+            .any(|(name, _)| name.as_encoded_bytes().starts_with(b"SLURM_PYXIS_"))
+    {
+        return Ok(());
+    }
+    let now = Environment::of_process();
+    let mut changes = REQUEST.write(Some(components).filter(|_| !is_salloc), &now)?;
+    if Context::current() == Context::Allocator {
+        // A batch script is given its inheritance on its node, where the job's directory is known.
+        let here = std::env::current_dir().unwrap_or_default();
+        let inheritance = inheritance(components, &here);
+        changes.extend(INHERITED.write(Some(&inheritance).filter(|_| is_salloc), &now)?);
+    }
+    for change in changes {
+        match change {
+            Change::Set(name, value) => set_variable(&name, Some(&value)),
+            Change::Unset(name) => set_variable(&name, None),
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn inheritance(components: &[Component], directory: &Path) -> Vec<Choices> {
+    components
+        .iter()
+        .map(|component| component.choices.for_inner_steps(directory))
+        .collect()
+}
+
+/// In srun, once it has its nodes.
+pub fn before_launch(spank: &Spank) -> Result<()> {
+    let components = &mut submission().components;
+    let is_spread = || components.len() > 1 || spank.node_count().is_ok_and(|count| count > 1);
+    if !components
+        .iter()
+        .any(|component| component.choices.wants_container())
+        || !is_spread()
+    {
+        return Ok(());
+    }
+    if Arguments::of(spank)?.importer.is_none() {
+        one_image::resolve(components, spank.job_id()?, given());
+    }
+    publish(components)
+}

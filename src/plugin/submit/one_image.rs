@@ -1,0 +1,68 @@
+//! Gives all nodes of a step the same image, even if its tag moves while they start.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use crate::config::site::{Site, SitePaths};
+use crate::environment::Environment;
+use crate::helper::Program;
+use crate::helper::fetch::Resolve;
+use crate::image::{Digest, Source};
+use crate::plugin::node::job_key;
+use crate::plugin::options::Setting;
+use crate::plugin::transport::Component;
+use crate::store::{PullRequest, Store, location};
+
+/// Where that fails, each node resolves the tag, and says what is wrong.
+pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) {
+    let mut known = HashMap::new();
+    let choices = components
+        .iter_mut()
+        .map(|component| &mut component.choices);
+    let images = choices
+        .filter(|choices| choices.wants_container())
+        .filter_map(|c| c.get_mut(Setting::Image));
+    for image in images.filter(|image| image.digest.is_none()) {
+        let ask = || {
+            digest(&image.text.to_string_lossy(), job, variables)
+                .ok()
+                .flatten()
+        };
+        image.digest = known.entry(image.text.clone()).or_insert_with(ask).clone();
+    }
+}
+
+fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest>> {
+    let site = Site::load(SitePaths::default())?;
+    let source = Source::parse(name, &site.settings.registries)?;
+    if !matches!(&source, Source::Registry(reference) if reference.digest().is_none()) {
+        return Ok(None);
+    }
+    // An srun that has made its own allocation is its job's only step.
+    let open_store = || {
+        Store::open(
+            &location::for_commands(&site, variables).ok()?,
+            &site.settings,
+        )
+        .ok()
+    };
+    let store = variables
+        .contains("SLURM_JOB_ID")
+        .then(open_store)
+        .flatten();
+    let mut request = PullRequest {
+        job: Some(job_key(job, variables)),
+        ..PullRequest::new(source.clone())
+    };
+    let settled = |request: &PullRequest| store.as_ref()?.settled_digest(request);
+    if let Some(digest) = settled(&request) {
+        return Ok(Some(digest));
+    }
+    let errand = Resolve {
+        site: site.paths.clone(),
+        source,
+    };
+    request.pinned = Some(Program::for_plugin()?.ask(&errand, variables)?);
+    Ok(settled(&request).or(request.pinned))
+}

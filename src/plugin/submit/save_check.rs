@@ -1,0 +1,59 @@
+//! Makes srun fail when a save has.
+//!
+//! Slurm gives a plugin no way to change a task's exit code after the task has ended. So a node
+//! leaves a note in the user's home until its save has succeeded, and srun looks for one.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use tracing::error;
+
+use crate::environment::Environment;
+use crate::plugin::options::{Choices, Setting};
+use crate::store::container::unique_name;
+use crate::sys::process::{exit_now, on_exit};
+
+static NOTE: OnceLock<Option<PathBuf>> = OnceLock::new();
+
+/// What the notes' paths start with, if the step is to be saved.
+pub fn watch(choices: &Choices, variables: &Environment) -> Option<PathBuf> {
+    choices
+        .get(Setting::Save)
+        .filter(|_| choices.wants_container())?;
+    let start = || {
+        let name = format!(".pyxis-unsaved-{}-", unique_name().ok()?);
+        let note = variables.path("HOME")?.join(name);
+        note.to_str()?;
+        on_exit(look_for_notes);
+        Some(note)
+    };
+    NOTE.get_or_init(start).clone()
+}
+
+fn look_for_notes(code: i32) {
+    let nodes = NOTE
+        .get()
+        .and_then(|note| take_notes(note.as_ref()?))
+        .unwrap_or_default();
+    if !nodes.is_empty() {
+        error!("--container-save failed on {}", nodes.join(", "));
+        exit_now(code.max(1));
+    }
+}
+
+/// The nodes that have left one.
+fn take_notes(note: &std::path::Path) -> Option<Vec<String>> {
+    let start = note.file_name()?.to_str()?;
+    let take = |entry: std::fs::DirEntry| {
+        let node = entry.file_name().to_str()?.strip_prefix(start)?.to_owned();
+        let _ = std::fs::remove_file(entry.path());
+        Some(node)
+    };
+    Some(
+        std::fs::read_dir(note.parent()?)
+            .ok()?
+            .flatten()
+            .filter_map(take)
+            .collect(),
+    )
+}
