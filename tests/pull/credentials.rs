@@ -130,6 +130,20 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn an_auth_file_may_hold_nulls_and_its_bad_line_is_named() {
+    let scene = Scene::basic();
+    let nulls = json!({
+        "auths": { scene.server.host(): auth(PASSWORD), "gcr.io": null },
+        "credHelpers": { "gcr.io": null },
+        "credsStore": null,
+    });
+    scene.admits(DOCKER, nulls.to_string());
+    let clean = scene.auth_file(auth(PASSWORD));
+    scene.denies(DOCKER, format!("```json\n{clean}\n```"), "line 1: not the JSON");
+    scene.denies(DOCKER, clean.replacen('}', "},", 1), "line 6: not the JSON");
+}
+
+#[test]
 fn a_netrc_entry_may_name_the_token_service_and_a_reference_its_user() {
     let (mut scene, _service) = Scene::bearer();
     scene.admits(NETRC, netrc("auth.docker.io", PASSWORD));

@@ -158,10 +158,19 @@ fn the_site_chooses_the_default_registry_and_the_allowed_ones() {
 }
 
 #[test]
+fn settings_read_the_same_from_a_windows_editor() {
+    let user = User::new();
+    let text = "\u{feff}# Zoë's\r\n\r\n[registries] \r\n\tallowed = [\"nvcr.io\"]";
+    user.write("pyxis.toml", text);
+    user.pull("app").fails_with("allows images only from nvcr.io");
+}
+
+#[test]
 fn a_bad_setting_is_named_with_its_file_and_line() {
     let user = User::new();
     for (line, cause) in [
         ("retrys = 3", "unknown field `retrys`"),
+        ("retries = '3'", "invalid type: string"),
         ("connections = 0", "nonzero"),
         ("stall_timeout = -1", "not a number of seconds"),
         ("default = 'https://nvcr.io'", "write HOST or HOST:PORT"),

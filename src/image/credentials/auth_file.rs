@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::{Secret, Wanted};
 use crate::config::registries::Host;
@@ -18,11 +18,21 @@ const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct AuthFile {
-    #[serde(deserialize_with = "null_as_default")]
+    #[serde(deserialize_with = "without_nulls")]
     auths: BTreeMap<String, Entry>,
-    #[serde(deserialize_with = "null_as_default")]
+    #[serde(deserialize_with = "without_nulls")]
     cred_helpers: BTreeMap<String, String>,
     creds_store: Option<String>,
+}
+
+/// Docker reads a `null`, for the map or for one of its values, as nothing.
+fn without_nulls<'de, D, T>(deserializer: D) -> Result<BTreeMap<String, T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    let map: BTreeMap<String, Option<T>> = null_as_default(deserializer)?;
+    Ok(map.into_iter().filter_map(|(k, v)| Some((k, v?))).collect())
 }
 
 #[derive(Default, Deserialize)]
