@@ -36,13 +36,16 @@ pub fn tls_config(authority: Option<&Path>, environment: &Environment) -> Result
     let users =
         (variables.iter().filter_map(|name| environment.get(name))).flat_map(std::env::split_paths);
     let others = users.chain(SYSTEM_PLACES.map(PathBuf::from));
-    // The features in Cargo.toml choose the cryptography.
-    let builder = ClientConfig::builder();
+    // Deprecated for its lack of post-quantum key exchange. Its successor, aws-lc-rs, costs a
+    // process's first handshake 40 ms, and every start from a tag makes one.
+    #[expect(deprecated)]
+    let provider = rustls::crypto::ring::default_provider();
     let verifier = Verifier {
         places: own.into_iter().chain(others.map(Place::new)).collect(),
-        algorithms: builder.crypto_provider().signature_verification_algorithms,
+        algorithms: provider.signature_verification_algorithms,
     };
-    Ok(builder
+    Ok(ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth())
