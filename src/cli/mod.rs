@@ -1,13 +1,15 @@
 //! The `pyxis` command.
 
 mod containers;
+mod doctor;
 mod images;
+mod manual;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
@@ -28,6 +30,13 @@ enum Command {
     Images(images::Command),
     #[command(flatten)]
     Containers(containers::Command),
+    /// Check this machine, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Manual(manual::Manual),
     /// Print the version
     Version,
     /// Work for the plugin
@@ -70,6 +79,9 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Images(command) => command.run(&Context::load()?),
         Command::Containers(command) => command.run(&Context::load()?),
+        Command::Doctor(command) => command.run(),
+        Command::Completions(command) => command.run(Arguments::command()),
+        Command::Manual(command) => command.run(Arguments::command()),
         Command::Version => print(env!("CARGO_PKG_VERSION")),
         Command::Helper { kind } => helper::run(kind),
     }

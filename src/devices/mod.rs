@@ -26,6 +26,7 @@ pub use self::gpu::{Detected, Gpu, Vendor};
 pub use self::host::Host;
 use self::host::Obstacle;
 use self::injection::Injection;
+pub use self::nvidia::{Capabilities, Driver, UVM_NODE};
 use self::nvidia::{Files, Nvidia};
 use self::visible::Member;
 pub use self::visible::{Visible, is_selection_variable, parse_indexes};

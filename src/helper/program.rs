@@ -31,9 +31,13 @@ impl Program {
         Self::open(Path::new("/proc/self/exe")).context("cannot open this program")
     }
 
-    /// Looks beside the plugin, under the plugin's prefix, and where packages put it.
     pub fn for_plugin() -> Result<Self> {
-        let library = crate::sys::library::own_path().and_then(|path| path.canonicalize().ok());
+        Self::for_library(crate::sys::library::own_path().as_deref())
+    }
+
+    /// Looks beside the plugin, under the plugin's prefix, and where packages put it.
+    pub fn for_library(library: Option<&Path>) -> Result<Self> {
+        let library = library.and_then(|path| path.canonicalize().ok());
         let mut places: Vec<PathBuf> = Vec::new();
         if let Some(directory) = library.as_deref().and_then(Path::parent) {
             places.push(directory.to_owned());

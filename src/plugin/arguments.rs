@@ -1,5 +1,6 @@
 //! The plugin's arguments in plugstack.conf. A mistake in them fails container jobs only.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,13 +26,17 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn of(spank: &Spank) -> Result<Self> {
+        Self::parse(spank.arguments())
+    }
+
+    pub fn parse(words: &[impl AsRef<OsStr>]) -> Result<Self> {
         let mut arguments = Self {
             runtime_path: "/run/pyxis".into(),
             execute_entrypoint: None,
             scope: Scope::Global,
             importer: None,
         };
-        for word in spank.arguments() {
+        for word in words.iter().map(AsRef::as_ref) {
             let taken = arguments.take(&word.to_string_lossy());
             taken.with_context(|| format!("bad argument {word:?} in plugstack.conf"))?;
         }

@@ -1,7 +1,7 @@
 //! The options and the life of a Slurm step. No other part knows Slurm.
 
-mod arguments;
-mod gres;
+pub mod arguments;
+pub mod gres;
 mod node;
 pub mod options;
 mod submit;

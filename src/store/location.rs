@@ -56,15 +56,17 @@ pub fn for_commands(site: &Site, environment: &Environment) -> Result<PathBuf> {
 
 /// Locks and sockets do not reach across machines, so each has a store of its own.
 pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
-    match fs::statfs(nearest_existing(&directory)) {
-        Ok(found) if NETWORK_FILE_SYSTEMS.contains(&(found.f_type as u32)) => {
-            directory.join(&*rustix::system::uname().nodename().to_string_lossy())
-        }
-        _ => directory,
+    match is_on_network(nearest_existing(&directory)) {
+        true => directory.join(&*rustix::system::uname().nodename().to_string_lossy()),
+        false => directory,
     }
 }
 
-fn nearest_existing(path: &Path) -> &Path {
+pub fn is_on_network(path: &Path) -> bool {
+    fs::statfs(path).is_ok_and(|found| NETWORK_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+}
+
+pub fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|path| path.exists()).unwrap_or(path)
 }
 

@@ -3,9 +3,9 @@
 //! SPANK has no item for that. The step's variables hold indexes into the node's list of GPUs,
 //! and that list is rebuilt here from the files that slurmd built it from.
 
-pub(super) mod conf;
+pub mod conf;
 pub(super) mod hostlist;
-mod node;
+pub mod node;
 #[cfg(test)]
 mod tests;
 

@@ -1,0 +1,127 @@
+//! This machine's Slurm: its settings and its release.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::report::{Finding, Topic};
+use crate::environment::Environment;
+use crate::plugin::gres::conf::{Line, Reader};
+use crate::spank::release::Release;
+
+/// Those of packages, of a configless node, of older Debian and of a build from source.
+const USUAL_PLACES: [&str; 4] = [
+    "/etc/slurm/slurm.conf",
+    "/run/slurm/conf/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+];
+
+pub struct Slurm {
+    pub conf: PathBuf,
+    /// This machine's name in slurm.conf.
+    pub node: String,
+    lines: Vec<Line>,
+}
+
+impl Slurm {
+    pub fn find(environment: &Environment) -> Result<Option<Self>> {
+        let usual = || {
+            USUAL_PLACES
+                .map(Path::new)
+                .into_iter()
+                .find(|path| path.exists())
+        };
+        let Some(conf) = environment.path("SLURM_CONF").or_else(usual) else {
+            return Ok(None);
+        };
+        let host = rustix::system::uname();
+        let host = host.nodename().to_string_lossy();
+        let node = environment
+            .text("SLURMD_NODENAME")
+            .or(host.split('.').next());
+        let mut slurm = Self {
+            conf: conf.to_owned(),
+            node: node.unwrap_or_default().to_owned(),
+            lines: Vec::new(),
+        };
+        slurm.lines = slurm.read(conf)?;
+        Ok(Some(slurm))
+    }
+
+    /// The directory of slurm.conf.
+    pub fn directory(&self) -> &Path {
+        self.conf.parent().unwrap_or(&self.conf)
+    }
+
+    fn read(&self, file: &Path) -> Result<Vec<Line>> {
+        Reader::new(self.directory()).read(file)
+    }
+
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        last(&self.lines, key)
+    }
+
+    pub fn spool_directory(&self) -> PathBuf {
+        let spool = self
+            .setting("SlurmdSpoolDir")
+            .unwrap_or("/var/spool/slurmd");
+        spool
+            .replace("%n", &self.node)
+            .replace("%h", &self.node)
+            .into()
+    }
+
+    /// Whether the device cgroup keeps a job from other jobs' GPUs.
+    pub fn constrains_devices(&self) -> bool {
+        let cgroup = self.read("cgroup.conf".as_ref()).unwrap_or_default();
+        let switch = last(&cgroup, "ConstrainDevices").unwrap_or_default();
+        let is_on = ["yes", "true", "up", "1"].contains(&&*switch.to_lowercase());
+        is_on && (self.setting("TaskPlugin")).is_some_and(|plugins| plugins.contains("cgroup"))
+    }
+
+    pub fn check_release(&self) -> Finding {
+        let Some(version) = self.version() else {
+            return Topic::Slurm.warning(
+                "neither sinfo nor slurmd tells Slurm's release",
+                "put Slurm's commands in PATH",
+            );
+        };
+        let supported: Vec<_> = Release::supported()
+            .iter()
+            .map(Release::to_string)
+            .collect();
+        match supported
+            .iter()
+            .any(|release| version.starts_with(&format!("{release}.")))
+        {
+            true => Topic::Slurm.ok(format!("Slurm {version} can load the plugin")),
+            false => Topic::Slurm.fault(
+                format!(
+                    "Slurm {version} refuses the plugin, which is known to fit only {}",
+                    supported.join(", ")
+                ),
+                "build pyxis-rs on a machine that has this release's slurm/spank.h",
+            ),
+        }
+    }
+
+    /// Not from srun, which would stop at a refused plugin.
+    fn version(&self) -> Option<String> {
+        ["sinfo", "slurmd"].into_iter().find_map(|program| {
+            let mut command = Command::new(program);
+            let output = command
+                .arg("-V")
+                .env("SLURM_CONF", &self.conf)
+                .output()
+                .ok()?;
+            let text = String::from_utf8_lossy(&output.stdout);
+            text.split_whitespace().nth(1).map(Into::into)
+        })
+    }
+}
+
+fn last<'a>(lines: &'a [Line], key: &str) -> Option<&'a str> {
+    lines.iter().rev().find_map(|line| line.get(key))
+}

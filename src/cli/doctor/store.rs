@@ -1,0 +1,113 @@
+//! The disk that the store is on.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use rustix::fs::StatVfsMountFlags;
+
+use super::report::{Finding, Topic};
+use super::slurm::Slurm;
+use crate::config::site::Site;
+use crate::environment::Environment;
+use crate::store::{Store, location};
+
+const MOVE: &str = "set `path` under [store] in pyxis.toml to a directory on";
+
+/// Where the caller's store is, or would be made.
+pub struct Place {
+    path: PathBuf,
+    /// The nearest directory that exists.
+    pub nearest: PathBuf,
+}
+
+impl Place {
+    pub fn find(site: &Site, environment: &Environment) -> Result<Self> {
+        let path = std::path::absolute(location::for_commands(site, environment)?)?;
+        let nearest = location::nearest_existing(&path).to_owned();
+        Ok(Self { path, nearest })
+    }
+}
+
+pub fn check(place: Result<Place>, site: &Site, slurm: Option<&Slurm>) -> Vec<Finding> {
+    let mut findings = place
+        .and_then(|place| disk(&place, site, slurm))
+        .unwrap_or_else(|error| {
+            let fix = format!("mend that, or {MOVE} a local disk");
+            vec![Topic::Store.fault(format!("{error:#}"), fix)]
+        });
+    findings.extend(
+        site.settings
+            .store
+            .shared_cache
+            .as_deref()
+            .map(shared_cache),
+    );
+    findings
+}
+
+fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding>> {
+    if place.path.exists() {
+        Store::open(&place.path, &site.settings)?;
+    }
+    let (path, disk) = (place.path.display(), rustix::fs::statvfs(&place.nearest)?);
+    let [free, size] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks * disk.f_frsize);
+    let room = format!(
+        "{path} has {} free of {}",
+        HumanBytes(free),
+        HumanBytes(size)
+    );
+    let min_free = site.settings.store.min_free;
+    let mut findings = vec![match free < min_free.bytes_of(size) {
+        false => Topic::Store.ok(room),
+        true => Topic::Store.warning(
+            format!("{room}, less than min_free ({min_free}), so images are evicted at once"),
+            format!("run `pyxis prune --all-users`, lower min_free, or {MOVE} a larger disk"),
+        ),
+    }];
+    if disk.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        findings.push(Topic::Store.fault(
+            format!("{path} is mounted noexec, so no image's program can run"),
+            format!("remount it with exec, or {MOVE} another file system"),
+        ));
+    }
+    let cost = if location::is_on_network(&place.nearest) {
+        Some("is on a network file system, where unpacking is slow")
+    } else if rustix::fs::statfs(&place.nearest)?.f_type == libc::TMPFS_MAGIC {
+        Some("is on a tmpfs, so images take memory and are lost at a reboot")
+    } else {
+        None
+    };
+    findings.extend(cost.map(|cost| {
+        Topic::Store.warning(format!("{path} {cost}"), format!("{MOVE} a local disk"))
+    }));
+    let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+    let spool = slurm.map(Slurm::spool_directory);
+    if let Some(spool) = spool.filter(|spool| device(spool) == device(&place.nearest)) {
+        findings.push(Topic::Store.warning(
+            format!(
+                "it shares a disk with slurmd's {}: a container that fills it drains the node",
+                spool.display()
+            ),
+            format!("{MOVE} another file system"),
+        ));
+    }
+    Ok(findings)
+}
+
+fn shared_cache(cache: &Path) -> Finding {
+    let path = cache.display();
+    let problem = match cache.metadata() {
+        Err(error) => error.to_string(),
+        Ok(found) if found.uid() != 0 => "it does not belong to root".into(),
+        Ok(found) if found.mode() & 0o022 != 0 && found.mode() & 0o1000 == 0 => {
+            "users could replace each other's images".into()
+        }
+        Ok(_) => return Topic::Store.ok(format!("the shared cache is {path}")),
+    };
+    Topic::Store.warning(
+        format!("each node pulls for itself, as the shared cache {path} is of no use: {problem}"),
+        format!("run `install -d -o root -m 1777 {path}` on a file system that all nodes mount"),
+    )
+}
