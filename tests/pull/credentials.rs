@@ -139,7 +139,11 @@ fn an_auth_file_may_hold_nulls_and_its_bad_line_is_named() {
     });
     scene.admits(DOCKER, nulls.to_string());
     let clean = scene.auth_file(auth(PASSWORD));
-    scene.denies(DOCKER, format!("```json\n{clean}\n```"), "line 1: not the JSON");
+    scene.denies(
+        DOCKER,
+        format!("```json\n{clean}\n```"),
+        "line 1: not the JSON",
+    );
     scene.denies(DOCKER, clean.replacen('}', "},", 1), "line 6: not the JSON");
 }
 

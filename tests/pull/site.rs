@@ -162,7 +162,8 @@ fn settings_read_the_same_from_a_windows_editor() {
     let user = User::new();
     let text = "\u{feff}# Zoë's\r\n\r\n[registries] \r\n\tallowed = [\"nvcr.io\"]";
     user.write("pyxis.toml", text);
-    user.pull("app").fails_with("allows images only from nvcr.io");
+    user.pull("app")
+        .fails_with("allows images only from nvcr.io");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -60,12 +61,8 @@ pub fn debian() -> Image {
 /// Debian 12 with Open MPI, mpi4py and Slurm's PMI2 client library.
 pub fn open_mpi() -> Image {
     let system = layer("debian-12-open-mpi", |root| {
-        check(
-            script(include_str!("scripts/install.sh"))
-                .arg(root)
-                .arg(debian_system().join("blob"))
-                .args(["python3-mpi4py", "libpmi2-0"]),
-        );
+        unpack_debian_system(root);
+        install(root, "python3-mpi4py libpmi2-0");
     });
     Image::new()
         .layer(system)
@@ -111,6 +108,42 @@ pub fn pytorch() -> Image {
 fn debian_system() -> PathBuf {
     layer_directory("debian-12-python", |root| {
         debootstrap(root, "bookworm", "python3")
+    })
+}
+
+fn unpack_debian_system(root: &Path) {
+    let unpack = r#"tar -xzf "$1" --numeric-owner -C "$2""#;
+    check(script(unpack).arg(debian_system().join("blob")).arg(root));
+}
+
+fn install(root: &Path, packages: &str) {
+    let mut install = script(include_str!("scripts/install.sh"));
+    check(install.arg(root).args(packages.split_whitespace()));
+}
+
+/// A clean Debian 12 with its Slurm, 22.05, for [`ClusterBuilder::root`](crate::ClusterBuilder::root).
+pub fn debian_12_root() -> PathBuf {
+    root("debian-12-slurm", |root| {
+        unpack_debian_system(root);
+        install(root, SLURM_PACKAGES);
+    })
+}
+
+/// Debian 13 with its Slurm, 24.11, and the programs that tests run on a host.
+pub fn debian_13_root() -> PathBuf {
+    root("debian-13-slurm", |root| {
+        debootstrap(root, "trixie", "python3");
+        let tools = "apparmor busybox-static curl iproute2 libpmix-dev procps squashfs-tools";
+        install(root, &format!("{SLURM_PACKAGES} {tools}"));
+    })
+}
+
+const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
+
+fn root(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+    directory(name, |root| {
+        fs::set_permissions(root, PermissionsExt::from_mode(0o755)).unwrap();
+        fill(root);
     })
 }
 

@@ -25,7 +25,9 @@ mod registry;
 pub use archive::Tar;
 pub use blob::Blob;
 pub use certificates::Certificates;
-pub use cluster::{Cluster, ClusterBuilder, Host, Job, JobEnd, Plugin, Process, Proctrack, Shell};
+pub use cluster::{
+    Cluster, ClusterBuilder, Host, Job, JobEnd, Plugin, Process, Proctrack, Shell, build_directory,
+};
 pub use http::{Fault, FaultyProxy, Message, TokenService, Tunnel};
 pub use image::{Format, Image, Index, Manifest, Pushable};
 pub use layer::{Compression, Layer};

@@ -19,7 +19,7 @@ pub(super) const REGISTRY_NAMES: &[&str] = &[
 ];
 
 /// `target/<profile>` of the running test, benchmark or example.
-pub(crate) fn build_directory() -> PathBuf {
+pub fn build_directory() -> PathBuf {
     std::env::current_exe()
         .unwrap()
         .ancestors()

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-pub(crate) use configuration::build_directory;
+pub use configuration::build_directory;
 pub use host::Host;
 pub use job::{Job, JobEnd};
 pub use leftovers::Process;

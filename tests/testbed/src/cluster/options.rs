@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Cluster;
-use crate::{Auth, RegistryBuilder};
+use crate::{Auth, RegistryBuilder, fixtures};
 
 /// The cluster's line in plugstack.conf. The text is the plugin's arguments.
 #[derive(Clone, Debug)]
@@ -53,9 +53,19 @@ impl Default for ClusterBuilder {
             host_setup: Vec::new(),
             node_setup: Vec::new(),
             shared_disks: Vec::new(),
-            root: "/".into(),
+            root: default_root(),
             registry: RegistryBuilder::default(),
         }
+    }
+}
+
+/// This machine's, unless `make test-releases` asks for another Slurm.
+fn default_root() -> PathBuf {
+    match std::env::var("PYXIS_TEST_SLURM").as_deref() {
+        Err(_) => "/".into(),
+        Ok("22.05") => fixtures::debian_12_root(),
+        Ok("24.11") => fixtures::debian_13_root(),
+        Ok(other) => panic!("PYXIS_TEST_SLURM is 22.05 or 24.11, not {other}"),
     }
 }
 

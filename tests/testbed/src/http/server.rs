@@ -79,6 +79,10 @@ impl Drop for Server {
 fn tls_config(certificates: &Certificates) -> Arc<ServerConfig> {
     let certificate = CertificateDer::from_pem_file(&certificates.certificate).unwrap();
     let key = PrivateKeyDer::from_pem_file(&certificates.key).unwrap();
-    let builder = ServerConfig::builder().with_no_client_auth();
+    #[expect(deprecated, reason = "the provider that the product is built with")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.unwrap().with_no_client_auth();
     Arc::new(builder.with_single_cert(vec![certificate], key).unwrap())
 }
