@@ -51,8 +51,11 @@ impl Scene {
     #[track_caller]
     fn denies(&self, path: &str, content: impl AsRef<[u8]>, cause: &str) {
         self.user.write(path, content);
-        let output = self.user.refused(&self.image, cause);
-        assert!(!output.says("access denied").stderr.contains("s3cret"));
+        let said = self.user.refused(&self.image, cause);
+        assert!(
+            said.contains("access denied") && !said.contains("s3cret"),
+            "{said}"
+        );
         self.user.run(&format!("rm {path}")).success();
     }
 

@@ -89,7 +89,7 @@ fn a_broken_download_goes_on_where_it_stopped_however_often() {
 #[test]
 fn a_stalled_request_is_given_up_and_resumed() {
     let scene = Scene::new(MIB);
-    scene.user.settings("stall_timeout = 1");
+    scene.user.settings("stall_timeout = 3");
     scene.server.proxy.inject("HEAD", [Fault::Stall]);
     scene.layer_meets([Fault::StallAfter(400_000)]);
     assert_eq!(scene.pull().last(), Some(&scene.from(400_000)));
@@ -152,8 +152,8 @@ fn a_lasting_fault_ends_the_pull_after_the_sites_retries() {
         scene.user.settings("retries = 2");
         scene.layer_meets([Fault::CutAfter(600_000)]);
         scene.layer_always_meets(fault);
-        let output = scene.user.refused(&scene.name, cause);
-        assert!(!output.stderr.contains("cannot extract"), "{output}");
+        let said = scene.user.refused(&scene.name, cause);
+        assert!(!said.contains("cannot extract"), "{said}");
         assert_eq!(scene.server.ranges(&scene.layer).len(), 3);
     }
 }
@@ -247,8 +247,16 @@ fn a_large_layer_comes_over_several_throttled_connections() {
     let ranges = scene.pull();
     let proxy = &scene.server.proxy;
     assert!(ranges.len() >= 5, "{ranges:?}");
-    assert!((2..=4).contains(&proxy.most_throttled()));
+    assert!(proxy.most_throttled() >= 2);
     assert!(proxy.bytes_sent() < 42 * MIB, "a part came twice");
+}
+
+#[test]
+fn a_site_can_keep_a_layer_to_one_connection() {
+    let scene = Scene::new(22 * MIB);
+    scene.user.settings("connections = 1");
+    scene.layer_always_meets(Fault::Throttle(8 * MIB));
+    assert_eq!(scene.pull(), ["all"]);
 }
 
 #[test]

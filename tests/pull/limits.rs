@@ -2,7 +2,9 @@
 
 use serde_json::json;
 use tar::EntryType;
-use testbed::{Blob, Fault, Format, Index, Manifest, Message, Pushable, Tar};
+use testbed::{
+    Blob, Compression, Fault, Format, Image, Index, Layer, Manifest, Message, Pushable, Tar,
+};
 
 use crate::manifests::edited;
 use crate::support::{Proxied, User, image_of, note, publish};
@@ -83,9 +85,33 @@ fn an_oversized_entry_is_refused() {
             "limit of 1048576 bytes",
         ),
     ] {
-        let output = user.refused(&publish(&image_of([layer])), cause);
-        assert!(output.stderr.len() < 600, "{output}");
+        let said = user.refused(&publish(&image_of([layer])), cause);
+        assert!(said.len() < 600, "{said}");
     }
+}
+
+/// A small layer that unpacks to `times` copies of the entries of `part`.
+fn repeated(part: Tar, times: usize) -> Image {
+    let mut entries = part.into_bytes();
+    entries.truncate(entries.len() - 1024);
+    let frame = Layer::from_tar(&entries, Compression::Zstd);
+    let blob = Blob::new(frame.blob.bytes().repeat(times));
+    Image::new().layer(Layer { blob, ..frame })
+}
+
+#[test]
+fn a_layer_cannot_fill_the_memory_with_deletions() {
+    let long = format!("{}/", "d".repeat(249)).repeat(15) + "f";
+    let image = repeated(Tar::new().whiteout(&long), 40_000);
+    User::new().refused(&publish(&image), "exceed the limit of 128 MiB");
+}
+
+#[test]
+#[ignore = "unpacks 5 GB: `make test-heavy`"]
+fn heavy_a_layer_of_too_many_entries_is_refused() {
+    let part = (0..10_000).fold(Tar::new(), |tar, _| tar.file(".wh..wh.aufs", ""));
+    let image = repeated(part, 1001);
+    User::new().refused(&publish(&image), "the limit of 10000000 entries");
 }
 
 #[test]

@@ -58,8 +58,17 @@ fn a_bad_reference_is_explained() {
 
 #[test]
 fn a_missing_image_is_named_in_full() {
-    let output = User::new().refused("absent:1", "not found (404) on registry-1.docker.io");
-    output.says("docker image: docker.io/library/absent:1: ");
+    let said = User::new().refused("absent:1", "not found (404) on registry-1.docker.io");
+    assert!(
+        said.contains("docker image: docker.io/library/absent:1: "),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_misspelled_registry_is_not_tried_again() {
+    let said = User::new().refused("registry.invalid/app", "cannot reach registry.invalid");
+    assert!(said.ends_with(": no such host\n"), "{said}");
 }
 
 #[test]

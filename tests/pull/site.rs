@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use testbed::{Compression, Fault, Image, Registry};
+use testbed::{Certificates, Compression, Fault, FaultyProxy, Image, Registry};
 
 use crate::support::{CLUSTER, Proxied, User, digest_of, noise, note, publish};
 
@@ -36,6 +36,27 @@ fn an_unknown_authority_is_refused_until_the_site_or_the_user_names_it() {
     let other_name = format!("nvcr.io:{}", registry.port());
     trust(&other_name);
     user.refused(&format!("{other_name}/app"), "not valid for name");
+}
+
+#[test]
+fn a_self_signed_certificate_may_be_named_as_the_authority() {
+    let (user, server) = (User::new(), Proxied::new());
+    server.publish("app", &note("self-signed"));
+    user.run(
+        "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost \
+         -addext subjectAltName=DNS:localhost -keyout key.pem -out own.pem",
+    )
+    .success();
+    let certificates = Certificates {
+        authority: user.path("own.pem"),
+        certificate: user.path("own.pem"),
+        key: user.path("key.pem"),
+    };
+    let front = CLUSTER.on_network(|| FaultyProxy::start(&server.registry, Some(&certificates)));
+    let host = format!("localhost:{}", front.port());
+    user.refused(&format!("{host}/app"), "unknown authority");
+    user.settings(&format!("hosts.'{host}'.ca = '{}/own.pem'", user.home()));
+    user.pull(&format!("{host}/app")).success();
 }
 
 #[test]
@@ -135,8 +156,8 @@ fn the_jobs_proxy_outranks_the_sites() {
     drop(sites);
     user.empty_store();
     user.settings(&format!("{setting}\nretries = 0"));
-    let output = user.refused(&name, "(with a proxy set): Connection refused");
-    assert!(!output.stderr.contains("s3cret"));
+    let said = user.refused(&name, "(with a proxy set): Connection refused");
+    assert!(!said.contains("s3cret"));
 }
 
 #[test]

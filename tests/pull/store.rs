@@ -12,7 +12,7 @@ fn a_second_pull_only_asks_for_the_tag_and_notices_when_it_moves() {
     user.pull(&name).success();
     let (requests, unpacked) = (server.proxy.requests("").len(), inodes());
 
-    let again = user.pull(&name);
+    let again = user.run(&format!("pyxis pull {name}"));
     assert_eq!((again.success(), &*again.stderr), (digest_of(&first), ""));
     let later = server.proxy.requests("").split_off(requests);
     let later: Vec<_> = later.iter().map(|request| &request.first_line).collect();

@@ -41,15 +41,19 @@ impl User {
 
     /// `toml` continues the table `[registries]`.
     pub fn settings(&self, toml: &str) {
-        // However full this machine's disk is, nothing is evicted.
-        let text = format!("[store]\nmin_free = '0'\n[registries]\n{toml}\n");
+        // However full or busy this machine is, nothing is evicted or taken for an outage.
+        let patience = match toml.contains("check_timeout") {
+            true => "",
+            false => "check_timeout = 60",
+        };
+        let text = format!("[store]\nmin_free = '0'\n[registries]\n{toml}\n{patience}\n");
         self.write("pyxis.toml", text);
     }
 
     /// Prints the image's digest.
     #[track_caller]
     pub fn pull(&self, image: &str) -> Output {
-        self.run(&format!("pyxis pull '{image}'"))
+        self.run(&format!("pyxis pull --quiet '{image}'"))
     }
 
     pub fn empty_store(&self) {
@@ -57,13 +61,12 @@ impl User {
     }
 
     /// Asserts that the pull fails with one line that holds `cause`, and leaves no image.
+    /// Returns its stderr.
     #[track_caller]
-    pub fn refused(&self, image: &str, cause: &str) -> Output {
+    pub fn refused(&self, image: &str, cause: &str) -> String {
         let output = self.pull(image);
         output.fails_with("failed to import docker image: ");
-        let is_error = |line: &&str| {
-            !line.starts_with("pyxis: warning: ") && !line.starts_with("pyxis: pulling ")
-        };
+        let is_error = |line: &&str| !line.starts_with("pyxis: warning: ");
         let errors: Vec<_> = output.stderr.lines().filter(is_error).collect();
         assert!(
             matches!(errors[..], [error] if error.contains(cause)),
@@ -71,7 +74,7 @@ impl User {
         );
         assert_eq!(self.entries("images"), [""; 0]);
         self.assert_store_is_sound();
-        output
+        output.stderr
     }
 
     #[track_caller]
