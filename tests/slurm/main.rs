@@ -1,3 +1,19 @@
 //! End-to-end tests: real jobs, from ordinary users, on throwaway clusters. See docs/testing.md.
 
 mod cluster;
+mod command;
+mod common;
+mod drivers;
+mod entrypoint;
+mod failures;
+mod frameworks;
+mod gpus;
+mod images;
+mod inside;
+mod mounts;
+mod named;
+mod options;
+mod relay;
+mod save;
+mod site;
+mod squashfs;

@@ -1,0 +1,82 @@
+//! The cluster that most tests share, and what they say again and again.
+
+use std::sync::LazyLock;
+
+use testbed::{Cluster, ClusterBuilder, Compression, Image, Layer, Running, Shell, Tar, fixtures};
+
+pub const BUSYBOX: &str = "srun --container-image=busybox";
+pub const DEBIAN: &str = "srun --container-image=debian";
+/// For what is stored on a node.
+pub const ON_NODE1: &str = "srun -w node1";
+
+static SHARED: LazyLock<Cluster> = LazyLock::new(|| {
+    let cluster = start(Cluster::builder());
+    cluster.registry().push("library/debian", &fixtures::debian());
+    cluster
+});
+
+pub fn cluster() -> &'static Cluster {
+    &SHARED
+}
+
+/// A user of the shared cluster whom no other test has.
+pub fn user() -> Shell {
+    cluster().new_user()
+}
+
+/// A cluster of a test's own, with the image `busybox`.
+pub fn start(builder: ClusterBuilder) -> Cluster {
+    let cluster = builder.start();
+    cluster.registry().push("library/busybox", &fixtures::busybox());
+    cluster
+}
+
+pub fn busybox_with(files: Tar) -> Image {
+    fixtures::busybox().layer(Layer::from_tar(&files.into_bytes(), Compression::Gzip))
+}
+
+/// Puts an image in the shared cluster's registry, and returns an srun that runs in it.
+pub fn srun_in(name: &str, image: &Image) -> String {
+    cluster().registry().push(&format!("library/{name}"), image);
+    format!("srun --container-image={name}")
+}
+
+/// Makes `file` from busybox and what `script` adds in the current directory, as Enroot would.
+pub fn make_sqsh(user: &Shell, file: &str, script: &str) {
+    user.write("busybox.tar", fixtures::busybox_tar().into_bytes());
+    user.run(&format!(
+        "rm -rf tree; mkdir tree; (cd tree; tar -xf ../busybox.tar; echo PATH=/bin >etc/environment\n{script}\n)
+        mksquashfs tree {file} -all-root -noappend -quiet -no-progress -comp lzo -noD"
+    ))
+    .success();
+}
+
+/// Starts a step that runs `first`, stays until its stdin is closed, and then runs `last`.
+pub fn hold(user: &Shell, srun: &str, first: &str, last: &str) -> Running {
+    let mut step = user.spawn(&format!("{srun} sh -ec '{first}\necho ready; cat >/dev/null\n{last}'"));
+    step.wait_for_output("ready\n");
+    step
+}
+
+/// The names in a directory of the user's store on node1.
+pub fn stored(cluster: &Cluster, user: &Shell, area: &str) -> Vec<String> {
+    let directory = cluster.node(1).path(format!("/var/lib/pyxis/{}/{area}", user.uid()));
+    let entries = std::fs::read_dir(directory).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+/// Asserts that the user soon has no process, and no remains of a step on node1.
+#[track_caller]
+pub fn assert_tidy(cluster: &Cluster, user: &Shell) {
+    cluster.assert_nothing_left_of(user);
+    testbed::wait_until("the store is tidy", || {
+        ["steps", "scratch", "trash"].iter().all(|area| stored(cluster, user, area).is_empty())
+    });
+}
+
+/// Waits for a process of the user whose command line has `text`, and kills it.
+pub fn kill(cluster: &Cluster, user: &Shell, text: &str) {
+    let is_wanted = |process: &testbed::Process| process.uid == user.uid() && process.command.contains(text);
+    let process = testbed::wait_for(text, || cluster.processes().into_iter().find(is_wanted));
+    user.run(&format!("kill -KILL {}", process.pid)).success();
+}

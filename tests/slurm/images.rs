@@ -1,0 +1,103 @@
+//! Images from a registry, as jobs meet them. `tests/pull` has the pull itself.
+
+use testbed::{Cluster, Compression, Layer, Tar, fixtures};
+
+use crate::common::*;
+
+fn version(text: &str) -> testbed::Image {
+    busybox_with(Tar::new().file("version", text))
+}
+
+#[test]
+fn only_the_first_job_downloads_and_a_moved_tag_is_noticed() {
+    let (user, registry, first) = (user(), cluster().registry(), version("first of moved"));
+    let digest = registry.push("team/moved:v2", &first);
+    let run = |name: &str| user.run(&format!("{ON_NODE1} --container-image={name} sh -c 'echo $(cat /version) $PYXIS_IMAGE_DIGEST'"));
+    let output = run("registry.example#team/moved:v2");
+    output.says("pyxis: importing docker image: registry.example#team/moved:v2\npyxis: imported docker image: registry.example#team/moved:v2\n");
+    let cached = run("docker://registry.example/team/moved:v2");
+    assert_eq!(cached.success(), format!("first of moved {digest}"));
+    assert!(!cached.stderr.contains("pyxis"), "{cached}");
+    assert_eq!(registry.downloads(&first.layers[1].blob), 1);
+
+    let moved = registry.push("team/moved:v2", &version("second of moved"));
+    assert_eq!(run("registry.example/team/moved:v2").success(), format!("second of moved {moved}"));
+    assert_eq!(run(&format!("registry.example/team/moved:v2@{digest}")).success(), output.success());
+}
+
+#[test]
+fn steps_that_start_together_download_once() {
+    let image = version("wanted by eight");
+    let srun = srun_in("together", &image);
+    let lines = user().run(&format!("for n in $(seq 8); do {srun} -w node1 grep eight /version & done; wait")).lines();
+    assert_eq!(lines, ["wanted by eight"; 8]);
+    assert_eq!(cluster().registry().downloads(&image.layers[1].blob), 1);
+}
+
+#[test]
+fn a_job_keeps_one_image_on_all_nodes_while_its_tag_moves() {
+    let (user, registry) = (user(), cluster().registry());
+    let step = "srun -N2 --container-image=library/steady grep . /version";
+    // A containerised script passes its image on. Elsewhere srun has noted the first answer.
+    for (options, first) in [("", step), ("--container-image=library/steady", "true")] {
+        registry.push("library/steady", &version("old"));
+        let job = user.sbatch(
+            &format!("-N2 {options} --container-mounts=~/"),
+            &format!("{first}; echo ready; until rm ~/go 2>/dev/null; do sleep 0.1; done; {step}; srun grep . /dev/null || true"),
+        );
+        job.wait_for_output("ready");
+        registry.push("library/steady", &version("new"));
+        let asked = registry.count("steady/manifests/latest");
+        user.write("go", "");
+        let output = job.wait().output;
+        assert!(output.split_once("ready").unwrap().1.matches("old").count() == 2 && !output.contains("new"), "{output}");
+        assert_eq!(registry.count("steady/manifests/latest"), asked);
+    }
+}
+
+#[test]
+fn an_image_of_127_layers_runs() {
+    let add = |image: testbed::Image, number| {
+        let files = Tar::new().file(&format!("layers/{number}"), "");
+        image.layer(Layer::from_tar(&files.into_bytes(), Compression::Zstd))
+    };
+    let srun = srun_in("tall", &(1..127).fold(fixtures::busybox(), add));
+    assert_eq!(user().run(&format!("{srun} ls /layers")).lines().len(), 126);
+}
+
+#[test]
+fn nodes_start_from_the_shared_cache_and_from_site_images() {
+    let cluster = start(Cluster::builder().settings("[store]\nshared_cache = \"/shared/cache\"\n").shared_disk("cache", 64));
+    let (alice, registry) = (cluster.user("alice"), cluster.registry());
+    let (own, of_site) = (version("own"), version("of the site"));
+    registry.push("library/own", &own);
+    registry.push("library/site", &of_site);
+    assert_eq!(alice.run("srun -N2 --container-image=own grep . /version").lines(), ["own"; 2]);
+    assert_eq!(registry.downloads(&own.layers[1].blob), 1);
+
+    cluster.node(1).run("pyxis pull --site site").success();
+    let bob = cluster.user("bob");
+    assert_eq!(bob.run(&format!("{ON_NODE1} --container-image=site cat /version")).success(), "of the site");
+    assert_eq!(registry.downloads(&of_site.layers[1].blob), 1);
+    assert_eq!(stored(&cluster, &bob, "images"), [""; 0]);
+    cluster.assert_clean();
+}
+
+#[test]
+fn a_pull_on_the_host_warms_the_store() {
+    let (user, image) = (user(), version("warmed"));
+    let srun = srun_in("warmed", &image);
+    user.run("srun -N2 pyxis pull warmed").success();
+    let output = user.run(&format!("{srun} -N2 true"));
+    assert!(output.code == 0 && !output.stderr.contains("imported"), "{output}");
+    assert_eq!(cluster().registry().downloads(&image.layers[1].blob), 2);
+}
+
+#[test]
+fn debug_output_has_the_plan_and_the_phases() {
+    let output = user().env("PYXIS_DEBUG", "1").run(&format!("{BUSYBOX} --container-mounts=/etc:/host:ro true"));
+    output.success();
+    for text in ["digest sha256:", "mount /etc on /host, read-only", "mount /dev/null on", "\"PATH\"", "mounting the root took"] {
+        output.says(text);
+    }
+}
