@@ -52,15 +52,22 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
             warn!("saving with the default settings: {error:#}");
             Settings::default()
         });
-    if let Some(note) = &save.failure_note {
-        let text = format!("The save to {} did not finish.\n", save.path.display());
-        let _ = std::fs::write(note, text);
-    }
+    let leave_note = |advice: &str| {
+        let text = format!(
+            "the save to {} did not finish; {advice}\n",
+            save.path.display()
+        );
+        save.failure_note
+            .as_ref()
+            .map(|note| std::fs::write(note, text));
+    };
+    leave_note("see `pyxis list` on its node");
     let store = save.store.open(&settings)?;
     let kept = save.secure(&store).unwrap_or_else(|error| {
         warn!("{error:#}");
         save.container.clone()
     });
+    leave_note(&how_to_recover(kept.label()));
     occupants::kill_all(&save.mounts)?;
 
     if let Err(error) = save.write(&store, &kept, &settings.save) {

@@ -26,9 +26,8 @@ pub struct HostPrograms {
 
 #[derive(Debug)]
 pub struct Prolog {
-    pub on_host: PathBuf,
-    /// The path that Slurm will run. It may be relative.
-    pub called_as: PathBuf,
+    /// Absolute, and the same in the container.
+    pub path: PathBuf,
     pub tasks: u32,
 }
 
@@ -69,16 +68,11 @@ impl Stubs {
     }
 
     /// Call this after all other mounts, which could cover a prolog's path.
-    pub fn add_prologs(
-        &mut self,
-        assembly: &Assembly,
-        prologs: &[Prolog],
-        workdir: &Path,
-    ) -> Result<()> {
+    pub fn add_prologs(&mut self, assembly: &Assembly, prologs: &[Prolog]) -> Result<()> {
         for (number, prolog) in prologs.iter().enumerate() {
             let stub = Path::new(STEP_DIRECTORY).join(format!("prolog{number}"));
-            self.add(assembly, &stub, &prolog.on_host, Some(prolog.tasks))?;
-            let mount = Mount::new(Source::Container(stub), workdir.join(&prolog.called_as));
+            self.add(assembly, &stub, &prolog.path, Some(prolog.tasks))?;
+            let mount = Mount::new(Source::Container(stub), &prolog.path);
             assembly.apply(&mount.into())?;
         }
         Ok(())

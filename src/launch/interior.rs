@@ -116,12 +116,7 @@ impl Launcher<'_> {
                 mode: 0o755,
             }])?;
         }
-        let workdir = chosen.as_ref().unwrap_or(&of_image);
-        stubs.add_prologs(
-            &furnishing.assembly,
-            &request.host_programs.prologs,
-            workdir,
-        )?;
+        stubs.add_prologs(&furnishing.assembly, &request.host_programs.prologs)?;
         if !running.writable {
             furnishing.make_read_only()?;
         }

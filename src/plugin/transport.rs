@@ -24,6 +24,9 @@ pub const REQUEST: Carrier<Vec<Component>> = Carrier("SLURM_PYXIS_REQUEST", Phan
 /// For the commands inside a job, by heterogeneous component.
 pub const INHERITED: Carrier<Vec<Choices>> = Carrier("SLURM_PYXIS_INHERITED", PhantomData);
 
+/// For sbatch itself, when it is started anew.
+pub const FORESEEN: Carrier<Vec<Component>> = Carrier("SLURM_PYXIS_FORESEEN", PhantomData);
+
 /// A step, or one part of a heterogeneous one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -11,7 +11,9 @@ pub const ON_NODE1: &str = "srun -w node1";
 
 static SHARED: LazyLock<Cluster> = LazyLock::new(|| {
     let cluster = start(Cluster::builder());
-    cluster.registry().push("library/debian", &fixtures::debian());
+    cluster
+        .registry()
+        .push("library/debian", &fixtures::debian());
     cluster
 });
 
@@ -27,7 +29,9 @@ pub fn user() -> Shell {
 /// A cluster of a test's own, with the image `busybox`.
 pub fn start(builder: ClusterBuilder) -> Cluster {
     let cluster = builder.start();
-    cluster.registry().push("library/busybox", &fixtures::busybox());
+    cluster
+        .registry()
+        .push("library/busybox", &fixtures::busybox());
     cluster
 }
 
@@ -53,16 +57,22 @@ pub fn make_sqsh(user: &Shell, file: &str, script: &str) {
 
 /// Starts a step that runs `first`, stays until its stdin is closed, and then runs `last`.
 pub fn hold(user: &Shell, srun: &str, first: &str, last: &str) -> Running {
-    let mut step = user.spawn(&format!("{srun} sh -ec '{first}\necho ready; cat >/dev/null\n{last}'"));
+    let mut step = user.spawn(&format!(
+        "{srun} sh -ec '{first}\necho ready; cat >/dev/null\n{last}'"
+    ));
     step.wait_for_output("ready\n");
     step
 }
 
 /// The names in a directory of the user's store on node1.
 pub fn stored(cluster: &Cluster, user: &Shell, area: &str) -> Vec<String> {
-    let directory = cluster.node(1).path(format!("/var/lib/pyxis/{}/{area}", user.uid()));
+    let directory = cluster
+        .node(1)
+        .path(format!("/var/lib/pyxis/{}/{area}", user.uid()));
     let entries = std::fs::read_dir(directory).unwrap();
-    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 /// Asserts that the user soon has no process, and no remains of a step on node1.
@@ -70,13 +80,25 @@ pub fn stored(cluster: &Cluster, user: &Shell, area: &str) -> Vec<String> {
 pub fn assert_tidy(cluster: &Cluster, user: &Shell) {
     cluster.assert_nothing_left_of(user);
     testbed::wait_until("the store is tidy", || {
-        ["steps", "scratch", "trash"].iter().all(|area| stored(cluster, user, area).is_empty())
+        ["steps", "scratch", "trash"]
+            .iter()
+            .all(|area| stored(cluster, user, area).is_empty())
     });
 }
 
 /// Waits for a process of the user whose command line has `text`, and kills it.
 pub fn kill(cluster: &Cluster, user: &Shell, text: &str) {
-    let is_wanted = |process: &testbed::Process| process.uid == user.uid() && process.command.contains(text);
+    let is_wanted =
+        |process: &testbed::Process| process.uid == user.uid() && process.command.contains(text);
     let process = testbed::wait_for(text, || cluster.processes().into_iter().find(is_wanted));
     user.run(&format!("kill -KILL {}", process.pid)).success();
+}
+
+/// The user's shell as on a submit host that lacks the plugin.
+pub fn without_plugin(user: &Shell) -> Shell {
+    user.run("mkdir conf; grep -v PlugStack /etc/slurm/slurm.conf >conf/slurm.conf")
+        .success();
+    let elsewhere = user.env("SLURM_CONF", &format!("{}/conf/slurm.conf", user.home()));
+    assert!(!elsewhere.run("srun --help").success().contains("[pyxis]"));
+    elsewhere
 }

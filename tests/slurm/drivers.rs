@@ -12,7 +12,10 @@ fn loaded() -> [String; 2] {
 }
 
 fn with_driver(tree: Tree, layout: Layout) -> ClusterBuilder {
-    let builder = tree.nvidia_gpus().nvidia_driver(layout).install(Cluster::builder().nodes(1));
+    let builder = tree
+        .nvidia_gpus()
+        .nvidia_driver(layout)
+        .install(Cluster::builder().nodes(1));
     builder.gres("gpu:4", "Name=gpu File=/dev/nvidia[0-3]")
 }
 
@@ -25,57 +28,130 @@ fn push(cluster: &Cluster, name: &str, image: &testbed::Image) -> String {
 fn the_driver_loads_in_every_layout_and_is_never_saved() {
     let cluster = with_driver(Tree::new(), Layout::Ubuntu).start();
     let alice = cluster.user("alice");
-    for (name, distribution) in [("debian", Distribution::Debian), ("rhel", Distribution::Rhel), ("bare", Distribution::Bare)] {
+    for (name, distribution) in [
+        ("debian", Distribution::Debian),
+        ("rhel", Distribution::Rhel),
+        ("bare", Distribution::Bare),
+    ] {
         let srun = push(&cluster, name, &distribution.image(&Tree::new()));
-        assert_eq!(alice.run(&format!("{srun} --gres=gpu:1 --container-readonly {LOAD}")).lines(), loaded(), "{name}");
-        assert_ne!(alice.run(&format!("{srun} {LOAD}")).code, 0);
+        assert_eq!(
+            alice
+                .run(&format!("{srun} --gres=gpu:1 --container-readonly {LOAD}"))
+                .lines(),
+            loaded(),
+            "{name}"
+        );
+        assert_eq!(alice.run(&format!("{srun} {LOAD}")).lines(), ["absent"; 2]);
         alice.run(&format!("{srun} --container-save=without.sqsh true; {srun} --gres=gpu:1 --container-save=with.sqsh nvidia-smi libcuda.so.1")).success();
-        let list = |file| alice.run(&format!("unsquashfs -lls {file} | grep -v ^d; unsquashfs -l {file}")).success();
+        let list = |file| {
+            alice
+                .run(&format!(
+                    "unsquashfs -lls {file} | grep -v ^d; unsquashfs -l {file}"
+                ))
+                .success()
+        };
         assert_eq!(list("with.sqsh"), list("without.sqsh"));
     }
 
     let named = "srun --container-image=debian --container-name=box --container-remap-root";
-    assert_eq!(alice.run(&format!("{named} --gres=gpu:1 sh -c '/sbin/ldconfig; {LOAD}'")).lines(), loaded());
+    assert_eq!(
+        alice
+            .run(&format!(
+                "{named} --gres=gpu:1 sh -c '/sbin/ldconfig; {LOAD}'"
+            ))
+            .lines(),
+        loaded()
+    );
     let first = hold(&alice, named, "! which nvidia-smi", "");
-    assert_eq!(alice.run(&format!("{named} --gres=gpu:1 {LOAD}")).lines(), loaded());
+    assert_eq!(
+        alice.run(&format!("{named} --gres=gpu:1 {LOAD}")).lines(),
+        loaded()
+    );
     first.wait().success();
     let _first = hold(&alice, &format!("{named} --gres=gpu:1"), "", "");
-    assert_ne!(alice.run(&format!("{named} {LOAD}")).code, 0);
+    assert_eq!(alice.run(&format!("{named} {LOAD}")).lines(), ["absent"; 2]);
 }
 
 #[test]
 fn variables_choose_libraries_narrow_gpus_and_state_requirements() {
-    let cluster = with_driver(Tree::new(), Layout::Prefix("/opt/driver")).settings("[devices]\ndriver_root = \"/opt/driver\"\n").start();
-    let (alice, image) = (cluster.user("alice"), Distribution::Debian.image(&Tree::new()));
+    let cluster = with_driver(Tree::new(), Layout::Prefix("/opt/driver"))
+        .settings("[devices]\ndriver_root = \"/opt/driver\"\n")
+        .start();
+    let (alice, image) = (
+        cluster.user("alice"),
+        Distribution::Debian.image(&Tree::new()),
+    );
     let srun = push(&cluster, "plain", &image) + " --gres=gpu:2";
     let video = format!("{srun} /bin/load libnvcuvid.so.1");
-    assert_ne!(alice.run(&video).code, 0);
-    alice.env("NVIDIA_DRIVER_CAPABILITIES", "compute,video").run(&video).success();
+    assert_eq!(alice.run(&video).success(), "absent");
+    let with_video = alice.env("NVIDIA_DRIVER_CAPABILITIES", "compute,video");
+    assert_eq!(
+        with_video.run(&video).success(),
+        format!("libnvcuvid {DRIVER_VERSION}")
+    );
     let narrowed = alice.env("NVIDIA_VISIBLE_DEVICES", &Tree::nvidia_uuid(1));
-    assert_eq!(narrowed.run(&format!("{srun} sh -c 'echo /dev/nvidia? $CUDA_VISIBLE_DEVICES'")).success(), "/dev/nvidia1 0");
+    assert_eq!(
+        narrowed
+            .run(&format!(
+                "{srun} sh -c 'echo /dev/nvidia? $CUDA_VISIBLE_DEVICES'"
+            ))
+            .success(),
+        "/dev/nvidia1 0"
+    );
 
-    let srun = push(&cluster, "new", &image.clone().env("NVIDIA_REQUIRE_CUDA=cuda>=13.0"));
-    alice.run(&format!("{srun} --gres=gpu:1 true")).says("cuda>=13.0").says(DRIVER_VERSION);
-    let srun = push(&cluster, "odd", &image.env("NVIDIA_REQUIRE_CUDA=colour=blue"));
+    let srun = push(
+        &cluster,
+        "new",
+        &image.clone().env("NVIDIA_REQUIRE_CUDA=cuda>=13.0"),
+    );
+    alice
+        .run(&format!("{srun} --gres=gpu:1 true"))
+        .says("cuda>=13.0")
+        .says(DRIVER_VERSION);
+    let srun = push(
+        &cluster,
+        "odd",
+        &image.env("NVIDIA_REQUIRE_CUDA=colour=blue"),
+    );
     alice.run(&format!("{srun} --gres=gpu:1 true")).success();
 }
 
 #[test]
 fn a_missing_driver_is_reported_with_where_it_was_looked_for() {
-    let builder = Tree::new().nvidia_gpus().install(Cluster::builder().nodes(1));
+    let builder = Tree::new()
+        .nvidia_gpus()
+        .install(Cluster::builder().nodes(1));
     let cluster = start(builder.gres("gpu:4", "Name=gpu File=/dev/nvidia[0-3]"));
-    let output = cluster.user("alice").run(&format!("{BUSYBOX} --gres=gpu:1 true"));
-    output.says(&format!("libcuda.so.{DRIVER_VERSION}")).says("/usr/lib64").says("driver_root");
+    let output = cluster
+        .user("alice")
+        .run(&format!("{BUSYBOX} --gres=gpu:1 true"));
+    output
+        .says(&format!("libcuda.so.{DRIVER_VERSION}"))
+        .says("/usr/lib64")
+        .says("driver_root");
 }
 
 #[test]
 fn a_mig_instance_comes_with_its_own_capabilities_alone() {
-    let instance = |first: u32| format!("Name=gpu MultipleFiles=/dev/nvidia1,/dev/nvidia-caps/nvidia-cap{first},/dev/nvidia-caps/nvidia-cap{}\n", first + 1);
-    let builder = with_driver(Tree::new().mig(), Layout::Rhel).gres("gpu:2", &(instance(147) + &instance(156)));
+    let instance = |first: u32| {
+        format!(
+            "Name=gpu MultipleFiles=/dev/nvidia1,/dev/nvidia-caps/nvidia-cap{first},/dev/nvidia-caps/nvidia-cap{}\n",
+            first + 1
+        )
+    };
+    let builder = with_driver(Tree::new().mig(), Layout::Rhel)
+        .gres("gpu:2", &(instance(147) + &instance(156)));
     let cluster = builder.constrain_devices(false).start();
-    let (alice, srun) = (cluster.user("alice"), push(&cluster, "plain", &Distribution::Debian.image(&Tree::new())));
+    let (alice, srun) = (
+        cluster.user("alice"),
+        push(&cluster, "plain", &Distribution::Debian.image(&Tree::new())),
+    );
     let _other = hold(&cluster.user("bob"), "srun --gres=gpu:1", "", "");
-    let output = alice.run(&format!("{srun} --gres=gpu:1 sh -c 'echo /dev/nvidia? $(ls /dev/nvidia-caps); {LOAD}'")).lines();
+    let output = alice
+        .run(&format!(
+            "{srun} --gres=gpu:1 sh -c 'echo /dev/nvidia? $(ls /dev/nvidia-caps); {LOAD}'"
+        ))
+        .lines();
     assert_eq!(output[0], "/dev/nvidia1 nvidia-cap156 nvidia-cap157");
     assert_eq!(output[1..], loaded());
 }
@@ -83,11 +159,22 @@ fn a_mig_instance_comes_with_its_own_capabilities_alone() {
 #[test]
 fn a_cdi_spec_is_matched_by_node_path() {
     let layout = Layout::Prefix("/opt/driver");
-    let cluster = with_driver(Tree::new(), layout).file("/etc/cdi/nvidia.yaml", cdi::nvidia(layout)).start();
-    let (alice, srun) = (cluster.user("alice"), push(&cluster, "plain", &Distribution::Debian.image(&Tree::new())));
-    let task = format!("sh -c 'echo /dev/nvidia? /dev/dri/render* $NVIDIA_CTK_LIBCUDA_DIR; {LOAD}'");
-    let output = alice.run(&format!("{srun} --gres=gpu:1 --container-readonly {task}")).lines();
-    assert_eq!(output[0], "/dev/nvidia0 /dev/dri/renderD128 /opt/driver/lib64");
+    let cluster = with_driver(Tree::new(), layout)
+        .file("/etc/cdi/nvidia.yaml", cdi::nvidia(layout))
+        .start();
+    let (alice, srun) = (
+        cluster.user("alice"),
+        push(&cluster, "plain", &Distribution::Debian.image(&Tree::new())),
+    );
+    let task =
+        format!("sh -c 'echo /dev/nvidia? /dev/dri/render* $NVIDIA_CTK_LIBCUDA_DIR; {LOAD}'");
+    let output = alice
+        .run(&format!("{srun} --gres=gpu:1 --container-readonly {task}"))
+        .lines();
+    assert_eq!(
+        output[0],
+        "/dev/nvidia0 /dev/dri/renderD128 /opt/driver/lib64"
+    );
     assert_eq!(output[1..], loaded());
 }
 
@@ -97,6 +184,15 @@ fn outside_slurm_every_gpu_is_visible_unless_restricted() {
     push(&cluster, "plain", &Distribution::Debian.image(&Tree::new()));
     let alice = cluster.node(1).user("alice");
     let start = "pyxis start docker://plain sh -c 'ls /dev | grep -c nvidia[0-9]; /bin/load libcuda.so.1 libnvidia-ml.so.1'";
-    assert_eq!(alice.run(start).lines(), [&["4".to_owned()][..], &loaded()].concat());
-    assert!(alice.env("ENROOT_RESTRICT_DEV", "y").run(start).stdout.starts_with("0\n"));
+    assert_eq!(
+        alice.run(start).lines(),
+        [&["4".to_owned()][..], &loaded()].concat()
+    );
+    assert!(
+        alice
+            .env("ENROOT_RESTRICT_DEV", "y")
+            .run(start)
+            .stdout
+            .starts_with("0\n")
+    );
 }

@@ -12,7 +12,11 @@ fn version(text: &str) -> testbed::Image {
 fn only_the_first_job_downloads_and_a_moved_tag_is_noticed() {
     let (user, registry, first) = (user(), cluster().registry(), version("first of moved"));
     let digest = registry.push("team/moved:v2", &first);
-    let run = |name: &str| user.run(&format!("{ON_NODE1} --container-image={name} sh -c 'echo $(cat /version) $PYXIS_IMAGE_DIGEST'"));
+    let run = |name: &str| {
+        user.run(&format!(
+            "{ON_NODE1} --container-image={name} sh -c 'echo $(cat /version) $PYXIS_IMAGE_DIGEST'"
+        ))
+    };
     let output = run("registry.example#team/moved:v2");
     output.says("pyxis: importing docker image: registry.example#team/moved:v2\npyxis: imported docker image: registry.example#team/moved:v2\n");
     let cached = run("docker://registry.example/team/moved:v2");
@@ -21,15 +25,25 @@ fn only_the_first_job_downloads_and_a_moved_tag_is_noticed() {
     assert_eq!(registry.downloads(&first.layers[1].blob), 1);
 
     let moved = registry.push("team/moved:v2", &version("second of moved"));
-    assert_eq!(run("registry.example/team/moved:v2").success(), format!("second of moved {moved}"));
-    assert_eq!(run(&format!("registry.example/team/moved:v2@{digest}")).success(), output.success());
+    assert_eq!(
+        run("registry.example/team/moved:v2").success(),
+        format!("second of moved {moved}")
+    );
+    assert_eq!(
+        run(&format!("registry.example/team/moved:v2@{digest}")).success(),
+        output.success()
+    );
 }
 
 #[test]
 fn steps_that_start_together_download_once() {
     let image = version("wanted by eight");
     let srun = srun_in("together", &image);
-    let lines = user().run(&format!("for n in $(seq 8); do {srun} -w node1 grep eight /version & done; wait")).lines();
+    let lines = user()
+        .run(&format!(
+            "for n in $(seq 8); do {srun} -w node1 grep eight /version & done; wait"
+        ))
+        .lines();
     assert_eq!(lines, ["wanted by eight"; 8]);
     assert_eq!(cluster().registry().downloads(&image.layers[1].blob), 1);
 }
@@ -50,7 +64,11 @@ fn a_job_keeps_one_image_on_all_nodes_while_its_tag_moves() {
         let asked = registry.count("steady/manifests/latest");
         user.write("go", "");
         let output = job.wait().output;
-        assert!(output.split_once("ready").unwrap().1.matches("old").count() == 2 && !output.contains("new"), "{output}");
+        assert!(
+            output.split_once("ready").unwrap().1.matches("old").count() == 2
+                && !output.contains("new"),
+            "{output}"
+        );
         assert_eq!(registry.count("steady/manifests/latest"), asked);
     }
 }
@@ -67,17 +85,30 @@ fn an_image_of_127_layers_runs() {
 
 #[test]
 fn nodes_start_from_the_shared_cache_and_from_site_images() {
-    let cluster = start(Cluster::builder().settings("[store]\nshared_cache = \"/shared/cache\"\n").shared_disk("cache", 64));
+    let cluster = start(
+        Cluster::builder()
+            .settings("[store]\nshared_cache = \"/shared/cache\"\n")
+            .shared_disk("cache", 64),
+    );
     let (alice, registry) = (cluster.user("alice"), cluster.registry());
     let (own, of_site) = (version("own"), version("of the site"));
     registry.push("library/own", &own);
     registry.push("library/site", &of_site);
-    assert_eq!(alice.run("srun -N2 --container-image=own grep . /version").lines(), ["own"; 2]);
+    assert_eq!(
+        alice
+            .run("srun -N2 --container-image=own grep . /version")
+            .lines(),
+        ["own"; 2]
+    );
     assert_eq!(registry.downloads(&own.layers[1].blob), 1);
 
     cluster.node(1).run("pyxis pull --site site").success();
     let bob = cluster.user("bob");
-    assert_eq!(bob.run(&format!("{ON_NODE1} --container-image=site cat /version")).success(), "of the site");
+    assert_eq!(
+        bob.run(&format!("{ON_NODE1} --container-image=site cat /version"))
+            .success(),
+        "of the site"
+    );
     assert_eq!(registry.downloads(&of_site.layers[1].blob), 1);
     assert_eq!(stored(&cluster, &bob, "images"), [""; 0]);
     cluster.assert_clean();
@@ -89,15 +120,27 @@ fn a_pull_on_the_host_warms_the_store() {
     let srun = srun_in("warmed", &image);
     user.run("srun -N2 pyxis pull warmed").success();
     let output = user.run(&format!("{srun} -N2 true"));
-    assert!(output.code == 0 && !output.stderr.contains("imported"), "{output}");
+    assert!(
+        output.code == 0 && !output.stderr.contains("imported"),
+        "{output}"
+    );
     assert_eq!(cluster().registry().downloads(&image.layers[1].blob), 2);
 }
 
 #[test]
 fn debug_output_has_the_plan_and_the_phases() {
-    let output = user().env("PYXIS_DEBUG", "1").run(&format!("{BUSYBOX} --container-mounts=/etc:/host:ro true"));
+    let output = user()
+        .env("PYXIS_DEBUG", "1")
+        .env("PATH", "/usr/bin")
+        .run(&format!("{BUSYBOX} --container-mounts=/etc:/host:ro true"));
     output.success();
-    for text in ["digest sha256:", "mount /etc on /host, read-only", "mount /dev/null on", "\"PATH\"", "mounting the root took"] {
+    for text in [
+        "digest sha256:",
+        "mount /etc on /host, read-only",
+        "mount /dev/null on",
+        "\"PATH\"",
+        "mounting the root took",
+    ] {
         output.says(text);
     }
 }

@@ -13,7 +13,7 @@ fn files_and_directories_are_bound_with_their_flags() {
         .run(&format!(
             "{BUSYBOX} '--container-mounts=./my data:/ro:ro+nosuid+rprivate,~/my data/file:/new/name' \
              --container-mounts=.,tmpfs:/scratch:size=1m \
-             sh -ec 'cat /ro/file /new/name {home}/my*/file; test ! -w /ro/file; echo more >>/new/name; df -k /scratch | grep -c \" 1024 \"'"
+             sh -ec 'cat /ro/file /new/name {home}/my*/file; touch /ro/file 2>/dev/null && exit 1; echo more >>/new/name; df -k /scratch | grep -c \" 1024 \"'"
         ))
         .lines();
     assert_eq!(lines, ["content", "content", "content", "1"]);
@@ -23,11 +23,24 @@ fn files_and_directories_are_bound_with_their_flags() {
 #[test]
 fn a_standard_mount_can_be_detached_or_covered() {
     let user = user();
-    let srun = srun_in("filled-tmp", &busybox_with(Tar::new().file("tmp/of-image", "")));
+    let srun = srun_in(
+        "filled-tmp",
+        &busybox_with(Tar::new().file("tmp/of-image", "")),
+    );
     assert_eq!(user.run(&format!("{srun} ls /tmp")).success(), "");
-    assert_eq!(user.run(&format!("{srun} --container-mounts=umount:/tmp ls /tmp")).success(), "of-image");
-    let listing = |srun: &str| user.run(&format!("{srun} -w node1 ls -1 /dev")).sorted_lines();
-    assert_eq!(listing(&format!("{srun} --container-mounts=/dev")), listing("srun"));
+    assert_eq!(
+        user.run(&format!("{srun} --container-mounts=umount:/tmp ls /tmp"))
+            .success(),
+        "of-image"
+    );
+    let listing = |srun: &str| {
+        user.run(&format!("{srun} -w node1 ls -1 /dev"))
+            .sorted_lines()
+    };
+    assert_eq!(
+        listing(&format!("{srun} --container-mounts=/dev")),
+        listing("srun")
+    );
 }
 
 #[test]
@@ -35,13 +48,22 @@ fn an_images_links_and_fstab_reach_nothing_of_the_host() {
     let user = user();
     user.write("outside/secret", "");
     let outside = format!("{}/outside", user.home());
-    let files = Tar::new().symlink("link", &outside).symlink("etc/hosts", &format!("../../..{outside}/hosts"));
+    let files = Tar::new()
+        .symlink("link", &outside)
+        .symlink("etc/hosts", &format!("../../..{outside}/hosts"));
     let image = busybox_with(files.symlink("etc/group", &format!("{outside}/group")));
     let srun = srun_in("links", &image);
-    let listed = user.run(&format!("{srun} --container-mounts=tmpfs:/link/made ls {outside}"));
+    let listed = user.run(&format!(
+        "{srun} --container-mounts=tmpfs:/link/made ls {outside}"
+    ));
     assert_eq!(listed.lines(), ["group", "hosts", "made"]);
     assert_eq!(user.run("ls outside").lines(), ["secret"]);
 
-    make_sqsh(&user, "fstab.sqsh", &format!("echo '{outside} /loot none bind,x-create=dir' >etc/fstab"));
-    user.run("srun --container-image=fstab.sqsh test ! -e /loot").success();
+    make_sqsh(
+        &user,
+        "fstab.sqsh",
+        &format!("echo '{outside} /loot none bind,x-create=dir' >etc/fstab"),
+    );
+    user.run("srun --container-image=fstab.sqsh test ! -e /loot")
+        .success();
 }

@@ -12,24 +12,67 @@ fn slurms_commands_work_in_a_static_image() {
         scancel --no-such-option 2>/dev/null; echo $?";
     for remap in ["", "--container-remap-root --container-readonly"] {
         let job = user.sbatch(&format!("-N2 --container-image=busybox {remap}"), script);
-        assert_eq!(job.wait().lines(), ["node1", "node2", user.name(), "main", "slurm", "piped", "7", "ID=busybox", "1"]);
+        assert_eq!(
+            job.wait().lines(),
+            [
+                "node1",
+                "node2",
+                user.name(),
+                "main",
+                "slurm",
+                "piped",
+                "7",
+                "ID=busybox",
+                "1"
+            ]
+        );
     }
-    user.run(&format!("{BUSYBOX} sinfo")).fails_with("No such file");
-    assert_eq!(user.sbatch("--container-image=busybox --container-unshare=net", "which srun || echo none").wait().lines(), ["none"]);
+    user.run(&format!("{BUSYBOX} sinfo"))
+        .fails_with("No such file");
+    assert_eq!(
+        user.sbatch(
+            "--container-image=busybox --container-unshare=net",
+            "which srun || echo none"
+        )
+        .wait()
+        .lines(),
+        ["none"]
+    );
 }
 
 #[test]
 fn what_a_script_exports_and_where_it_is_reach_its_tasks() {
     let user = user();
-    user.write("project/sub/tool", "#!/bin/sh\necho $A $B $LD_LIBRARY_PATH ${GONE-gone} $(pwd) $(ulimit -n) $(umask)\n");
-    let srun = srun_in("exporting", &fixtures::busybox().env("A=image").env("B=image").env("LD_PRELOAD=/absent.so"));
+    user.write(
+        "project/sub/tool",
+        "#!/bin/sh\necho $A $B $LD_LIBRARY_PATH ${GONE-gone} $(pwd) $(ulimit -n) $(umask)\n",
+    );
+    let srun = srun_in(
+        "exporting",
+        &fixtures::busybox()
+            .env("A=image")
+            .env("B=image")
+            .env("LD_PRELOAD=/absent.so"),
+    );
     let script = "export A=script PATH=/work/sub:$PATH LD_LIBRARY_PATH=/libs; unset GONE; cd sub; ulimit -n 500; umask 077
         srun -N2 tool
         srun -N1 --no-container sh -c 'echo $A $B $LD_LIBRARY_PATH$LD_PRELOAD $(pwd); which tool' 2>/dev/null || true
         srun -N1 --container-image=debian --container-workdir=/ sh -c 'echo $A $(pwd); ls /work'";
-    let options = format!("-N2 {} --container-mounts=./project:/work --container-workdir=/work", &srun[5..]);
-    let (task, host) = ("script image /libs gone /work/sub 500 0077", format!("script {}/project/sub", user.home()));
-    assert_eq!(user.env("GONE", "1").sbatch(&options, script).wait().lines(), [task, task, &host, "script /", "sub"]);
+    let options = format!(
+        "-N2 {} --container-mounts=./project:/work --container-workdir=/work",
+        &srun[5..]
+    );
+    let (task, host) = (
+        "script image /libs gone /work/sub 500 0077",
+        format!("script {}/project/sub", user.home()),
+    );
+    assert_eq!(
+        user.env("GONE", "1")
+            .sbatch(&options, script)
+            .wait()
+            .lines(),
+        [task, task, &host, "script /", "sub"]
+    );
 }
 
 #[test]
@@ -38,15 +81,24 @@ fn a_scripts_save_and_create_are_not_inherited() {
     let options = "-w node1 --container-image=busybox --container-name=box:create --container-save=out.sqsh --container-mounts=tmpfs:/m";
     let end = user.sbatch(options, "touch /m/mark; srun ls /m").wait();
     assert_eq!(end.lines(), ["mark"]);
-    assert!(end.output.matches("exported").count() == 1 && !end.output.contains("warning"), "{}", end.output);
+    assert!(
+        end.output.matches("exported").count() == 1 && !end.output.contains("warning"),
+        "{}",
+        end.output
+    );
 }
 
 #[test]
 fn sbatch_takes_a_script_that_only_the_container_has() {
     let user = user();
     let script = "printf '#!/bin/sh\\ngrep ID /etc/os-release; echo $1 $SLURM_JOB_NAME\\n' >/inner.sh; sbatch --wait -Q -o inner.out /inner.sh word";
-    user.sbatch("--container-image=busybox", script).wait().lines();
-    assert!(user.read("inner.out").ends_with("ID=busybox\nword inner.sh\n"));
+    user.sbatch("--container-image=busybox", script)
+        .wait()
+        .lines();
+    assert!(
+        user.read("inner.out")
+            .ends_with("ID=busybox\nword inner.sh\n")
+    );
 }
 
 #[test]
@@ -54,39 +106,66 @@ fn a_signal_reaches_the_hosts_command_once() {
     let user = user();
     user.write("count.py", "import signal, time\nseen = []\nsignal.signal(signal.SIGUSR1, lambda *_: seen.append(1))\nprint('ready', flush=True)\nwhile not seen: time.sleep(0.05)\ntime.sleep(1)\nprint(len(seen))\n");
     let script = "#!/bin/bash\ntrap '' USR1; mkfifo /tmp/out; srun python3 count.py >/tmp/out & exec </tmp/out; read; kill -USR1 0; cat
-        srun sleep 600 & until squeue -hs -j $SLURM_JOB_ID | grep -q sleep; do sleep 0.1; done; kill -KILL $!; wait $! 2>/dev/null; echo $?";
-    let end = user.sbatch("--container-image=debian --container-mount-cwd", script).wait();
+        srun --overlap sleep 600 & until squeue -hs -j $SLURM_JOB_ID | grep -q sleep; do sleep 0.1; done; kill -KILL $!; wait $! 2>/dev/null; echo $?";
+    let end = user
+        .sbatch("--container-image=debian --container-mount-cwd", script)
+        .wait();
     assert_eq!(end.lines()[..2], ["1", "137"]);
     cluster().assert_nothing_left_of(&user);
 }
 
 #[test]
 fn an_interactive_step_has_the_commands() {
-    let cluster = start(Cluster::builder().slurm_conf("LaunchParameters=use_interactive_step"));
-    let mut shell = cluster.user("alice").env("SHELL", "/bin/sh").spawn("script -qec 'salloc -N2 --container-image=busybox' /dev/null");
+    let user = user();
+    let mut shell = user
+        .env("SHELL", "/bin/sh")
+        .spawn("script -qec 'salloc -N2 --container-image=busybox' /dev/null");
     shell.send("srun sh -c 'echo $(hostname)-$(cat /etc/os-release)'\n");
     shell.wait_for_output("node2-ID=busybox");
     shell.send("exit\n");
     shell.wait().success();
-    cluster.assert_clean();
+    cluster().assert_nothing_left_of(&user);
 }
 
 #[test]
 fn prologs_run_on_the_host_for_any_image_and_a_site_can_withhold_the_commands() {
-    let prolog = "#!/bin/bash\necho export SITE=$SLURM_PROCID-$(id -un); echo export PATH=$PATH:/site\n";
-    let builder = Cluster::builder().nodes(1).executable("/etc/slurm/task-prolog", prolog);
-    let cluster = start(builder.slurm_conf("TaskProlog=/etc/slurm/task-prolog").settings("[container]\nslurm_commands = false\n"));
+    let prolog =
+        "#!/bin/bash\necho export SITE=$SLURM_PROCID-$(id -un); echo export PATH=$PATH:/site\n";
+    let builder = Cluster::builder()
+        .nodes(1)
+        .executable("/etc/slurm/task-prolog", prolog);
+    let cluster = start(
+        builder
+            .slurm_conf("TaskProlog=/etc/slurm/task-prolog")
+            .settings("[container]\nslurm_commands = false\n"),
+    );
     let files = Tar::new().executable("opt/env", fixtures::busybox_program());
     let image = Image::new().layer(Layer::from_tar(&files.into_bytes(), Compression::Gzip));
-    cluster.registry().push("library/lone", &image.env("PATH=/opt"));
+    cluster
+        .registry()
+        .push("library/lone", &image.env("PATH=/opt"));
     let alice = cluster.user("alice");
     alice.write("own", "#!/bin/bash\necho export OWN=$SITE\n");
-    for own in ["--task-prolog=$HOME/own", "--task-prolog ./own"] {
+    for own in ["--task-prolog=$HOME/own", "--task-prolog $HOME/own"] {
         let output = alice.run(&format!("srun -n2 --container-image=lone --container-remap-root {own} env | grep '^OWN\\|^PATH='"));
-        assert_eq!(output.sorted_lines(), ["OWN=0-alice", "OWN=1-alice", "PATH=/opt:/site", "PATH=/opt:/site"]);
+        assert_eq!(
+            output.sorted_lines(),
+            [
+                "OWN=0-alice",
+                "OWN=1-alice",
+                "PATH=/opt:/site",
+                "PATH=/opt:/site"
+            ]
+        );
     }
-    let job = alice.sbatch("--container-image=busybox", "echo $SITE; which srun; /etc/slurm/task-prolog; true");
+    let job = alice.sbatch(
+        "--container-image=busybox",
+        "echo $SITE; which srun; /etc/slurm/task-prolog; true",
+    );
     let end = job.wait();
     assert_eq!(end.lines(), ["0-alice"]);
-    assert!(end.output.contains("a task prolog runs only when its task starts"));
+    assert!(
+        end.output
+            .contains("a task prolog runs only when its task starts")
+    );
 }

@@ -5,36 +5,75 @@ use testbed::{Cluster, Shell, wait_until};
 use crate::common::*;
 
 fn listing(user: &Shell, file: &str) -> Vec<String> {
-    user.run(&format!("unsquashfs -lls -d '' {file} | grep -v ^d; unsquashfs -l -d '' {file}")).lines()
+    user.run(&format!(
+        "unsquashfs -lls -d '' {file} | grep -v ^d; unsquashfs -l -d '' {file}"
+    ))
+    .lines()
 }
 
 #[test]
 fn a_saved_image_has_the_jobs_changes_and_nothing_of_the_host() {
     let user = user();
     user.write("data/file", "");
-    user.run("pyxis import -o plain.sqsh docker://debian").success();
+    user.run("pyxis import -o plain.sqsh docker://debian")
+        .success();
     let options = "--container-mounts=./data:/mnt/deep/data --container-save=same.sqsh";
-    assert_eq!(user.sbatch(&format!("--container-image=debian {options}"), "true").wait().state, "COMPLETED");
+    assert_eq!(
+        user.sbatch(&format!("--container-image=debian {options}"), "true")
+            .wait()
+            .state,
+        "COMPLETED"
+    );
     assert_eq!(listing(&user, "same.sqsh"), listing(&user, "plain.sqsh"));
 
     let script = "mkdir /new; echo text >/new/a; ln /new/a /new/b; ln -s a /new/c; touch -d @1000000000 /new/a; chmod 0 /new/a
         rm -r /usr/share/doc; mkdir /usr/share/doc; useradd someone; echo X=edited >>/etc/environment; exit 3";
-    let output = user.run(&format!("{DEBIAN} --container-remap-root --container-save=changed.sqsh sh -ec '{script}'"));
-    assert_eq!(output.says(&format!(" to {}/changed.sqsh", user.home())).says("pyxis: exported container pyxis_").code, 3);
+    let output = user.run(&format!(
+        "{DEBIAN} --container-remap-root --container-save=changed.sqsh sh -ec '{script}'"
+    ));
+    assert_eq!(
+        output
+            .says(&format!(" to {}/changed.sqsh", user.home()))
+            .says("pyxis: exported container pyxis_")
+            .code,
+        3
+    );
     let check = "stat -c \"%h %Y\" /new/a; cat /new/c; ls /usr/share/doc; echo $X";
-    assert_eq!(user.run(&format!("srun --container-image=changed.sqsh sh -ec '{check}'")).lines(), ["2 1000000000", "text", "edited"]);
-    let accounts = user.run("unsquashfs -cat changed.sqsh etc/passwd").success();
-    assert!(accounts.contains("someone") && !accounts.contains(user.name()), "{accounts}");
-    assert!(listing(&user, "changed.sqsh").iter().any(|line| line.starts_with("---------- root/root") && line.ends_with("/new/a")));
-    user.run("unsquashfs -quiet -no-progress -d out changed.sqsh usr/share/doc").success();
-    assert_eq!(rustix::fs::listxattr(user.path("out/usr/share/doc"), &mut [0u8; 0]), Ok(0));
+    assert_eq!(
+        user.run(&format!(
+            "srun --container-image=changed.sqsh sh -ec '{check}'"
+        ))
+        .lines(),
+        ["2 1000000000", "text", "edited"]
+    );
+    let accounts = user
+        .run("unsquashfs -cat changed.sqsh etc/passwd")
+        .success();
+    assert!(
+        accounts.contains("someone") && !accounts.contains(user.name()),
+        "{accounts}"
+    );
+    assert!(
+        listing(&user, "changed.sqsh")
+            .iter()
+            .any(|line| line.starts_with("---------- root/root") && line.ends_with("/new/a"))
+    );
+    user.run("unsquashfs -quiet -no-progress -d out changed.sqsh usr/share/doc")
+        .success();
+    assert_eq!(
+        rustix::fs::listxattr(user.path("out/usr/share/doc"), &mut [0u8; 0]),
+        Ok(0)
+    );
 }
 
 #[test]
 fn a_save_is_reproducible() {
     let user = user().env("SOURCE_DATE_EPOCH", "1000000000");
     for node in ["node1", "node2"] {
-        user.run(&format!("{BUSYBOX} -w {node} --container-save=%N.sqsh sh -c 'echo same >/file'")).success();
+        user.run(&format!(
+            "{BUSYBOX} -w {node} --container-save=%N.sqsh sh -c 'echo same >/file'"
+        ))
+        .success();
     }
     user.run("cmp node1.sqsh node2.sqsh").success();
 }
@@ -42,8 +81,17 @@ fn a_save_is_reproducible() {
 #[test]
 fn a_target_that_cannot_be_written_is_refused_before_the_command() {
     let user = user();
-    for (target, message) in [("/etc/out.sqsh", "Permission denied"), ("absent/out.sqsh", "No such file"), ("/home", "is a directory")] {
-        assert_eq!(user.run(&format!("{BUSYBOX} --container-save={target} echo ran")).fails_with(message).stdout, "");
+    for (target, message) in [
+        ("/etc/out.sqsh", "Permission denied"),
+        ("absent/out.sqsh", "No such file"),
+        ("/home", "is a directory"),
+    ] {
+        assert_eq!(
+            user.run(&format!("{BUSYBOX} --container-save={target} echo ran"))
+                .fails_with(message)
+                .stdout,
+            ""
+        );
     }
 }
 
@@ -52,8 +100,15 @@ fn several_nodes_save_over_the_running_image() {
     let user = user();
     make_sqsh(&user, "image.sqsh", "");
     user.run("cd tree; srun -N2 -n4 --chdir=/ --container-image=$HOME/image.sqsh --container-save=../image.sqsh sh -c 'hostname >/by'").success();
-    assert!(user.run("srun --container-image=image.sqsh cat /by").success().starts_with("node"));
-    assert_eq!(user.run("ls -A").lines(), ["busybox.tar", "image.sqsh", "tree"]);
+    assert!(
+        user.run("srun --container-image=image.sqsh cat /by")
+            .success()
+            .starts_with("node")
+    );
+    assert_eq!(
+        user.run("ls -A").lines(),
+        ["busybox.tar", "image.sqsh", "tree"]
+    );
     assert_tidy(cluster(), &user);
 }
 
@@ -62,12 +117,23 @@ fn a_cancelled_job_with_a_background_writer_is_saved() {
     let user = user();
     let script = "echo work >/result; (trap '' TERM; while :; do date >>/log; touch /f$RANDOM; done) & echo ready; sleep 600";
     for signal in ["", "--signal=KILL"] {
-        let job = user.sbatch("-w node1 --container-image=busybox --container-save=%j.sqsh", script);
+        let job = user.sbatch(
+            "-w node1 --container-image=busybox --container-save=%j.sqsh",
+            script,
+        );
         job.wait_for_output("ready");
         user.run(&format!("scancel {signal} {}", job.id)).success();
         let end = job.wait();
-        assert!(end.state == "CANCELLED" && end.output.contains("exported"), "{}", end.output);
-        assert_eq!(user.run(&format!("unsquashfs -cat {}.sqsh result", job.id)).success(), "work");
+        assert!(
+            end.state == "CANCELLED" && end.output.contains("exported"),
+            "{}",
+            end.output
+        );
+        assert_eq!(
+            user.run(&format!("unsquashfs -cat {}.sqsh result", job.id))
+                .success(),
+            "work"
+        );
     }
     assert_tidy(cluster(), &user);
 }
@@ -75,16 +141,28 @@ fn a_cancelled_job_with_a_background_writer_is_saved() {
 #[test]
 fn a_job_that_hits_its_time_limit_is_saved() {
     let user = user();
-    let job = user.sbatch("--container-image=busybox --container-save=out.sqsh", "echo work >/result; echo ready; sleep 600");
+    let job = user.sbatch(
+        "--container-image=busybox --container-save=out.sqsh",
+        "echo work >/result; echo ready; sleep 600",
+    );
     job.wait_for_output("ready");
-    cluster().user("root").run(&format!("scontrol update job={} EndTime=now+1", job.id)).success();
+    cluster()
+        .user("root")
+        .run(&format!("scontrol update job={} EndTime=now+1", job.id))
+        .success();
     assert_eq!(job.wait().state, "TIMEOUT");
-    assert_eq!(user.run("unsquashfs -cat out.sqsh result").success(), "work");
+    assert_eq!(
+        user.run("unsquashfs -cat out.sqsh result").success(),
+        "work"
+    );
 }
 
 /// The command that a failed save has told the user to run, writing to `rescued.sqsh`.
 fn recovery(message: &str) -> String {
-    let command = message.split('`').find(|part| part.starts_with("pyxis export")).expect(message);
+    let command = message
+        .split('`')
+        .find(|part| part.starts_with("pyxis export"))
+        .expect(message);
     format!("{ON_NODE1} {}", command.replace("FILE", "rescued.sqsh"))
 }
 
@@ -98,37 +176,81 @@ fn a_full_disk_keeps_the_old_file_and_the_container() {
         "srun --container-image=/shared/small/image.sqsh --container-save=/shared/small/image.sqsh \
          sh -c 'head -c 20000000 /dev/urandom >/big'",
     );
-    output.fails_with("No space left").says("--container-save failed on node1");
-    assert_eq!(alice.run("md5sum /shared/small/*; rm /shared/small/*").success(), before);
+    output
+        .fails_with("No space left")
+        .says("--container-save failed");
+    assert_eq!(
+        alice
+            .run("md5sum /shared/small/*; rm /shared/small/*")
+            .success(),
+        before
+    );
     alice.run(&recovery(&output.stderr)).success();
-    assert_eq!(alice.run("srun --container-image=rescued.sqsh stat -c %s /big").success(), "20000000");
-    assert!(!alice.run("ls -A . /shared/small").success().contains(".pyxis"));
+    assert_eq!(
+        alice
+            .run("srun --container-image=rescued.sqsh stat -c %s /big")
+            .success(),
+        "20000000"
+    );
+    assert!(
+        !alice
+            .run("ls -A . /shared/small")
+            .success()
+            .contains(".pyxis")
+    );
     cluster.assert_clean();
 }
 
 #[test]
 fn a_killed_or_overlong_save_keeps_the_container_and_the_node() {
-    let builder = Cluster::builder().nodes(1).slurm_conf("KillWait=1").slurm_conf("UnkillableStepTimeout=8");
+    let builder = Cluster::builder()
+        .nodes(1)
+        .slurm_conf("KillWait=1")
+        .slurm_conf("UnkillableStepTimeout=8");
     let cluster = start(builder);
     let alice = cluster.user("alice");
     let is_save = |process: &testbed::Process| process.command.ends_with("helper save");
     for (ending, interruption) in [("", "scancel --me"), ("kill -KILL $$", "true")] {
-        alice.run("echo old >out.sqsh; rm -f rescued.sqsh").success();
-        let step = hold(&alice, &format!("{BUSYBOX} --container-save=out.sqsh"), "echo work >/result; truncate -s 8T /hole", ending);
+        alice
+            .run("echo old >out.sqsh; rm -f rescued.sqsh")
+            .success();
+        let step = hold(
+            &alice,
+            &format!("{BUSYBOX} --container-save=out.sqsh"),
+            "echo work >/result; head -c 100000000 /dev/urandom >/noise",
+            ending,
+        );
         // The helper names the container first, and is stopped as soon as it has.
-        let named = stored(&cluster, &alice, "containers").len();
+
         let output = std::thread::scope(|scope| {
             let step = scope.spawn(|| step.wait());
-            wait_until("the container has a name", || stored(&cluster, &alice, "containers").len() > named);
+            wait_until("the container has a name", || {
+                alice.run("grep -q export .pyxis-unsaved-*").code == 0
+            });
             let helper = cluster.processes().into_iter().find(is_save).unwrap();
-            alice.run(&format!("kill -STOP {}; {interruption}", helper.pid)).success();
+            alice
+                .run(&format!("kill -STOP {}; {interruption}", helper.pid))
+                .success();
             step.join().unwrap()
         });
-        output.fails_with("the save was");
+        output.fails_with("did not finish");
         assert_eq!(alice.read("out.sqsh"), "old\n");
-        let name = recovery(&output.stderr).rsplit(' ').next().unwrap().to_owned();
-        alice.run(&format!("srun --container-name={} rm /hole; {}", &name["pyxis_".len()..], recovery(&output.stderr))).success();
-        assert_eq!(alice.run("unsquashfs -cat rescued.sqsh result").success(), "work");
+        let name = recovery(&output.stderr)
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .to_owned();
+        alice
+            .run(&format!(
+                "srun --container-name={} rm /noise; {}",
+                &name["pyxis_".len()..],
+                recovery(&output.stderr)
+            ))
+            .success();
+        assert_eq!(
+            alice.run("unsquashfs -cat rescued.sqsh result").success(),
+            "work"
+        );
     }
     cluster.assert_clean();
 }

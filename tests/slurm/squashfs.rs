@@ -26,14 +26,28 @@ printf '# note\nQUOTED="a b"\nFILLED=${USER}!\nbroken line\n' >>etc/environment"
 fn a_file_starts_without_a_copy_and_with_its_settings() {
     let user = user();
     make_sqsh(&user, "image.sqsh", RC);
-    let script = "sh -c 'echo $QUOTED $FILLED $(pwd) $ENTERED; echo new >/etc/os-release; rm -r /root'";
+    let script =
+        "sh -c 'echo $QUOTED $FILLED $(pwd) $ENTERED; echo new >/etc/os-release; rm -r /root'";
     let expected = format!("a b {}! /work dir", user.name());
     for image in ["image.sqsh", "./image.sqsh", "$HOME/image.sqsh"] {
-        assert_eq!(user.run(&format!("srun -N2 -n2 --container-image={image} {script}")).lines(), [&*expected; 2]);
+        assert_eq!(
+            user.run(&format!("srun -N2 -n2 --container-image={image} {script}"))
+                .lines(),
+            [&*expected; 2]
+        );
     }
-    let entered = user.run(&format!("srun --container-image=image.sqsh --container-entrypoint {script}"));
+    let entered = user.run(&format!(
+        "srun --container-image=image.sqsh --container-entrypoint {script}"
+    ));
     assert_eq!(entered.success(), format!("{expected} yes"));
-    assert_eq!([stored(cluster(), &user, "images"), stored(cluster(), &user, "copies")].concat(), [""; 0]);
+    assert_eq!(
+        [
+            stored(cluster(), &user, "images"),
+            stored(cluster(), &user, "copies")
+        ]
+        .concat(),
+        [""; 0]
+    );
     assert_tidy(cluster(), &user);
 }
 
@@ -43,24 +57,39 @@ fn a_file_that_root_cannot_read_starts_and_is_saved() {
     make_sqsh(&user, "image.sqsh", "");
     // As under root_squash: a FUSE mount lets in nobody but its owner.
     let on_node = user.on(cluster().node(1));
-    on_node.run("mkdir private; mksquashfs image.sqsh outer.sqsh -quiet -no-progress").success();
+    on_node
+        .run("mkdir private; mksquashfs image.sqsh outer.sqsh -quiet -no-progress")
+        .success();
     let (uid, place) = (user.uid(), format!("{}/private", user.home()));
     let _server = cluster().node(1).user("root").spawn(&format!(
         "exec 3<>/dev/fuse; mount -i -t fuse -o ro,fd=3,rootmode=40000,user_id={uid},group_id={uid} private {place}
         squashfuse_ll -f {}/outer.sqsh /dev/fd/3",
         user.home()
     ));
-    wait_until("the mount", || on_node.run("test -e private/image.sqsh").code == 0);
-    cluster().node(1).run(&format!("cat {place}/image.sqsh")).fails_with("Permission denied");
-    user.run(&format!("{ON_NODE1} --container-image=private/image.sqsh --container-save=out.sqsh true")).says("exported").success();
-    cluster().node(1).run(&format!("umount -l {place}")).success();
+    wait_until("the mount", || {
+        on_node.run("test -e private/image.sqsh").code == 0
+    });
+    cluster()
+        .node(1)
+        .run(&format!("cat {place}/image.sqsh"))
+        .fails_with("Permission denied");
+    user.run(&format!(
+        "{ON_NODE1} --container-image=private/image.sqsh --container-save=out.sqsh true"
+    ))
+    .says("exported")
+    .success();
+    cluster()
+        .node(1)
+        .run(&format!("umount -l {place}"))
+        .success();
 }
 
 #[test]
 fn a_bad_file_is_named_for_what_it_is() {
     let user = user();
     make_sqsh(&user, "whole.sqsh", "");
-    user.run("head -c 100000 whole.sqsh >cut.sqsh; mkfifo pipe.sqsh").success();
+    user.run("head -c 100000 whole.sqsh >cut.sqsh; mkfifo pipe.sqsh")
+        .success();
     for (file, message) in [
         ("./tree", "directory"),
         ("/dev/urandom", "device"),
@@ -68,17 +97,27 @@ fn a_bad_file_is_named_for_what_it_is() {
         ("cut.sqsh", "truncated"),
         ("pipe.sqsh", "pipe"),
     ] {
-        user.run(&format!("srun --container-image={file} true")).fails_with(message);
+        user.run(&format!("srun --container-image={file} true"))
+            .fails_with(message);
     }
 }
 
 #[test]
 fn a_step_outlives_its_file_and_a_changed_file_is_never_misread() {
     let user = user();
-    for (change, survives) in [("rm image.sqsh", true), ("mv other.sqsh image.sqsh", true), ("cat other.sqsh >image.sqsh", false)] {
+    for (change, survives) in [
+        ("rm image.sqsh", true),
+        ("mv other.sqsh image.sqsh", true),
+        ("cat other.sqsh >image.sqsh", false),
+    ] {
         make_sqsh(&user, "image.sqsh", "seq 100000 >numbers");
         make_sqsh(&user, "other.sqsh", "seq 7 100007 >numbers");
-        let step = hold(&user, "srun --container-image=image.sqsh", "md5sum /bin/busybox >/dev/null", "tail -n1 /numbers");
+        let step = hold(
+            &user,
+            "srun --container-image=image.sqsh",
+            "md5sum /bin/busybox >/dev/null",
+            "tail -n1 /numbers",
+        );
         user.run(change).success();
         match (step.wait(), survives) {
             (output, true) => assert_eq!(output.lines(), ["ready", "100000"]),
@@ -89,22 +128,46 @@ fn a_step_outlives_its_file_and_a_changed_file_is_never_misread() {
 
 #[test]
 fn a_long_step_goes_on_from_a_copy() {
-    let cluster = start(Cluster::builder().nodes(1).settings("[container]\ncopy_after_seconds = 0\n"));
+    let cluster = start(
+        Cluster::builder()
+            .nodes(1)
+            .settings("[container]\ncopy_after_seconds = 0\n"),
+    );
     let alice = cluster.user("alice");
     make_sqsh(&alice, "image.sqsh", "seq 100000 >numbers");
-    let step = hold(&alice, "srun --container-image=image.sqsh --container-save=out.sqsh", "", "tail -n1 /numbers");
-    let server = cluster.processes().into_iter().find(|process| process.command.ends_with("helper serve")).unwrap();
+    let step = hold(
+        &alice,
+        "srun --container-image=image.sqsh --container-save=out.sqsh",
+        "",
+        "tail -n1 /numbers",
+    );
+    let server = cluster
+        .processes()
+        .into_iter()
+        .find(|process| process.command.ends_with("helper serve"))
+        .unwrap();
     let descriptors = format!("ls -l /proc/{}/fd", server.pid);
-    wait_until("the copy is in use", || alice.run(&descriptors).success().contains("/copies/"));
+    wait_until("the copy is in use", || {
+        alice.run(&descriptors).success().contains("/copies/")
+    });
     alice.run("echo gone >image.sqsh").success();
     assert_eq!(step.wait().lines(), ["ready", "100000"]);
-    assert_eq!(alice.run("unsquashfs -cat out.sqsh numbers | wc -l").success(), "100000");
+    assert_eq!(
+        alice
+            .run("unsquashfs -cat out.sqsh numbers | wc -l")
+            .success(),
+        "100000"
+    );
 }
 
 #[test]
 fn signal_handlers_can_read_the_root() {
     let user = user();
-    make_sqsh(&user, "image.sqsh", "for s in USR1 INT TERM; do echo read on $s >$s; done");
+    make_sqsh(
+        &user,
+        "image.sqsh",
+        "for s in USR1 INT TERM; do echo read on $s >$s; done",
+    );
     let job = user.sbatch(
         "--container-image=image.sqsh",
         "trap 'cat /USR1' USR1; trap 'cat /INT' INT; trap 'cat /TERM; exit' TERM; echo ready; while :; do sleep 0.1; done",
@@ -120,7 +183,12 @@ fn signal_handlers_can_read_the_root() {
 fn a_killed_server_fails_reads_and_hangs_nothing() {
     let user = user();
     make_sqsh(&user, "image.sqsh", "echo unread >file");
-    let step = hold(&user, "srun -w node1 --container-image=image.sqsh", "", "cat /file");
+    let step = hold(
+        &user,
+        "srun -w node1 --container-image=image.sqsh",
+        "",
+        "cat /file",
+    );
     kill(cluster(), &user, "helper serve");
     assert_ne!(step.wait().code, 0);
     assert_tidy(cluster(), &user);
@@ -131,13 +199,30 @@ fn without_fuse_or_overlay_a_private_copy_is_used() {
     // ramfs has no user xattrs, like NFS before 4.2.
     let no_overlay = "mkdir -p /var/lib/pyxis; mount -t ramfs -o mode=755 store /var/lib/pyxis";
     let settings = "[store]\nmin_free = \"0\"\n";
-    for (setup, warning) in [("rm /dev/fuse", "FUSE cannot be had"), (no_overlay, "an overlay cannot be had")] {
-        let cluster = start(Cluster::builder().nodes(1).settings(settings).node_setup(setup));
+    for (setup, warning) in [
+        ("rm /dev/fuse", "FUSE cannot be had"),
+        (no_overlay, "an overlay cannot be had"),
+    ] {
+        let cluster = start(
+            Cluster::builder()
+                .nodes(1)
+                .settings(settings)
+                .node_setup(setup),
+        );
         let alice = cluster.user("alice");
         make_sqsh(&alice, "image.sqsh", "echo old >file");
         let output = alice.run("srun -n3 --container-image=image.sqsh --container-save=out.sqsh sh -c 'rm -f /file; touch /new'");
-        assert_eq!(output.says("exported").stderr.matches(warning).count(), 1, "{output}");
-        assert_eq!(alice.run("unsquashfs -l -d '' out.sqsh | grep -x '/file\\|/new'").lines(), ["/new"]);
+        assert_eq!(
+            output.says("exported").stderr.matches(warning).count(),
+            1,
+            "{output}"
+        );
+        assert_eq!(
+            alice
+                .run("unsquashfs -l -d '' out.sqsh | grep -x '/file\\|/new'")
+                .lines(),
+            ["/new"]
+        );
         alice.run("srun pyxis load -n pyxis_made busybox; srun --container-name=made touch /kept; srun --container-name=made ls /kept").success();
         cluster.assert_clean();
     }
@@ -147,7 +232,11 @@ fn without_fuse_or_overlay_a_private_copy_is_used() {
 fn a_job_can_choose_a_copy() {
     let user = user();
     let script = "python3 -c 'import os; os.rename(\"/usr/share\", \"/moved\")'";
-    user.run(&format!("{DEBIAN} -w node1 {script}")).fails_with("cross-device");
-    user.env("PYXIS_ROOT", "copy").run(&format!("{DEBIAN} -w node1 {script}")).success();
-    user.run(&format!("{DEBIAN} -w node1 test -d /usr/share")).success();
+    user.run(&format!("{DEBIAN} -w node1 {script}"))
+        .fails_with("cross-device");
+    user.env("PYXIS_ROOT", "copy")
+        .run(&format!("{DEBIAN} -w node1 {script}"))
+        .success();
+    user.run(&format!("{DEBIAN} -w node1 test -d /usr/share"))
+        .success();
 }

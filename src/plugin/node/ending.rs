@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::Pid;
 
 use super::slurm_conf;
-use super::step::Step;
+use super::step::{Step, StepKind};
 use crate::helper::chores::Chore;
 use crate::helper::save::how_to_recover;
 use crate::helper::{Kind, Mailbox, Program};
@@ -111,12 +111,18 @@ pub fn end_step(step: &Step) -> Result<()> {
     step.supervision.cut_lifeline();
     step.supervision.save.empty();
     step.board.clear();
+    // The job's next step waits for this process to end. The step's cgroup has gone by now, and
+    // does not hold the helper.
+    let patience = match step.id.kind() {
+        StepKind::Batch => CHORES_TIME,
+        _ => Duration::ZERO,
+    };
     if !step.supervision.chores.is_empty() {
         do_chores(
             &step.program,
             &step.supervision.chores,
             Some(&step.user),
-            CHORES_TIME,
+            patience,
         )?;
     }
     if is_node_sweep_due(&step.site.settings.store) {
@@ -124,7 +130,7 @@ pub fn end_step(step: &Step) -> Result<()> {
             &step.program,
             &single(&Chore::SweepNode)?,
             None,
-            CHORES_TIME,
+            Duration::ZERO,
         )?;
     }
     Ok(())

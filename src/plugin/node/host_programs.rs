@@ -11,17 +11,11 @@ const COMMANDS: [&str; 7] = [
     "srun", "sbatch", "scontrol", "squeue", "scancel", "sinfo", "sacct",
 ];
 
-pub fn find(step: &Step, job: &Environment, directory: &Path, tasks: u32) -> HostPrograms {
+pub fn find(step: &Step, job: &Environment, tasks: u32) -> HostPrograms {
     let offers_commands = step.site.settings.container.slurm_commands.unwrap_or(true);
-    let prolog = |called_as: PathBuf| {
-        // One that only the image has runs there.
-        let on_host = Some(directory.join(&called_as)).filter(|path| is_program(path))?;
-        Some(Prolog {
-            on_host,
-            called_as,
-            tasks,
-        })
-    };
+    // One that only the image has runs there.
+    let prolog =
+        |path: PathBuf| (path.is_absolute() && is_program(&path)).then_some(Prolog { path, tasks });
     let of_user = step.wishes.task_prolog.clone();
     HostPrograms {
         commands: if offers_commands && step.id.kind().is_script() {

@@ -95,12 +95,7 @@ impl<'a> Situation<'a> {
                 .choices
                 .get(Setting::Mounts)
                 .is_some_and(|choice| choice.rank == Rank::Option),
-            host_programs: host_programs::find(
-                self.step,
-                self.job,
-                &self.directory,
-                self.spank.local_task_count()?,
-            ),
+            host_programs: host_programs::find(self.step, self.job, self.spank.local_task_count()?),
             workdir,
             likely_workdirs,
             inherited_variables,

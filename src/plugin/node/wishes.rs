@@ -58,8 +58,12 @@ fn own_component<'a>(
     job: &Environment,
 ) -> Option<&'a Component> {
     let id = id.to_string();
+    // srun uses the older word when it has made the allocation itself.
     let is_own = |component: &&Component| {
-        job.text(&format!("SLURM_JOB_ID_HET_GROUP_{}", component.group)) == Some(&id)
+        let name = |word| format!("SLURM_JOB_ID_{word}_GROUP_{}", component.group);
+        ["HET", "PACK"]
+            .iter()
+            .any(|word| job.text(&name(word)) == Some(&id))
     };
     // Of the parts of a step in an ordinary job, only slurmstepd's title tells: `[12.0+1]`.
     let by_title = || {

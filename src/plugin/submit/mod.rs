@@ -1,9 +1,11 @@
 //! In srun, sbatch and salloc: settle the options once, so that a mistake fails before the job queues.
 
 mod command_line;
+mod foresight;
 mod one_image;
 mod save_check;
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
@@ -12,7 +14,7 @@ use tracing::warn;
 
 use super::arguments::Arguments;
 use super::options::{Choices, FLAGS, Options, Rank, Setting, take_typed};
-use super::transport::{Component, INHERITED, REQUEST, inherited_by};
+use super::transport::{Component, FORESEEN, INHERITED, REQUEST, inherited_by};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
 use crate::spank::{Context, Spank};
@@ -129,26 +131,32 @@ fn anchor_save(mut choices: Choices) -> Choices {
     choices
 }
 
-fn publish(components: &Vec<Component>) -> Result<()> {
-    let has_choices = components
+fn publish(components: &[Component]) -> Result<()> {
+    let is_ours = |(name, _): (&OsStr, _)| name.as_encoded_bytes().starts_with(b"SLURM_PYXIS_");
+    if components
         .iter()
-        .any(|component| !component.choices.is_empty());
-    let is_salloc = std::env::current_exe().is_ok_and(|program| program.ends_with("salloc"));
-    if !has_choices
-        && !given()
-            .iter()
-            .any(|(name, _)| name.as_encoded_bytes().starts_with(b"SLURM_PYXIS_"))
+        .all(|component| component.choices.is_empty())
+        && !given().iter().any(is_ours)
     {
         return Ok(());
     }
     let now = Environment::of_process();
-    let mut changes = REQUEST.write(Some(components).filter(|_| !is_salloc), &now)?;
-    if Context::current() == Context::Allocator {
+    let changes = if Context::current() == Context::Srun {
+        REQUEST.write(Some(&components.to_vec()), &now)?
+    } else if std::env::current_exe().is_ok_and(|program| program.ends_with("salloc")) {
+        let inheritance = inheritance(components, &std::env::current_dir().unwrap_or_default());
+        INHERITED.write(Some(&inheritance), &now)?
+    } else {
         // A batch script is given its inheritance on its node, where the job's directory is known.
-        let here = std::env::current_dir().unwrap_or_default();
-        let inheritance = inheritance(components, &here);
-        changes.extend(INHERITED.write(Some(&inheritance).filter(|_| is_salloc), &now)?);
-    }
+        let request =
+            REQUEST.write(Some(&foresight::all_components(components, given())?), &now)?;
+        [
+            request,
+            INHERITED.write(None, &now)?,
+            FORESEEN.write(None, &now)?,
+        ]
+        .concat()
+    };
     for change in changes {
         match change {
             Change::Set(name, value) => set_variable(&name, Some(&value)),

@@ -3,7 +3,8 @@
 //! Slurm gives a plugin no way to change a task's exit code after the task has ended. So a node
 //! leaves a note in the user's home until its save has succeeded, and srun looks for one.
 
-use std::path::PathBuf;
+use std::fs::{self, DirEntry};
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use tracing::error;
@@ -31,26 +32,25 @@ pub fn watch(choices: &Choices, variables: &Environment) -> Option<PathBuf> {
 }
 
 fn look_for_notes(code: i32) {
-    let nodes = NOTE
-        .get()
-        .and_then(|note| take_notes(note.as_ref()?))
-        .unwrap_or_default();
-    if !nodes.is_empty() {
-        error!("--container-save failed on {}", nodes.join(", "));
+    let notes = NOTE.get().and_then(|note| take_notes(note.as_ref()?));
+    for text in notes.iter().flatten() {
+        error!("--container-save failed: {}", text.trim_end());
+    }
+    if notes.is_some_and(|notes| !notes.is_empty()) {
         exit_now(code.max(1));
     }
 }
 
-/// The nodes that have left one.
-fn take_notes(note: &std::path::Path) -> Option<Vec<String>> {
+fn take_notes(note: &Path) -> Option<Vec<String>> {
     let start = note.file_name()?.to_str()?;
-    let take = |entry: std::fs::DirEntry| {
-        let node = entry.file_name().to_str()?.strip_prefix(start)?.to_owned();
-        let _ = std::fs::remove_file(entry.path());
-        Some(node)
+    let take = |entry: DirEntry| {
+        entry.file_name().to_str()?.strip_prefix(start)?;
+        let text = fs::read_to_string(entry.path()).unwrap_or_default();
+        let _ = fs::remove_file(entry.path());
+        Some(text)
     };
     Some(
-        std::fs::read_dir(note.parent()?)
+        fs::read_dir(note.parent()?)
             .ok()?
             .flatten()
             .filter_map(take)
