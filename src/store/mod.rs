@@ -41,7 +41,7 @@ pub use self::request::{JobKey, Located, PullRequest};
 pub use self::save_target::{Overwrite, SaveTarget};
 pub use self::scratch::Scratch;
 pub use self::site::{Reach, prune_site, pull_site};
-pub use self::snapshot::{Edit, Layer, Snapshot, source_date_epoch};
+pub use self::snapshot::{Edit, Layer, Snapshot};
 pub use self::users::{is_node_sweep_due, prune_all_users};
 pub use self::verify::{Damage, Verdict};
 use crate::config::Settings;

@@ -96,7 +96,7 @@ fn mistakes_are_named_before_any_download() {
         (format!("import -o ../out {image}"), "Permission denied"),
         (
             format!("SOURCE_DATE_EPOCH=now import -o out {image}"),
-            "SOURCE_DATE_EPOCH is \"now\"",
+            "SOURCE_DATE_EPOCH must be a number",
         ),
         ("import -o out ./app+1.sqsh".into(), "needs no pull"),
     ] {

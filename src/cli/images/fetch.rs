@@ -8,12 +8,12 @@ use clap::Args;
 use super::{parse_source, print};
 use crate::cli::Context;
 use crate::environment::Environment;
+use crate::helper::save::source_date_epoch;
 use crate::image::{Digest, Origin, Patience, Platform, Source};
 use crate::progress::display::{Style, show};
 use crate::store::container::{ImageFile, Lower};
 use crate::store::{
     self, JobKey, Located, Overwrite, PullRequest, Reach, SaveTarget, Snapshot, Store,
-    source_date_epoch,
 };
 
 #[derive(Args)]

@@ -134,11 +134,3 @@ pub fn prune_site(selection: &Selection, reach: Reach, settings: &StoreSettings)
     let shelf = Shelf::open(reach.parent(settings)?, Owner::Site);
     prune_shelves(shelf.ok().as_slice(), selection, settings)
 }
-
-impl Store {
-    /// Whether `path` is one of the site's images, on this node or in the shared cache.
-    pub fn is_site_image(&self, path: &Path) -> bool {
-        let mut shelves = Shelf::all(&self.settings.store);
-        shelves.any(|shelf| shelf.owner() == Owner::Site && path.parent() == Some(shelf.path()))
-    }
-}

@@ -11,7 +11,6 @@ use anyhow::{Context, Result};
 pub use self::edit::Edit;
 use self::scan::Scanner;
 use crate::config::save::SaveSettings;
-use crate::environment::Environment;
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
 use crate::squashfs::{self, Image};
@@ -28,20 +27,6 @@ pub struct Snapshot {
     pub layers: Vec<Layer>,
     /// Made to the merged layers. The paths are absolute in the container.
     pub edits: Vec<(PathBuf, Edit)>,
-}
-
-/// The time that the user wants a reproducible image to have.
-pub fn source_date_epoch(environment: &Environment) -> Result<Option<i64>> {
-    let text = environment
-        .text("SOURCE_DATE_EPOCH")
-        .filter(|text| !text.is_empty());
-    let parse = |text: &str| {
-        let seconds = text.parse::<u32>().map(i64::from).ok();
-        seconds.with_context(|| {
-            format!("SOURCE_DATE_EPOCH is {text:?}: set it to a number of seconds since 1970")
-        })
-    };
-    text.map(parse).transpose()
 }
 
 impl Snapshot {
