@@ -15,6 +15,7 @@ fn heavy_cargo_install_gives_a_pyxis_that_starts_containers() {
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--locked", "--debug", "--root", ".", "--git"]);
     install.arg(format!("file://{}/repository", out.path().display()));
+    install.arg(env!("CARGO_PKG_NAME"));
     check(
         install
             .current_dir(out.path())
