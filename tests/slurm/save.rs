@@ -1,6 +1,6 @@
 //! `--container-save`.
 
-use testbed::{Cluster, Shell, wait_until};
+use testbed::{Cluster, Proctrack, Shell, wait_until};
 
 use crate::common::*;
 
@@ -203,11 +203,16 @@ fn a_full_disk_keeps_the_old_file_and_the_container() {
 
 #[test]
 fn a_killed_or_overlong_save_keeps_the_container_and_the_node() {
-    let builder = Cluster::builder()
-        .nodes(1)
-        .slurm_conf("KillWait=1")
-        .slurm_conf("UnkillableStepTimeout=8");
-    let cluster = start(builder);
+    for proctrack in [Proctrack::Cgroup, Proctrack::Linuxproc] {
+        let builder = Cluster::builder()
+            .nodes(1)
+            .proctrack(proctrack)
+            .slurm_conf("KillWait=1");
+        interrupt_saves(&start(builder.slurm_conf("UnkillableStepTimeout=9")));
+    }
+}
+
+fn interrupt_saves(cluster: &Cluster) {
     let alice = cluster.user("alice");
     let is_save = |process: &testbed::Process| process.command.ends_with("helper save");
     for (ending, interruption) in [("", "scancel --me"), ("kill -KILL $$", "true")] {
@@ -229,7 +234,10 @@ fn a_killed_or_overlong_save_keeps_the_container_and_the_node() {
             });
             let helper = cluster.processes().into_iter().find(is_save).unwrap();
             alice
-                .run(&format!("kill -STOP {}; {interruption}", helper.pid))
+                .run(&format!(
+                    "kill -STOP {0}; {interruption}; while kill -STOP {0}; do sleep 0.01; done",
+                    helper.pid
+                ))
                 .success();
             step.join().unwrap()
         });

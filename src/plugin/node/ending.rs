@@ -26,12 +26,12 @@ use crate::sys::process::{CommandSetup, Credentials};
 const DAEMONS_TIME: Duration = Duration::from_secs(1);
 const CHORES_TIME: Duration = Duration::from_secs(10);
 const EPILOG_TIME: Duration = Duration::from_secs(30);
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Progress {
     ended_tasks: AtomicU32,
-    /// When a task was first seen to have died of SIGKILL.
+    /// When the step was first seen to have had a SIGKILL.
     killed: OnceLock<Instant>,
 }
 
@@ -59,12 +59,19 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
 }
 
 fn save(step: &Step) -> Result<()> {
-    // After a SIGKILL Slurm may be counting the time until it drains the node, and send no other.
-    let deadline = step
-        .progress
-        .killed
-        .get()
-        .map(|&time| time + slurm_conf::unkillable_step_timeout() * 3 / 4);
+    // After a SIGKILL Slurm counts the time until it drains the node, and under cgroup v1 the signal
+    // misses slurmstepd's own children. It does reach the step's daemons.
+    let is_out_of_time = || {
+        let mut daemons = step.supervision.daemons.members().into_iter();
+        if daemons.any(|daemon| wait_for_exit(daemon, Some(Instant::now()))) {
+            step.progress.killed.get_or_init(Instant::now);
+        }
+        let grace = || slurm_conf::unkillable_step_timeout() * 2 / 3;
+        step.progress
+            .killed
+            .get()
+            .is_some_and(|time| time.elapsed() > grace())
+    };
     let recovery = || match step.options.name {
         Some(_) => "the container keeps its name: save it with `pyxis export`".into(),
         None => how_to_recover(
@@ -83,7 +90,7 @@ fn save(step: &Step) -> Result<()> {
     let mut helper = started.with_context(|| format!("the save failed; {}", recovery()))?;
     let pid = Pid::from_child(&helper);
     while !wait_for_exit(pid, Some(Instant::now() + CHECK_INTERVAL)) {
-        if is_being_killed(pid) || deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        if is_being_killed(pid) || is_out_of_time() {
             let _ = helper.kill();
             bail!(
                 "the save was stopped, as the step has been killed; {}",

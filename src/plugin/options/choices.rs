@@ -1,6 +1,6 @@
 //! Options as text, and which of several values for one option counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -59,7 +59,12 @@ impl Choices {
     /// The options of one command line.
     pub fn typed(options: impl IntoIterator<Item = Typed>) -> Result<Self> {
         let mut choices = Self::default();
+        let mut seen = HashSet::new();
         for Typed { flag, value } in options {
+            // Slurm may parse a command line more than once.
+            if flag.setting.is_list() && !seen.insert((flag.name, value.clone())) {
+                continue;
+            }
             let earlier = choices.get(flag.setting).map(|choice| &*choice.text);
             let text = match (flag.effect, earlier) {
                 (Effect::Turns(on), Some(earlier)) if earlier != switch_text(on) => {
@@ -73,7 +78,7 @@ impl Choices {
                     );
                 }
                 (Effect::Turns(on), _) => switch_text(on).to_owned(),
-                (Effect::Value(_), Some(earlier)) if flag.setting.is_list() && earlier != value => {
+                (Effect::Value(_), Some(earlier)) if flag.setting.is_list() => {
                     [earlier, &value].join(",".as_ref())
                 }
                 (Effect::Value(_), _) => value,

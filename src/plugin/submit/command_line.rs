@@ -1,50 +1,34 @@
 //! What Slurm does not tell a plugin about srun's command line.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use crate::environment::Environment;
-use crate::plugin::options::Typed;
 
 const MOST_GROUPS: usize = 128;
+
+/// This command's words as they were given. Slurm overwrites the colons in `argv` as it parses.
+pub fn words() -> Vec<OsString> {
+    let text = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let words = text.strip_suffix(b"\0").unwrap_or(&text).split(|&b| b == 0);
+    words.map(|word| OsStr::from_bytes(word).into()).collect()
+}
 
 /// The words of one component.
 pub struct Segment<'a>(&'a [OsString]);
 
-/// Splits the words at each `:`.
-pub fn segments(words: &[OsString]) -> Vec<Segment<'_>> {
-    words.split(|word| word == ":").map(Segment).collect()
-}
-
-/// Whether `word` is the long option `name`, which may be cut short to `shortest` letters.
-fn is_option(word: &OsString, name: &str, shortest: usize) -> bool {
-    let word = word.to_string_lossy();
-    let given = word
-        .strip_prefix("--")
-        .and_then(|rest| rest.split('=').next());
-    given.is_some_and(|given| given.len() >= shortest && name.starts_with(given))
-}
-
-/// Tells which of the options, in the order in which Slurm parsed them, stood in which segment.
-pub fn distribute(typed: Vec<Typed>, segments: &[Segment]) -> Vec<Vec<Typed>> {
-    let numbered = segments.iter().enumerate();
-    let mut words =
-        numbered.flat_map(|(number, segment)| segment.0.iter().map(move |word| (number, word)));
-    let mut lists: Vec<Vec<Typed>> = segments.iter().map(|_| Vec::new()).collect();
-    let mut current = 0;
-    for option in typed {
-        let is_this = |(_, word): &(usize, &OsString)| {
-            let value = word.as_encoded_bytes().splitn(2, |&b| b == b'=').nth(1);
-            is_option(word, option.flag.name, "no-co".len())
-                && value.is_none_or(|value| value == option.value.as_encoded_bytes())
-        };
-        current = words.find(is_this).map_or(current, |(number, _)| number);
-        lists[current].push(option);
+impl<'a> Segment<'a> {
+    /// The words after `number` colons, up to the next.
+    pub fn of(words: &'a [OsString], number: usize) -> Self {
+        Self(
+            words
+                .split(|word| word == ":")
+                .nth(number)
+                .unwrap_or_default(),
+        )
     }
-    lists
-}
 
-impl Segment<'_> {
     fn value(&self, name: &str, shortest: usize) -> Option<String> {
         let position = self
             .0
@@ -83,4 +67,13 @@ impl Segment<'_> {
     pub fn broadcasts(&self, variables: &Environment) -> bool {
         variables.contains("SLURM_BCAST") || self.0.iter().any(|word| is_option(word, "bcast", 2))
     }
+}
+
+/// Whether `word` is the long option `name`, which may be cut short to `shortest` letters.
+fn is_option(word: &OsString, name: &str, shortest: usize) -> bool {
+    let word = word.to_string_lossy();
+    let given = word
+        .strip_prefix("--")
+        .and_then(|rest| rest.split('=').next());
+    given.is_some_and(|given| given.len() >= shortest && name.starts_with(given))
 }

@@ -3,7 +3,6 @@
 //! sbatch copies the script's variables before it parses the second component. So when a later one
 //! turns out to have options of its own, sbatch is started anew and told of them beforehand.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
@@ -28,7 +27,7 @@ pub fn all_components(known: &[Component], given: &Environment) -> Result<Vec<Co
 }
 
 fn start_anew<T>(known: &[Component], given: &Environment) -> Result<T> {
-    let words: Vec<OsString> = std::env::args_os().collect();
+    let words = super::command_line::words();
     ensure!(
         words
             .iter()

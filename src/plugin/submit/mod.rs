@@ -12,8 +12,9 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use anyhow::Result;
 use tracing::warn;
 
+use self::command_line::Segment;
 use super::arguments::Arguments;
-use super::options::{Choices, FLAGS, Options, Rank, Setting, take_typed};
+use super::options::{Choices, FLAGS, Options, Rank, Setting, Typed, take_typed};
 use super::transport::{Component, FORESEEN, INHERITED, REQUEST, inherited_by};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
@@ -23,11 +24,14 @@ use crate::sys::process::set_variable;
 /// This command's variables, before anything was put in them.
 static GIVEN: OnceLock<Environment> = OnceLock::new();
 static SUBMISSION: Mutex<Submission> = Mutex::new(Submission {
+    segments: 0,
     typed: None,
     components: Vec::new(),
 });
 
 struct Submission {
+    /// How many parts of the command line have been parsed.
+    segments: usize,
     /// The options that the next component starts from.
     typed: Option<Choices>,
     components: Vec<Component>,
@@ -51,7 +55,7 @@ pub fn take_over_inheritance() {
     }
 }
 
-/// srun calls this once, and sbatch and salloc once for each component.
+/// Slurm calls this after each component of the command line.
 pub fn settle_options(spank: &Spank) -> Result<()> {
     let (variables, in_srun) = (given(), Context::current() == Context::Srun);
     let mut inherited = match INHERITED.read(variables)? {
@@ -66,35 +70,52 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
         images.for_each(|image| image.digest = None);
     }
     let words = if in_srun {
-        std::env::args_os().collect()
+        command_line::words()
     } else {
         Vec::new()
     };
-    let segments = command_line::segments(&words);
     let mut submission = submission();
-    for (segment, typed) in segments
-        .iter()
-        .zip(command_line::distribute(take_typed(), &segments))
+    let segment = Segment::of(&words, submission.segments);
+    let typed = Choices::typed(typed_here(submission.segments))?
+        .over(submission.typed.take().unwrap_or_default());
+    for group in segment
+        .groups()
+        .unwrap_or(vec![submission.components.len()])
     {
-        let typed = Choices::typed(typed)?.over(submission.typed.take().unwrap_or_default());
-        let position = submission.components.len();
-        for group in segment.groups().unwrap_or(vec![position]) {
-            let mut choices = typed.clone().over(inherited_by(group, &inherited));
-            choices.add_variables(variables)?;
-            check(spank, &choices)?;
-            submission.components.push(Component {
-                group,
-                failure_note: in_srun
-                    .then(|| save_check::watch(&choices, variables))
-                    .flatten(),
-                choices: anchor_save(choices),
-                task_prolog: segment.task_prolog(variables),
-                broadcasts: segment.broadcasts(variables),
-            });
-        }
-        submission.typed = Some(typed);
+        let mut choices = typed.clone().over(inherited_by(group, &inherited));
+        choices.add_variables(variables)?;
+        check(spank, &choices)?;
+        submission.components.push(Component {
+            group,
+            failure_note: in_srun
+                .then(|| save_check::watch(&choices, variables))
+                .flatten(),
+            choices: anchor_save(choices),
+            task_prolog: segment.task_prolog(variables),
+            broadcasts: segment.broadcasts(variables),
+        });
     }
+    submission.typed = Some(typed);
+    submission.segments += 1;
     publish(&submission.components)
+}
+
+/// sbatch parses the previous component's options again, from variables, after a component's own.
+fn typed_here(segment: usize) -> Vec<Typed> {
+    let mut typed = take_typed();
+    for flag in FLAGS.iter().filter(|_| segment > 0) {
+        let [carrier, _] = flag.slurm_variables();
+        let Some(carried) = std::env::var_os(carrier) else {
+            continue;
+        };
+        let is_echo = |option: &Typed| {
+            option.flag.name == flag.name && (option.value.is_empty() || option.value == carried)
+        };
+        if let Some(position) = typed.iter().rposition(is_echo) {
+            typed.remove(position);
+        }
+    }
+    typed
 }
 
 fn check(spank: &Spank, choices: &Choices) -> Result<()> {
