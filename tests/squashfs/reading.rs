@@ -59,6 +59,19 @@ fn reads_at_any_offset_on_many_threads_agree_with_the_file() {
 }
 
 #[test]
+fn a_file_is_no_terminal() {
+    let shop = Workshop::new();
+    let tree = shop.directory();
+    fs::write(tree.join("file"), "").unwrap();
+    let mount = shop.serve(&shop.mksquashfs(&tree, ""));
+    let file = File::open(mount.path.join("file")).unwrap();
+    assert_eq!(
+        rustix::termios::tcgetwinsize(file).err(),
+        Some(rustix::io::Errno::NOTTY)
+    );
+}
+
+#[test]
 fn a_huge_directory_is_listed_and_searched() {
     let shop = Workshop::new();
     let tree = shop.directory();

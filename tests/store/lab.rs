@@ -270,7 +270,7 @@ pub fn layer(name: &str, kib: usize) -> Layer {
     let tar = Tar::new()
         .file("name", name)
         .file(&format!("noise-{name}"), noise);
-    tar.layer(Compression::Zstd)
+    tar.layer(Compression::Plain)
 }
 
 pub fn mount_disk(path: &Path, options: &str) {

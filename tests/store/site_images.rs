@@ -92,10 +92,20 @@ fn the_image_is_read_without_privilege_and_a_killed_pull_is_cleaned_up() {
     assert_eq!([field("Groups:"), field("NoNewPrivs:")], ["", "1"]);
     assert_eq!(field("CapPrm:"), "0000000000000000");
 
+    let has_workspace = || {
+        names(&node.stores().join("site"))
+            .join(" ")
+            .contains("work-")
+    };
+    node.run(ROOT, "prune --site").success();
+    assert!(has_workspace());
+
     drop(pull);
     let is_alive = || fs::read_to_string(&path).is_ok_and(|status| !status.contains("zombie"));
     testbed::wait_until("the worker's end", || !is_alive());
     assert_eq!(node.listed(ALICE), [""; 0]);
+    node.run(ROOT, "prune --site").success();
+    assert!(!has_workspace());
     lab.log_in(ROOT, "secret");
     node.pull(ROOT, &format!("--site {image}"));
     assert_eq!(names(&node.stores().join("site")).len(), 2);

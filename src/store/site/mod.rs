@@ -1,5 +1,6 @@
 //! Images that root pulls once for all users.
 
+mod logins;
 mod workspace;
 
 use std::fs::File;
@@ -7,12 +8,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use self::workspace::{Logins, Workspace};
+use self::logins::Logins;
+use self::workspace::{Workspace, node_key};
 use super::inventory::prune_shelves;
 use super::location::make_open_to_all;
 use super::shelf::{Owner, Shelf};
 use super::worker::work_as;
-use super::{ImageId, Pruned, PullRequest, Selection, Store, entry, is_full_disk};
+use super::{ImageId, Pruned, PullRequest, Selection, Store, is_full_disk};
 use crate::config::site::Site;
 use crate::config::store::StoreSettings;
 use crate::environment::Environment;
@@ -60,10 +62,9 @@ pub fn pull_site(
         Shelf::create(settings.root(), Owner::Site)?,
         Shelf::create(parent, Owner::Site)?,
     );
-    let node = entry::key(&[&rustix::system::uname().nodename().to_string_lossy()]);
-    let workspace = Workspace::create(local.path().join(format!("work-{node}")))?;
+    let workspace = Workspace::create(&local)?;
     let logins = Logins::read(site, environment, &workspace.home)?;
-    let draft = shelf.draft(&node)?;
+    let draft = shelf.draft(&node_key())?;
 
     let work = || {
         let pull = SitePull {
@@ -129,8 +130,11 @@ impl SitePull<'_> {
     }
 }
 
-/// Removes site images, whether or not they are in use.
+/// Removes site images, whether or not they are in use, and what a killed pull has left.
 pub fn prune_site(selection: &Selection, reach: Reach, settings: &StoreSettings) -> Result<Pruned> {
     let shelf = Shelf::open(reach.parent(settings)?, Owner::Site);
+    if let Ok(local) = Shelf::open(settings.root(), Owner::Site) {
+        Workspace::remove_abandoned(&local)?;
+    }
     prune_shelves(shelf.ok().as_slice(), selection, settings)
 }
