@@ -27,9 +27,9 @@ TEST = RUST_TEST_THREADS=$(TEST_THREADS) $(CARGO) test $(CARGO_FLAGS) --no-fail-
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
 TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring debootstrap docker-registry \
-	iproute2 libpmix-dev munge openssl podman skopeo slurm-client slurmctld slurmd squashfs-tools
+	iproute2 libpmix-dev munge openssl podman skopeo slurm-client slurmctld slurmd squashfs-tools squashfuse
 PACKAGING_PACKAGES = lintian rpm rpmlint
-BENCH_PACKAGES = charliecloud-runtime isal python3-pip skopeo squashfuse umoci
+BENCH_PACKAGES = charliecloud-runtime isal python3-pip skopeo time umoci
 
 .PHONY: all install install-enroot uninstall deb rpm tools demo shell test test-packages test-releases \
 	test-heavy soak bench lint clean
@@ -113,7 +113,7 @@ soak: tools
 
 bench: tools
 	@tests/install-packages $(BENCH_PACKAGES)
-	$(CARGO) bench --locked --bench start
+	$(CARGO) bench --locked --bench start -- $(PARTS)
 
 lint: tools
 	$(CARGO) fmt --all --check

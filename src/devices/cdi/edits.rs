@@ -39,10 +39,6 @@ impl<'a> Chosen<'a> {
         Self(all)
     }
 
-    pub fn all_of(spec: &'a Spec) -> Self {
-        Self::new(&Vec::from_iter(spec.devices.iter().map(|d| (spec, d))))
-    }
-
     fn mounts(&self) -> impl Iterator<Item = &'a SpecMount> {
         self.0.iter().flat_map(|edits| &edits.mounts)
     }

@@ -1,0 +1,130 @@
+//! `make bench`: ours, the floor and the peers, in turn, on a one-node test cluster.
+//!
+//! Arguments choose among `starts`, `growth`, `pull`, `import` and `save`. `BENCH_PLUGIN` adds another
+//! plugin with the same options, as the rest of its line in plugstack.conf: `/path/to/plugin.so ARGS`.
+
+mod growth;
+mod race;
+mod starts;
+mod throughput;
+
+use std::time::Duration;
+
+use testbed::gpus::{Layout, Tree};
+use testbed::{Cluster, Plugin, Shell, fixtures};
+
+use self::race::Entrant;
+
+/// Slurm reads this for each step, so a race can change plugins between timings.
+const PLUGSTACK: &str = "/shared/plugstack.conf";
+
+pub struct Bench {
+    pub cluster: Cluster,
+    /// On the node, so that the floors and the peers use the same disk as the store.
+    pub user: Shell,
+}
+
+impl Bench {
+    fn start() -> Self {
+        let builder = Cluster::builder()
+            .nodes(1)
+            .plugin(Plugin::Plugstack(format!("include {PLUGSTACK}\n")));
+        let builder = Tree::new()
+            .nvidia_gpus()
+            .nvidia_driver(Layout::Ubuntu)
+            .install(builder);
+        let ours = format!(
+            "{}; chmod 666 {PLUGSTACK}",
+            load_plugin(Some(Cluster::PLUGIN))
+        );
+        let cluster = builder
+            .gres("gpu:4", "Name=gpu File=/dev/nvidia[0-3]")
+            .host_setup(&ours)
+            .start();
+        cluster
+            .registry()
+            .push("library/debian", &fixtures::debian());
+        cluster
+            .registry()
+            .push("library/torch", &fixtures::pytorch());
+        let user = cluster
+            .node(1)
+            .user("alice")
+            .patience(Duration::from_secs(3600));
+        Self { cluster, user }
+    }
+
+    /// Makes `path` in the user's home by `script`, unless an earlier part has.
+    pub fn provide(&self, path: &str, script: &str) {
+        self.user
+            .run(&format!("test -e {path} || {{ {script}; sync; }}"))
+            .success();
+    }
+
+    /// The image in the store, as the directory `NAME.dir`, and as `NAME.sqsh` in our format.
+    pub fn provide_image(&self, name: &str) {
+        self.provide(
+            &format!("{name}.sqsh"),
+            &format!("pyxis import -o {name}.sqsh {name}"),
+        );
+        self.provide(
+            &format!("{name}.dir"),
+            &format!("unsquashfs -q -n -d {name}.dir {name}.sqsh"),
+        );
+        self.user.run(&format!("pyxis pull {name}")).success();
+    }
+
+    /// The entrant, if this machine has the program.
+    pub fn peer(&self, program: &str, entrant: Entrant) -> Option<Entrant> {
+        let is_installed = self.user.run(&format!("command -v {program}")).code == 0;
+        if !is_installed {
+            println!("\n{program} is not installed, and is left out.");
+        }
+        is_installed.then_some(entrant)
+    }
+}
+
+fn load_plugin(line: Option<&str>) -> String {
+    format!(
+        "echo '{}' >{PLUGSTACK}",
+        line.map_or(String::new(), |line| format!("required {line}"))
+    )
+}
+
+/// `entrants` under our plugin, and `command` under the one in `BENCH_PLUGIN`.
+pub fn with_other_plugin(entrants: Vec<Entrant>, command: &str) -> Vec<Entrant> {
+    let Ok(other) = std::env::var("BENCH_PLUGIN") else {
+        return entrants;
+    };
+    let ours = entrants
+        .into_iter()
+        .map(|entrant| entrant.after(&load_plugin(Some(Cluster::PLUGIN))));
+    let theirs = Entrant::new(
+        "`BENCH_PLUGIN`",
+        format!("{command}; {}", load_plugin(Some(Cluster::PLUGIN))),
+    );
+    ours.chain([theirs.after(&load_plugin(Some(&other)))])
+        .collect()
+}
+
+fn main() {
+    let chosen: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let bench = Bench::start();
+    let machine = "echo $(nproc) cores,$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2), Linux $(uname -r), $(srun --version)";
+    println!("{}", bench.user.run(machine).success());
+    let parts = [
+        ("pull", throughput::pull as fn(&Bench)),
+        ("starts", starts::run),
+        ("import", throughput::import),
+        ("save", throughput::save),
+        ("growth", growth::run),
+    ];
+    for (name, part) in parts {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            part(&bench);
+        }
+    }
+}

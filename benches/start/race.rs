@@ -1,0 +1,94 @@
+//! Times commands in turn, round after round, and prints them as a table.
+
+use std::time::Duration;
+
+use testbed::Shell;
+
+pub struct Entrant {
+    name: String,
+    /// Runs before each timing, untimed.
+    setup: String,
+    command: String,
+}
+
+impl Entrant {
+    pub fn new(name: &str, command: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            setup: String::new(),
+            command: command.into(),
+        }
+    }
+
+    pub fn after(mut self, setup: &str) -> Self {
+        self.setup += &format!("{setup}\n");
+        self
+    }
+}
+
+/// The first entrant is the floor, which the others are compared with.
+pub struct Race<'a> {
+    pub title: &'a str,
+    pub entrants: Vec<Entrant>,
+    pub rounds: usize,
+    /// The command that the whole race runs under, such as `salloc`.
+    pub within: &'a str,
+}
+
+impl Race<'_> {
+    /// One round more is run first, and not counted, if there are many.
+    pub fn run(&self, user: &Shell) {
+        let warm_up = usize::from(self.rounds > 3);
+        let mut script = format!(
+            "#!/bin/bash\nset -eo pipefail\nfor round in $(seq {}); do\n",
+            self.rounds + warm_up
+        );
+        for Entrant { setup, command, .. } in &self.entrants {
+            script += &format!(
+                "{{ :\n{setup}}} >&2\nstart=$EPOCHREALTIME\n{{ {command}\n}} >&2\necho $start $EPOCHREALTIME\n"
+            );
+        }
+        user.write("race", script + "done\n");
+        let printed = user
+            .patience(Duration::from_secs(7200))
+            .run(&format!("{} ./race", self.within))
+            .lines();
+        let seconds = |line: &String| {
+            let (start, end) = line.split_once(' ').unwrap();
+            end.parse::<f64>().unwrap() - start.parse::<f64>().unwrap()
+        };
+        let times: Vec<f64> = printed
+            .iter()
+            .skip(warm_up * self.entrants.len())
+            .map(seconds)
+            .collect();
+
+        println!(
+            "\n| {} ({} rounds) | Median | Quartiles | Ratio |\n|---|---|---|---|",
+            self.title, self.rounds
+        );
+        let mut floor = None;
+        for (index, entrant) in self.entrants.iter().enumerate() {
+            let mut own: Vec<f64> = times
+                .iter()
+                .skip(index)
+                .step_by(self.entrants.len())
+                .copied()
+                .collect();
+            own.sort_by(f64::total_cmp);
+            let [low, median, high] = [1, 2, 3].map(|quarter| own[own.len() * quarter / 4]);
+            let ratio = median / *floor.get_or_insert(median);
+            let (scale, unit, digits) = if median < 1.0 {
+                (1000.0, "ms", 1)
+            } else {
+                (1.0, "s", 2)
+            };
+            let [low, median, high] =
+                [low, median, high].map(|time| format!("{:.digits$}", time * scale));
+            println!(
+                "| {} | {median} {unit} | {low} to {high} | {ratio:.2} |",
+                entrant.name
+            );
+        }
+    }
+}

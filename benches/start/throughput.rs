@@ -1,0 +1,163 @@
+//! Pulling, reading and saving the PyTorch image.
+
+use testbed::fixtures;
+
+use crate::race::{Entrant, Race};
+use crate::{Bench, with_other_plugin};
+
+const ONE_TASK: &str = "srun -Q -n1 -c$(nproc)";
+
+fn peak_memory(bench: &Bench, work: &str, command: &str) {
+    let kilobytes = bench
+        .user
+        .run(&format!(
+            "command time -o peak -f %M {command} >&2; cat peak"
+        ))
+        .success();
+    println!(
+        "\n{work} peaked at {} MB.",
+        kilobytes.parse::<u64>().unwrap() / 1000
+    );
+}
+
+pub fn pull(bench: &Bench) {
+    let digests: Vec<_> = fixtures::pytorch()
+        .layers
+        .iter()
+        .map(|layer| layer.blob.digest.clone())
+        .collect();
+    let fetch =
+        "curl -sSf --create-dirs -o layers/${d#*:} https://docker.io/v2/library/torch/blobs/$d";
+    bench.provide(
+        "layers",
+        &format!("for d in {}; do {fetch}; done", digests.join(" ")),
+    );
+    let extract =
+        "for l in layers/*; do mkdir -p out/$l; igzip -dc $l | tar -xC out/$l & done; wait";
+    let clear = "chmod -R u+w out 2>/dev/null || :; rm -rf out; pyxis prune --all; sync; cat layers/* >/dev/null";
+    let start = format!("{ONE_TASK} --container-image=torch true");
+    let mut entrants = vec![
+        Entrant::new("`igzip` and `tar`, from files", extract),
+        Entrant::new("The same, and `sync`", format!("{extract}; sync")),
+        Entrant::new("Pull and start", &start),
+    ];
+    let unpack = "mkdir out; skopeo copy -q docker://docker.io/library/torch oci:out/layout:t; umoci unpack --rootless --image out/layout:t out/bundle";
+    entrants.extend(bench.peer("umoci", Entrant::new("`skopeo` and `umoci`", unpack)));
+    let entrants = with_other_plugin(entrants, &start)
+        .into_iter()
+        .map(|entrant| entrant.after(clear))
+        .collect();
+    Race {
+        title: "First start of the PyTorch image",
+        entrants,
+        rounds: 3,
+        within: "",
+    }
+    .run(&bench.user);
+    bench.user.run(clear).success();
+    peak_memory(bench, "The pull", "pyxis pull torch");
+    bench.user.run("rm -r layers").success();
+}
+
+pub fn import(bench: &Bench) {
+    bench.provide_image("torch");
+    bench.provide(
+        "lzo.sqsh",
+        "mksquashfs torch.dir lzo.sqsh -all-root -quiet -no-progress -comp lzo -noD",
+    );
+    let python = "python3 -c 'import torch'";
+    bench.user.write(
+        "chroot",
+        "#!/bin/sh -e\nroot=$1; shift\nif [ -f $root ]; then mkdir -p mnt; squashfuse_ll $root mnt; trap 'umount -l mnt' EXIT; root=mnt; fi
+        for d in dev proc sys; do mount --rbind /$d $root/$d; done; /usr/sbin/chroot $root \"$@\"\n",
+    );
+    let plain = |name, root| {
+        Entrant::new(
+            name,
+            format!("{ONE_TASK} unshare -Urm ./chroot {root} {python}"),
+        )
+    };
+    let ours = |name, image| {
+        Entrant::new(
+            name,
+            format!("{ONE_TASK} --container-image={image} {python}"),
+        )
+    };
+    let mut entrants = vec![
+        plain("A plain directory", "torch.dir"),
+        ours("Cached image", "torch"),
+        ours("`.sqsh`, LZO `-noD`", "lzo.sqsh"),
+        ours("`.sqsh`, zstd", "torch.sqsh"),
+    ];
+    entrants.extend(bench.peer(
+        "squashfuse_ll",
+        plain("`squashfuse_ll`, LZO `-noD`", "lzo.sqsh"),
+    ));
+    entrants.extend(bench.peer(
+        "squashfuse_ll",
+        plain("`squashfuse_ll`, zstd", "torch.sqsh"),
+    ));
+    let entrants = entrants
+        .into_iter()
+        .map(|entrant| entrant.after("sleep 0.5"))
+        .collect();
+    Race {
+        title: "`import torch` in a new step",
+        entrants,
+        rounds: 11,
+        within: "salloc -Q -c$(nproc)",
+    }
+    .run(&bench.user);
+    bench.user.run("rm lzo.sqsh").success();
+}
+
+pub fn save(bench: &Bench) {
+    bench.provide_image("torch");
+    let settings = bench.user.run("unsquashfs -s torch.sqsh | sed -n 's/^Block size/-b/p; s/.*compression-level/-Xcompression-level/p'").lines();
+    let save = |name, image| {
+        Entrant::new(
+            name,
+            format!(
+                "{ONE_TASK} --container-image={image} --container-save=out.sqsh touch /changed"
+            ),
+        )
+    };
+    let mksquashfs = format!(
+        "mksquashfs torch.dir out.sqsh -all-root -quiet -no-progress -comp zstd {}; sync out.sqsh",
+        settings.join(" ")
+    );
+    let races = [
+        (
+            "Saving the PyTorch image",
+            [
+                Entrant::new("`mksquashfs` and `sync`", mksquashfs),
+                save("`--container-save`", "torch"),
+            ],
+        ),
+        (
+            "Saving its `.sqsh` after a small change",
+            [
+                Entrant::new("`cp` and `sync`", "cp torch.sqsh out.sqsh; sync out.sqsh"),
+                save("`--container-save`", "torch.sqsh"),
+            ],
+        ),
+    ];
+    for (title, entrants) in races {
+        let entrants = entrants
+            .map(|entrant| entrant.after("rm -f out.sqsh; sync"))
+            .into();
+        Race {
+            title,
+            entrants,
+            rounds: 3,
+            within: "salloc -Q -c$(nproc)",
+        }
+        .run(&bench.user);
+    }
+    bench.user.run("pyxis load -f -n saved torch").success();
+    peak_memory(bench, "The save", "pyxis export -f -o out.sqsh saved");
+    bench
+        .user
+        .run("pyxis remove -f saved; rm out.sqsh")
+        .success();
+}
