@@ -70,7 +70,7 @@ impl Stubs {
     /// Call this after all other mounts, which could cover a prolog's path.
     pub fn add_prologs(&mut self, assembly: &Assembly, prologs: &[Prolog]) -> Result<()> {
         for (number, prolog) in prologs.iter().enumerate() {
-            let stub = Path::new(STEP_DIRECTORY).join(format!("prolog{number}"));
+            let stub = prolog_stub(number);
             self.add(assembly, &stub, &prolog.path, Some(prolog.tasks))?;
             let mount = Mount::new(Source::Container(stub), &prolog.path);
             assembly.apply(&mount.into())?;
@@ -103,6 +103,11 @@ impl Stubs {
         let listener = UnixListener::bind(descriptor_path(&directory).join("relay"))?;
         Ok(Some((Fd::new(listener), self.0)))
     }
+}
+
+/// Where a container has the stub of its prolog `number`.
+pub fn prolog_stub(number: usize) -> PathBuf {
+    Path::new(STEP_DIRECTORY).join(format!("prolog{number}"))
 }
 
 pub fn stub_at(path: &Path) -> Operation {

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, c_int, c_void};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -222,6 +222,12 @@ fn close_others_on_exec() {
         // SAFETY: as above; a number that is not open gives EBADF.
         unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
+}
+
+/// Makes a descriptor that C code owns lead to `file`, and close on exec.
+pub fn redirect_descriptor(number: RawFd, file: BorrowedFd) -> io::Result<()> {
+    // SAFETY: the number stays open throughout, so its owner never holds a closed descriptor.
+    check(unsafe { libc::dup3(file.as_raw_fd(), number, libc::O_CLOEXEC) }).map(drop)
 }
 
 /// Leaves a descriptor open until the process ends.

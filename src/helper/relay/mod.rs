@@ -27,6 +27,9 @@ use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
 use crate::sys::process::CommandSetup;
 
+/// The first argument of a stub that stands in for slurmstepd as the launcher of a prolog.
+const LAUNCHER_MODE: &str = "slurm_script_launcher";
+
 /// The limits that Slurm's commands pass on to what they start.
 const LIMITS: [(Resource, &str); 10] = [
     (Resource::Cpu, "Max cpu time"),
@@ -108,11 +111,16 @@ impl Relay {
     }
 
     fn run(&self, stub: &UnixStream, [input, output, errors]: [OwnedFd; 3]) -> Result<ExitStatus> {
-        let caller = Caller::of(stub)?;
-        let offer = self
-            .offers
-            .iter()
-            .find(|offer| offer.stub == caller.program);
+        let mut caller = Caller::of(stub)?;
+        let mut offers = self.offers.iter();
+        let offer = match &caller.arguments[..] {
+            [mode, script, ..] if mode == LAUNCHER_MODE => {
+                let offer = offers.find(|offer| offer.program == *script);
+                caller.arguments.clear();
+                offer
+            }
+            _ => offers.find(|offer| offer.stub == caller.program),
+        };
         let offer = offer.context("this copy of a Slurm command cannot reach the host")?;
         let mut command = self.command(offer, &caller)?;
         command.stdin(input).stderr(errors);

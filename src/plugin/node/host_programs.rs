@@ -1,11 +1,16 @@
 //! Which of the host's programs a step's container can run.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::slurm_conf;
 use super::step::Step;
 use crate::environment::Environment;
-use crate::launch::host_programs::{HostPrograms, Prolog};
+use crate::launch::host_programs::{HostPrograms, Prolog, prolog_stub};
+use crate::sys::process::redirect_descriptor;
 
 const COMMANDS: [&str; 7] = [
     "srun", "sbatch", "scontrol", "squeue", "scancel", "sinfo", "sacct",
@@ -29,6 +34,25 @@ pub fn find(step: &Step, job: &Environment, tasks: u32) -> HostPrograms {
             .filter_map(prolog)
             .collect(),
     }
+}
+
+/// Slurm 24.11.0 to 24.11.6 and 25.05.0 to 25.05.1 start a prolog by executing slurmstepd again,
+/// through a descriptor. The image lacks its libraries, so a stub takes its place. Call this in the
+/// container.
+pub fn replace_script_launcher() -> io::Result<()> {
+    let Ok(stub) = File::open(prolog_stub(0)) else {
+        return Ok(());
+    };
+    let identity = |path: &Path| path.metadata().map(|found| (found.dev(), found.ino()));
+    let daemon = identity("/proc/self/exe".as_ref())?;
+    for entry in fs::read_dir("/proc/self/fd")?.flatten() {
+        if identity(&entry.path()).is_ok_and(|found| found == daemon)
+            && let Ok(number) = entry.file_name().to_string_lossy().parse()
+        {
+            redirect_descriptor(number, stub.as_fd())?;
+        }
+    }
+    Ok(())
 }
 
 /// As the job would find them on the host, or else beside slurmstepd.

@@ -6,7 +6,7 @@ use rustix::thread::CpuSet;
 use super::board::Role;
 use super::request::Situation;
 use super::step::Step;
-use super::{frameworks, wishes};
+use super::{frameworks, host_programs, wishes};
 use crate::channel::Fd;
 use crate::environment::{Change, Environment};
 use crate::helper::save::{Save, source_date_epoch};
@@ -32,6 +32,7 @@ pub fn start(spank: &Spank, step: &Step) -> Result<()> {
             built?.1
         }
     };
+    host_programs::replace_script_launcher()?;
     spank.change_environment(&job.changes_to(&variables))
 }
 

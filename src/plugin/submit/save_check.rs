@@ -12,7 +12,7 @@ use tracing::error;
 use crate::environment::Environment;
 use crate::plugin::options::{Choices, Setting};
 use crate::store::container::unique_name;
-use crate::sys::process::{exit_now, on_exit};
+use crate::sys::process::on_exit;
 
 static NOTE: OnceLock<Option<PathBuf>> = OnceLock::new();
 
@@ -37,7 +37,8 @@ fn look_for_notes(code: i32) {
         error!("--container-save failed: {}", text.trim_end());
     }
     if notes.is_some_and(|notes| !notes.is_empty()) {
-        exit_now(code.max(1));
+        // glibc goes on with the other exit handlers, and takes the new code.
+        std::process::exit(code.max(1));
     }
 }
 
