@@ -29,3 +29,15 @@ pub fn unpack(image: &Image, directory: &Path, progress: &Progress) -> Result<()
     tree.extract(directory, progress)
         .with_context(|| format!("cannot unpack {}", image.name().display()))
 }
+
+/// The bytes in an image's files, less their holes.
+pub fn unpacked_size(image: &Image) -> Result<u64> {
+    let (mut tree, mut size) = (Tree::new(), 0u64);
+    tree.add_image(image, Modes::Original)?;
+    for (_, inode) in tree.files_of(image) {
+        if let Body::File(layout) = image.inode(inode).with_context(|| image.unreadable())?.body {
+            size = size.saturating_add(layout.size - layout.sparse);
+        }
+    }
+    Ok(size)
+}

@@ -188,7 +188,7 @@ impl<'a> Eviction<'a> {
         let max_size = settings.max_size.bytes_of(disk.capacity);
         let min_free = settings.min_free.bytes_of(disk.capacity);
         let excess = u64::max(
-            (size + incoming).saturating_sub(max_size),
+            size.saturating_add(incoming).saturating_sub(max_size),
             min_free.saturating_add(incoming).saturating_sub(disk.free),
         );
         if matches!(goal, Goal::RoomOrNothing(_)) && excess > size {

@@ -36,6 +36,8 @@ impl Store {
             if self.has_image(&id) {
                 return entry::reserve(&destination);
             }
+            // If that finds no room, unpacking may still fit into the space that is kept free.
+            let _ = self.evict(Goal::RoomFor(squashfs::unpacked_size(image)?));
             let scratch = self.scratch()?;
             let tree = scratch.path().join("0");
             std::fs::create_dir(&tree)?;

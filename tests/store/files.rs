@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use spank_pyxis::progress::Progress;
 use spank_pyxis::squashfs::{Image, open_file};
 
-use crate::lab::{Lab, ROOT, layer};
+use crate::lab::{Lab, ROOT, backdate, layer};
 
 fn image_file(lab: &Lab, kib: usize) -> PathBuf {
     let image = lab.push("app:1", &[&layer("app", kib)]);
@@ -112,4 +112,32 @@ fn a_copy_that_cannot_fit_evicts_nothing() {
             .is_none()
     );
     assert_eq!(node.listed(ROOT), ["pulled small:1"]);
+}
+
+#[test]
+fn room_is_made_for_a_file_s_data_before_it_is_unpacked() {
+    let lab = Lab::new();
+    let (tree, path) = (lab.home(ROOT), lab.path("app.sqsh"));
+    fs::write(tree.join("data"), vec![1; 10 << 20]).unwrap();
+    fs::File::create(tree.join("holes"))
+        .unwrap()
+        .set_len(100 << 20)
+        .unwrap();
+    testbed::check(
+        std::process::Command::new("mksquashfs")
+            .arg(tree)
+            .arg(&path),
+    );
+    let node = lab.node("min_free = '0'").with_disk("24m");
+    let old = lab.push("old:1", &[&layer("old", 15 << 10)]);
+    node.pull(ROOT, &old);
+    backdate(&node.directory_of(ROOT, &old).join("record.json"), 1);
+    node.pull(ROOT, &lab.push("recent:1", &[&layer("recent", 100)]));
+
+    let (file, identity) = open_file(&path).unwrap();
+    let image = Image::open(file, &path).unwrap();
+    node.open_store()
+        .unpack(&image, &identity, &Progress::default())
+        .unwrap();
+    assert_eq!(node.listed(ROOT), ["pulled recent:1", "unpacked app.sqsh"]);
 }

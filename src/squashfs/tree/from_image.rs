@@ -40,6 +40,20 @@ impl Tree {
         };
         loader.load().with_context(|| image.unreadable())
     }
+
+    /// The regular files that came from `image`, with or without a name.
+    pub(in crate::squashfs) fn files_of(
+        &self,
+        image: &Image,
+    ) -> impl Iterator<Item = (NodeId, InodeRef)> {
+        self.nodes().filter_map(move |(id, node)| match &node.kind {
+            Kind::File {
+                origin: Origin::Image(from, inode),
+                ..
+            } if from.is(image) => Some((id, *inode)),
+            _ => None,
+        })
+    }
 }
 
 struct Loader<'a> {

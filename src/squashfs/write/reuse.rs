@@ -12,8 +12,8 @@ use crate::config::save::{Compressor, SaveSettings};
 use crate::progress::Progress;
 use crate::squashfs::format::Block;
 use crate::squashfs::format::superblock::Flags;
-use crate::squashfs::tree::{Kind, NodeId, Origin, Table, Tree};
-use crate::squashfs::{Body, Image, InodeRef};
+use crate::squashfs::tree::{NodeId, Table, Tree};
+use crate::squashfs::{Body, Image};
 
 const COPY_BYTES: u64 = 8 << 20;
 
@@ -76,7 +76,7 @@ impl<'a> Reuse<'a> {
         };
         // What a user has deleted must not live on in a block that it shares with other files.
         let mut tainted = HashSet::new();
-        for (_, inode) in files_of(image, tree).filter(|(id, _)| names[*id] == 0) {
+        for (_, inode) in tree.files_of(image).filter(|(id, _)| names[*id] == 0) {
             if let Body::File(layout) = image.inode(inode)?.body {
                 tainted.extend(layout.tail.map(|tail| tail.fragment));
             }
@@ -84,7 +84,7 @@ impl<'a> Reuse<'a> {
 
         // The new number of each fragment block, if it is taken over.
         let mut fragments = BTreeMap::<u32, Option<u32>>::new();
-        'files: for (id, inode) in files_of(image, tree).filter(|(id, _)| names[*id] > 0) {
+        'files: for (id, inode) in tree.files_of(image).filter(|(id, _)| names[*id] > 0) {
             let file = image.file(inode)?;
             let (mut layout, mut forms) = (*file.layout(), Vec::new());
             let mut end = layout.start;
@@ -170,15 +170,4 @@ impl<'a> Reuse<'a> {
         }
         Ok(())
     }
-}
-
-/// The regular files that came from `image`, with or without a name.
-fn files_of(image: &Image, tree: &Tree) -> impl Iterator<Item = (NodeId, InodeRef)> {
-    tree.nodes().filter_map(move |(id, node)| match &node.kind {
-        Kind::File {
-            origin: Origin::Image(from, inode),
-            ..
-        } if from.is(image) => Some((id, *inode)),
-        _ => None,
-    })
 }
