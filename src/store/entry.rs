@@ -125,11 +125,13 @@ pub(super) fn hold(entry: &Path) -> Result<Option<File>> {
 }
 
 /// Keeps an entry from eviction until another process holds it, by dating its use ahead.
-pub(super) fn reserve(entry: &Path) -> Result<()> {
-    if let Some(record) = hold(entry)? {
+/// Returns whether the entry is there.
+pub(super) fn reserve(entry: &Path) -> Result<bool> {
+    let record = hold(entry)?;
+    if let Some(record) = &record {
         let _ = record.set_modified(SystemTime::now() + RESERVATION);
     }
-    Ok(())
+    Ok(record.is_some())
 }
 
 pub(super) fn is_reserved(last_use: SystemTime) -> bool {

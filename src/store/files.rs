@@ -33,8 +33,8 @@ impl Store {
         let destination = self.image_directory(&id);
         let unpack = || -> Result<()> {
             let turn = self.turn(&id.0)?;
-            if self.has_image(&id) {
-                return entry::reserve(&destination);
+            if entry::reserve(&destination)? {
+                return Ok(());
             }
             // If that finds no room, unpacking may still fit into the space that is kept free.
             let _ = self.evict(Goal::RoomFor(squashfs::unpacked_size(image)?));
@@ -52,7 +52,7 @@ impl Store {
             let _hold = entry::publish(vec![sealed])?;
             drop(turn);
             self.evict_after_growth();
-            entry::reserve(&destination)
+            entry::reserve(&destination).map(drop)
         };
         unpack().map_err(|error| self.clean_up_after(error))?;
         Ok(id)

@@ -53,7 +53,7 @@ struct Pull<'a> {
 impl Pull<'_> {
     fn run(&self, on_download: &dyn Fn()) -> Result<Located> {
         let digest = self.resolve()?;
-        let located = match self.store.locate(&digest, &self.request.platform) {
+        let located = match self.reserve(&digest)? {
             Some(located) => located,
             None => {
                 on_download();
@@ -62,8 +62,7 @@ impl Pull<'_> {
             }
         };
         // Without its name the image only cannot stand in during an outage.
-        if let Located::Stored { id, .. } = &located {
-            entry::reserve(&self.store.image_directory(id))?;
+        if let Located::Stored { .. } = located {
             let _ = self.store.names().set(self.request, &digest);
         }
         let id = ImageId::of(&digest, &self.request.platform);
@@ -71,6 +70,18 @@ impl Pull<'_> {
             let _ = shelf.names().set(self.request, &digest);
         }
         Ok(located)
+    }
+
+    /// The image, if it is at hand and eviction does not get to it first.
+    fn reserve(&self, digest: &Digest) -> Result<Option<Located>> {
+        Ok(match self.store.locate(digest, &self.request.platform) {
+            Some(Located::Stored { id, .. })
+                if !entry::reserve(&self.store.image_directory(&id))? =>
+            {
+                None
+            }
+            other => other,
+        })
     }
 
     fn origin(&self) -> Result<&Origin> {
@@ -173,7 +184,7 @@ impl Pull<'_> {
         let turn = store.turn(&id.0)?;
         let shelf = self.shared();
         let claim = shelf.and_then(|shelf| self.claim(shelf, &id.0, || shelf.has(&id)));
-        if let Some(located) = store.locate(digest, platform) {
+        if let Some(located) = self.reserve(digest)? {
             return Ok(located);
         }
         store.discard(&store.image_directory(&id))?;
@@ -183,6 +194,7 @@ impl Pull<'_> {
             let _ = self.share(shelf, &id).inspect_err(warn_unshared);
         }
         store.evict_after_growth();
+        entry::reserve(&store.image_directory(&id))?;
         Ok(Located::Stored {
             id,
             digest: digest.clone(),

@@ -170,14 +170,22 @@ fn pull(
 ) -> Result<(Digest, Lower)> {
     let (site, environment) = (&context.site, &context.environment);
     let label = format!("pulling {}", request.source);
-    let located = show(&label, style, |progress| {
-        store.pull(request, site, environment, progress, &|| ())
-    });
-    let located = located.with_context(|| failure(&request.source))?;
-    Ok(match located {
-        Located::Stored { id, digest } => (digest, store.open_stored(id)?),
-        Located::File { path, digest } => (digest, Lower::File(ImageFile::open(path)?)),
-    })
+    loop {
+        let located = show(&label, style, |progress| {
+            store.pull(request, site, environment, progress, &|| ())
+        });
+        match located.with_context(|| failure(&request.source))? {
+            Located::File { path, digest } => {
+                return Ok((digest, Lower::File(ImageFile::open(path)?)));
+            }
+            // Another command's lease ends the wait for this one's, and a prune may follow it.
+            Located::Stored { id, digest } => {
+                if let Some(lease) = store.lease(&id)? {
+                    return Ok((digest, Lower::Stored(id, lease)));
+                }
+            }
+        }
+    }
 }
 
 fn failure(source: &Source) -> String {
