@@ -27,7 +27,8 @@ TEST = RUST_TEST_THREADS=$(TEST_THREADS) $(CARGO) test $(CARGO_FLAGS) --no-fail-
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
 TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring debootstrap docker-registry \
-	iproute2 libpmix-dev munge openssl podman skopeo slurm-client slurmctld slurmd squashfs-tools squashfuse
+	iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
+	squashfs-tools squashfuse
 PACKAGING_PACKAGES = lintian rpm rpmlint
 BENCH_PACKAGES = charliecloud-runtime isal python3-pip skopeo time umoci
 

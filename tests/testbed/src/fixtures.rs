@@ -131,9 +131,10 @@ pub fn debian_12_root() -> PathBuf {
 
 /// Debian 13 with its Slurm, 24.11, and the programs that tests run on a host.
 pub fn debian_13_root() -> PathBuf {
-    root("debian-13-slurm", |root| {
+    root("debian-13-slurm-tools", |root| {
         debootstrap(root, "trixie", "python3");
-        let tools = "apparmor busybox-static curl iproute2 libpmix-dev procps squashfs-tools";
+        let tools = "apparmor binutils busybox-static curl iproute2 libpmix-dev procps \
+            squashfs-tools squashfuse";
         install(root, &format!("{SLURM_PACKAGES} {tools}"));
     })
 }

@@ -94,7 +94,8 @@ impl Job {
 }
 
 impl JobEnd {
-    /// Asserts that it completed, and returns its output less the plugin's own lines.
+    /// Asserts that it completed, and returns its output less the plugin's own lines, and less
+    /// srun's notes that a step had to wait for the one before it.
     #[track_caller]
     pub fn lines(&self) -> Vec<String> {
         assert!(
@@ -106,6 +107,8 @@ impl JobEnd {
         self.output
             .lines()
             .filter(|line| !line.starts_with("pyxis: "))
+            .filter(|line| !line.starts_with("srun: Step created for "))
+            .filter(|line| !line.contains(" step creation temporarily disabled"))
             .map(str::to_owned)
             .collect()
     }
