@@ -19,7 +19,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn generate_bindings(out: &Path) -> Result<(), Box<dyn Error>> {
     bindgen::builder()
         .header("include/bindings.h")
-        .allowlist_function("spank_(context|option_register|get_item|setenv|unsetenv)")
+        .allowlist_function(
+            "spank_(context|option_register|get_item|job_control_setenv|setenv|unsetenv)",
+        )
         .allowlist_function("slurm_(error|spank_log)")
         .allowlist_var("pyxis_header_release")
         .prepend_enum_name(false)

@@ -103,7 +103,7 @@ fn end_job(job: u32) -> Result<()> {
         if let Some(gate) = store.existing_gate(&ContainerId::Named(name))?
             && gate.wait_until_vacant(LEAVING_TIME)?
         {
-            gate.discard(&store)?;
+            store.end(gate)?;
         }
     }
     store.empty_trash()

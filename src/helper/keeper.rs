@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chores::{Chore, Occupation};
 use super::program::acknowledge;
-use super::relay::Relay;
+use super::relay::{Bind, Relay};
 use super::{Lifeline, StoreHandle};
 use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
@@ -35,6 +35,8 @@ pub struct Running {
     pub writable: bool,
     /// What the site's hooks and the entrypoint have set.
     pub variables: Environment,
+    /// The host's paths that it has.
+    pub binds: Vec<Bind>,
     /// Where the user has mounted something under `/dev`.
     pub mounts_in_dev: Vec<PathBuf>,
 }

@@ -16,16 +16,26 @@ use crate::runtime::ledger::Ledger;
 use crate::runtime::node::Node;
 use crate::runtime::root::Root;
 use crate::runtime::{occupants, user_namespace};
-use crate::store::container::{Container, ContainerId, ImageFile, Lower};
+use crate::store::container::{Container, ContainerId, ImageFile, Lower, PREFIX, rescue_name};
 use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store};
+
+/// When a container that is being saved would end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    ThisStep,
+    /// With another step, or with the job.
+    Longer,
+    Lasting,
+}
 
 /// The save of a step's container. It holds all that the step's death would take away.
 #[derive(Serialize, Deserialize)]
 pub struct Save {
     pub store: StoreHandle,
     pub container: ContainerId,
-    /// Whether the container ends with this step.
-    pub is_own: bool,
+    /// The label of the step that saves it.
+    pub step: String,
+    pub lifetime: Lifetime,
     /// The container's base, if that is a file.
     pub image: Option<ImageFile>,
     /// The step's mount namespace.
@@ -67,7 +77,14 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
         warn!("{error:#}");
         save.container.clone()
     });
-    leave_note(&how_to_recover(kept.label()));
+    let advice = match save.lifetime {
+        Lifetime::Longer => format!(
+            "once it has ended, {}",
+            how_to_recover(&rescue_name(&save.step))
+        ),
+        Lifetime::ThisStep | Lifetime::Lasting => how_to_recover(kept.label()),
+    };
+    leave_note(&advice);
     occupants::kill_all(&save.mounts)?;
 
     if let Err(error) = save.write(&store, &kept, &settings.save) {
@@ -76,7 +93,7 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
                 .file()
                 .and_then(|file| store.copy_file(&file, &image.identity));
         }
-        return Err(anyhow!("{error:#}; {}", how_to_recover(kept.label())));
+        return Err(anyhow!("{error:#}; {advice}"));
     }
     if let Some(note) = &save.failure_note {
         let _ = std::fs::remove_file(note);
@@ -86,7 +103,8 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
         save.name(),
         save.path.display()
     );
-    if save.is_own
+    store.container(&kept).note_saved(&save.step);
+    if save.lifetime == Lifetime::ThisStep
         && let Some(gate) = store.existing_gate(&kept)?
     {
         store.abandon(gate, &save.container)?;
@@ -106,19 +124,20 @@ impl Save {
     fn name(&self) -> String {
         match &self.container {
             ContainerId::Named(name) => name.to_string(),
-            unnamed => format!("{}{}", crate::store::container::PREFIX, unnamed.label()),
+            unnamed => format!("{PREFIX}{}", unnamed.label()),
         }
     }
 
     /// Names the container, so that it stays if this process is killed.
     fn secure(&self, store: &Store) -> Result<ContainerId> {
-        if !self.is_own {
+        if self.lifetime != Lifetime::ThisStep {
             return Ok(self.container.clone());
         }
         let gate = store.existing_gate(&self.container)?;
-        Ok(ContainerId::Named(
-            store.rescue(gate.context("the container has gone")?)?,
-        ))
+        Ok(ContainerId::Named(store.rescue(
+            gate.context("the container has gone")?,
+            &self.step,
+        )?))
     }
 
     fn write(&self, store: &Store, id: &ContainerId, settings: &SaveSettings) -> Result<()> {

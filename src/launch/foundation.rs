@@ -78,6 +78,12 @@ impl Launcher<'_> {
                 running,
                 joins,
             } => {
+                if let Ok(Base::File { path, .. }) = container.base() {
+                    warn!(
+                        "{} can be read only until the step that started the container ends",
+                        path.display()
+                    );
+                }
                 let copy = || running.namespaces.copy_root(*joins);
                 let tree = (1..COPY_ATTEMPTS).fold(copy(), |tree, _| tree.or_else(|_| copy()))?;
                 (Material::Mounted(tree), record.digest.clone())

@@ -50,6 +50,10 @@ impl<'a> Furnishing<'a> {
             launcher.site,
             launcher.job,
         )?));
+        for path in &request.search_paths {
+            let value = path.laid_over(variables.merged().text(path.name));
+            variables.apply_from_site([Change::set(path.name, value)]);
+        }
         Ok(Self {
             launcher,
             assembly,
@@ -233,8 +237,15 @@ impl Carried {
     }
 }
 
-pub fn warn_of_ignored_mounts(request: &Request) {
-    if request.insists_on_mounts {
+pub fn warn_of_ignored_mounts(request: &Request, present: &[Bind]) {
+    let is_missing = |operation: &Operation| match operation {
+        Operation::Mount(Mount {
+            source: Source::Host(path),
+            ..
+        }) => present.iter().all(|bind| bind.source != *path),
+        _ => false,
+    };
+    if request.insists_on_mounts || request.mounts.iter().any(is_missing) {
         warn!(
             "ignoring --container-mounts: the container is running, and keeps the mounts that it has"
         );

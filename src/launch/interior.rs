@@ -64,7 +64,8 @@ impl Launcher<'_> {
 
         let (mut running, carried) = match plan.joined {
             Some(running) => {
-                warn_of_ignored_mounts(request);
+                warn_of_ignored_mounts(request, &running.binds);
+                furnishing.binds.clone_from(&running.binds);
                 furnishing
                     .variables
                     .apply_from_image(setting(&running.variables));
@@ -82,6 +83,7 @@ impl Launcher<'_> {
                     namespaces: namespaces.clone(),
                     writable: request.switches.writable,
                     variables,
+                    binds: Vec::new(),
                     mounts_in_dev: Vec::new(),
                 };
                 (running, Vec::new())
@@ -106,6 +108,7 @@ impl Launcher<'_> {
         } else {
             furnishing.apply(startup.operations())?;
             furnishing.bind(&request.mounts)?;
+            running.binds.clone_from(&furnishing.binds);
             running.mounts_in_dev = furnishing.mounts_in_dev(&request.mounts);
         }
         let of_image = startup.workdir();

@@ -40,7 +40,7 @@ use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::{Namespaces, create_mount_namespace, enter_user};
 use crate::runtime::user_namespace;
 use crate::store::Store;
-use crate::store::container::{ContainerId, Gate, ImageFile};
+use crate::store::container::{Gate, ImageFile};
 
 pub struct Launcher<'a> {
     site: &'a Site,
@@ -141,9 +141,6 @@ impl<'a> Launcher<'a> {
         };
         self.leave_chore(&Chore::Leave(occupation.clone()))?;
         let image = self.mount_root(&gate, foundation)?;
-        if request.will_save && is_new && !gate.id.is_named() {
-            gate.expect_save()?;
-        }
         let door = Door::open(&gate)?;
         self.trace.phase("mounting the root");
 
@@ -224,8 +221,8 @@ impl<'a> Launcher<'a> {
 }
 
 impl Launched {
-    pub fn container(&self) -> &ContainerId {
-        &self.gate.id
+    pub fn gate(&self) -> &Gate {
+        &self.gate
     }
 
     /// The relay, if the container has stubs. The caller fills in what only it knows.

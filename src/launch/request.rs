@@ -11,6 +11,7 @@ use crate::config::site::Site;
 use crate::devices::Allocation;
 use crate::environment::Environment;
 use crate::helper::importer::Importer;
+use crate::helper::relay::exports::SearchPath;
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Isolation;
 use crate::runtime::plan::Operation;
@@ -27,7 +28,7 @@ pub struct Request<'a> {
     /// Host files that this step needs in whichever container it runs.
     pub step_mounts: Vec<Operation>,
     pub mounts: Vec<Operation>,
-    /// Whether a step that joins should be told that `mounts` have no effect.
+    /// Whether a step that joins is told that `mounts` have no effect, even if the container has them.
     pub insists_on_mounts: bool,
     pub host_programs: HostPrograms,
     /// It must exist.
@@ -38,8 +39,9 @@ pub struct Request<'a> {
     pub inherited_variables: Environment,
     /// The variables that win over the image's.
     pub chosen_variables: Environment,
+    /// What a script has made of its own image's lists.
+    pub search_paths: Vec<SearchPath>,
     pub startup: StartupMode,
-    pub will_save: bool,
     pub progress: Style,
 }
 

@@ -19,7 +19,10 @@ use crate::environment::{Change, Environment};
 /// The kernel's limit for one variable is 128 KiB.
 const PIECE_SIZE: usize = 100_000;
 
-/// For the step that a command starts.
+/// For a batch script. Slurm adds such variables after `--export-file` has cleared all others.
+pub const BATCH_REQUEST: Carrier<Vec<Component>> =
+    Carrier("SLURM_SPANK_PYXIS_REQUEST", PhantomData);
+/// For the step that srun starts.
 pub const REQUEST: Carrier<Vec<Component>> = Carrier("SLURM_PYXIS_REQUEST", PhantomData);
 /// For the commands inside a job, by heterogeneous component.
 pub const INHERITED: Carrier<Vec<Choices>> = Carrier("SLURM_PYXIS_INHERITED", PhantomData);
@@ -34,6 +37,8 @@ pub struct Component {
     /// The part of a heterogeneous job that it runs in.
     pub group: usize,
     pub choices: Choices,
+    /// Whether it runs in the same image as the script that starts it.
+    pub has_scripts_image: bool,
     pub task_prolog: Option<PathBuf>,
     /// Whether srun sends the program to the nodes.
     pub broadcasts: bool,

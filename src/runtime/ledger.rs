@@ -154,17 +154,23 @@ impl Ledger {
 }
 
 fn originals(entries: &[Entry], root: &Root) -> Vec<(PathBuf, Node)> {
-    let mut histories: BTreeMap<&Path, Vec<&Entry>> = BTreeMap::new();
+    let mut histories: BTreeMap<PathBuf, Vec<&Entry>> = BTreeMap::new();
     for entry in entries {
-        histories.entry(&entry.path).or_default().push(entry);
+        histories.entry(entry.path.clone()).or_default().push(entry);
+        if !entry.lines.is_empty() {
+            // `useradd` and its kin keep the old list under this name.
+            let mut backup = entry.path.clone();
+            backup.as_mut_os_string().push("-");
+            histories.entry(backup).or_default().push(entry);
+        }
     }
-    let original = |(path, history): (&Path, Vec<&Entry>)| {
-        let place = root.locate(path, Last::Keep).ok()?;
+    let original = |(path, history): (PathBuf, Vec<&Entry>)| {
+        let place = root.locate(&path, Last::Keep).ok()?;
         let now = Node::read(&place).ok().filter(|_| place.path() == path)?;
         let undone = history
             .iter()
             .rfold(now.clone(), |node, e| e.take_back(node));
-        (undone != now).then(|| (path.to_owned(), undone))
+        (undone != now).then_some((path, undone))
     };
     histories.into_iter().rev().filter_map(original).collect()
 }
@@ -193,7 +199,7 @@ mod tests {
             fs::write(tree.join(name), "image\n").unwrap();
         }
         let ledger = || Ledger::open(&directory.path().join("ledger")).unwrap();
-        let mut assembly = Assembly::new(&tree, ledger()).unwrap();
+        let assembly = Assembly::new(&tree, ledger()).unwrap();
         let file = |path: &str, content: &str| Operation::File {
             path: path.into(),
             content: content.into(),

@@ -135,9 +135,15 @@ impl Namespaces {
         let (ours, theirs) = Channel::pair()?;
         // There is no way back out of a user namespace, so a child goes in.
         let _child = Fork::run(move || {
-            let copy = self
-                .enter()
-                .and_then(|()| Ok(rustix::mount::open_tree(CWD, "/", flags)?));
+            let copy = self.enter().and_then(|()| {
+                // An unbindable mount would be left out.
+                unshare(CloneFlags::CLONE_NEWNS)?;
+                rustix::mount::mount_change(
+                    "/",
+                    MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+                )?;
+                Ok(rustix::mount::open_tree(CWD, "/", flags)?)
+            });
             let _ = theirs.send(&copy.map(Fd::new).map_err(|error| format!("{error:#}")));
         })?;
         match ours.receive::<Result<Fd, String>>()? {

@@ -197,6 +197,16 @@ impl Spank<'_> {
         Ok(())
     }
 
+    /// Has sbatch give its job the variable `SLURM_SPANK_{name}`, whatever else it exports.
+    pub fn set_job_control_variable(&self, name: &[u8], value: &OsStr) -> Result<()> {
+        let (name, value) = (CString::new(name)?, CString::new(value.as_bytes())?);
+        // SAFETY: Slurm copies both C strings.
+        let status =
+            unsafe { ffi::spank_job_control_setenv(self.handle, name.as_ptr(), value.as_ptr(), 1) };
+        ensure!(status == 0, "Slurm refused to pass the options to the job");
+        Ok(())
+    }
+
     fn number(&self, item: ffi::spank_item_t, what: &str) -> Result<u32> {
         let mut value = 0u32;
         // SAFETY: the callers above name only items that yield one 32-bit number.

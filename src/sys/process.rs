@@ -241,3 +241,12 @@ fn check(result: c_int) -> io::Result<c_int> {
         _ => Ok(result),
     }
 }
+
+/// How many words of its command line a C program's `getopt` has taken, the program's name included.
+pub fn parsed_words() -> usize {
+    unsafe extern "C" {
+        static mut optind: c_int;
+    }
+    // SAFETY: only the thread that parses the command line writes it, and that is the caller.
+    usize::try_from(unsafe { optind }).unwrap_or(0)
+}

@@ -75,10 +75,10 @@ fn mistakes_end_the_step_also_under_an_optional_plugin() {
 fn the_node_checks_a_forged_request() {
     let unchecked = without_plugin(&user());
     unchecked
-        .env("SLURM_PYXIS_REQUEST", "{")
+        .env("SLURM_SPANK_PYXIS_REQUEST", "{")
         .sbatch("", "echo ran")
         .wait()
-        .fails_with("SLURM_PYXIS_REQUEST");
+        .fails_with("has been damaged");
     assert_refused(
         &unchecked.env(
             "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_name",

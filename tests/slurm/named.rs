@@ -37,6 +37,8 @@ fn a_named_container_keeps_its_files_and_its_image() {
         user.run(&format!("{ON_NODE1} pyxis list")).lines(),
         ["pyxis_box"]
     );
+    user.run(&format!("{ON_NODE1} pyxis remove -f box"))
+        .fails_with("but there is pyxis_box");
     user.run(&format!(
         "{ON_NODE1} pyxis export box; {ON_NODE1} pyxis remove -f pyxis_box"
     ))
@@ -62,7 +64,7 @@ fn a_file_is_unpacked_once_for_all_its_containers() {
 fn a_step_joins_a_running_container_even_after_its_starter_has_ended() {
     let user = user();
     user.write("data/mark", "");
-    let options = "--container-image=busybox --container-remap-root --container-mounts=./data:/data --container-workdir=/etc --container-unshare=uts,ipc";
+    let options = "--container-image=busybox --container-remap-root --container-mounts=./data:/data:unbindable --container-workdir=/etc --container-unshare=uts,ipc";
     let first = hold(
         &user,
         &format!("{BOX} {options}"),
@@ -78,9 +80,11 @@ fn a_step_joins_a_running_container_even_after_its_starter_has_ended() {
         joined.says("ignoring --container-mounts").lines(),
         ["0 inner / /dev/shm/shared /tmp/shared /data: mark"; 2]
     );
+    user.run(&format!("{BOX} --container-mount-cwd true"))
+        .says("ignoring --container-mounts");
     user.run(&format!("{BOX} --container-unshare=net true"))
         .fails_with("not in a separate network namespace");
-    user.run(&format!("{ON_NODE1} pyxis remove -f box"))
+    user.run(&format!("{ON_NODE1} pyxis remove -f pyxis_box"))
         .fails_with("in use");
     assert_eq!(second.wait().lines(), ["ready", "mark"]);
     user.run(&format!("{BOX} test ! -e /tmp/shared")).success();

@@ -124,7 +124,12 @@ fn no_way_of_exporting_loses_the_container() {
         ["ID=busybox"]
     );
     user.write("variables", "X=1\0");
-    let job = user.sbatch("--export-file=variables --container-image=busybox", WHERE);
+    let job = by_variable.sbatch("--export-file=variables", WHERE);
+    assert_eq!(job.wait().lines(), ["ID=busybox"]);
+    let job = user.sbatch(
+        "--container-image=busybox",
+        &format!("env -i $(which srun) -Q /bin/{WHERE}"),
+    );
     assert_eq!(job.wait().lines(), ["ID=busybox"]);
 }
 
@@ -253,4 +258,18 @@ fn large_and_foreign_input_is_not_bad_input() {
             .lines(),
         ["found", "100000"]
     );
+}
+
+#[test]
+fn the_programs_arguments_are_not_sruns() {
+    let user = user();
+    let steps = format!(
+        "srun sh -c '{WHERE}' name --het-group 1 --pack 2-1; srun --het-group=1 ls -d /usr/local/lib/slurm"
+    );
+    let output = user.run(&format!(
+        "salloc -w node1 --container-image=busybox : -w node2 --no-container sh -ec \"{steps}\""
+    ));
+    assert_eq!(output.lines(), ["ID=busybox", "/usr/local/lib/slurm"]);
+    user.run(&format!("{BUSYBOX} --no-container true"))
+        .fails_with("contradicts");
 }

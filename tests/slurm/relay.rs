@@ -91,7 +91,7 @@ fn a_scripts_save_and_create_are_not_inherited() {
 #[test]
 fn sbatch_takes_a_script_that_only_the_container_has() {
     let user = user();
-    let script = "printf '#!/bin/sh\\ngrep ID /etc/os-release; echo $1 $SLURM_JOB_NAME\\n' >/inner.sh; sbatch --wait -Q -o inner.out /inner.sh word";
+    let script = "printf '#!/bin/sh\\ngrep ID /etc/os-release; echo $1 $SLURM_JOB_NAME\\n' >/inner.sh; cd /; sbatch --wait -Q -o inner.out -J inner.sh inner.sh word; sbatch --wait -Q -o wrapped.out --wrap /inner.sh || true";
     user.sbatch("--container-image=busybox", script)
         .wait()
         .lines();
@@ -99,6 +99,7 @@ fn sbatch_takes_a_script_that_only_the_container_has() {
         user.read("inner.out")
             .ends_with("ID=busybox\nword inner.sh\n")
     );
+    assert!(user.read("wrapped.out").contains(" /inner.sh: not found"));
 }
 
 #[test]
@@ -168,4 +169,26 @@ fn prologs_run_on_the_host_for_any_image_and_a_site_can_withhold_the_commands() 
         end.output
             .contains("a task prolog runs only when its task starts")
     );
+}
+
+#[test]
+fn exports_reach_steps_that_have_options_of_their_own() {
+    let user = user();
+    srun_in("other-path", &fixtures::busybox().env("PATH=/other:/bin"));
+    let script = "export PATH=/venv:$PATH A=script HOME=/root; cd /etc; task='echo $(echo $PATH | cut -c1-10) $A $HOME $(pwd)'
+        for own in --container-name=box --container-image=busybox --chdir=/var --container-image=other-path --container-env=A=own; do
+            srun $own sh -c \"$task\"
+        done
+        srun --export=B=1 /bin/pwd";
+    let options =
+        "-w node1 --container-image=busybox --container-env=A=option --container-mount-home";
+    let expected = [
+        "/venv:/usr script /root /etc",
+        "/venv:/usr script /root /etc",
+        "/venv:/usr script /root /var",
+        "/venv:/oth script /root /",
+        "/venv:/usr own /root /etc",
+        "/etc",
+    ];
+    assert_eq!(user.sbatch(options, script).wait().lines(), expected);
 }

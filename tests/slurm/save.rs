@@ -47,7 +47,7 @@ fn a_saved_image_has_the_jobs_changes_and_nothing_of_the_host() {
         ["2 1000000000", "text", "edited"]
     );
     let accounts = user
-        .run("unsquashfs -cat changed.sqsh etc/passwd")
+        .run("unsquashfs -cat changed.sqsh etc/passwd etc/passwd- etc/group-")
         .success();
     assert!(
         accounts.contains("someone") && !accounts.contains(user.name()),
@@ -213,9 +213,15 @@ fn a_killed_or_overlong_save_keeps_the_container_and_the_node() {
 }
 
 fn interrupt_saves(cluster: &Cluster) {
+    // One task's SIGKILL is not the step's, and takes no time from the save.
+    let task = "sh -c 'test $SLURM_PROCID = 0 || kill -KILL $$; sleep 7; head -c 50000000 /dev/urandom >/noise'";
+    let output = cluster
+        .user("bob")
+        .run(&format!("{BUSYBOX} -n2 --container-save=out.sqsh {task}"));
+    output.says("exported");
     let alice = cluster.user("alice");
     let is_save = |process: &testbed::Process| process.command.ends_with("helper save");
-    for (ending, interruption) in [("", "scancel --me"), ("kill -KILL $$", "true")] {
+    for interruption in ["scancel --me", "scancel $(squeue --me -hs -o %i)"] {
         alice
             .run("echo old >out.sqsh; rm -f rescued.sqsh")
             .success();
@@ -223,7 +229,7 @@ fn interrupt_saves(cluster: &Cluster) {
             &alice,
             &format!("{BUSYBOX} --container-save=out.sqsh"),
             "echo work >/result; head -c 100000000 /dev/urandom >/noise",
-            ending,
+            "",
         );
         // The helper names the container first, and is stopped as soon as it has.
 
@@ -261,4 +267,61 @@ fn interrupt_saves(cluster: &Cluster) {
         );
     }
     cluster.assert_clean();
+}
+
+#[test]
+fn a_failed_save_outlasts_the_step_or_the_job_that_owns_the_container() {
+    let cluster = start(
+        Cluster::builder()
+            .nodes(1)
+            .plugin_arguments("container_scope=job"),
+    );
+    let alice = cluster.user("alice");
+    let owner = hold(&alice, BUSYBOX, "echo $SLURM_JOB_ID.$SLURM_STEP_ID", "");
+    let label = owner.stdout().lines().next().unwrap().to_owned();
+    let fail = |name: &str| {
+        let options = format!("--container-name={name} --container-save=out/image.sqsh");
+        alice.run("mkdir out").success();
+        let step = hold(
+            &alice,
+            &format!("{BUSYBOX} {options}"),
+            &format!("echo {name} >/result"),
+            "",
+        );
+        alice.run("rmdir out").success();
+        (
+            name.to_owned(),
+            step.wait().fails_with("once it has ended").stderr.clone(),
+        )
+    };
+    let failures = [fail(&label), fail("scoped")];
+    owner.wait().success();
+    cluster.assert_clean();
+    for (name, message) in failures {
+        let result = format!(
+            "{}; unsquashfs -cat rescued.sqsh result; rm rescued.sqsh",
+            recovery(&message)
+        );
+        assert_eq!(alice.run(&result).success(), name);
+    }
+}
+
+#[test]
+fn the_changes_can_be_had_when_the_image_has_been_overwritten() {
+    let user = user();
+    make_sqsh(&user, "image.sqsh", "");
+    let srun = "srun -w node1 --container-image=image.sqsh --container-save=out.sqsh";
+    let step = hold(
+        &user,
+        srun,
+        "md5sum /bin/busybox; rm /bin/ls; echo work >/result",
+        "",
+    );
+    user.run("echo more >>image.sqsh").success();
+    let export = recovery(&step.wait().fails_with("changed").stderr);
+    user.run(&export).fails_with("--changes-only");
+    let output = user.run(&format!(
+        "{export} --changes-only; unsquashfs -cat rescued.sqsh result"
+    ));
+    assert_eq!(output.success(), "work");
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
 
 use super::{named, running_unnamed};
 use crate::cli::Context;
 use crate::helper::save;
 use crate::progress::display::Style;
-use crate::store::container::ContainerId;
+use crate::store::container::{ContainerId, Lower};
 use crate::store::{Overwrite, SaveTarget};
 
 #[derive(Args)]
@@ -20,6 +20,9 @@ pub struct Export {
     /// Replace the file if it exists
     #[arg(short, long)]
     force: bool,
+    /// Leave out the image, and write only the files that were added or changed
+    #[arg(long)]
+    changes_only: bool,
     name: String,
 }
 
@@ -43,9 +46,18 @@ impl Export {
             .context("the container has just been removed")?;
         let (container, _tenancy) = (gate.container.clone(), gate.share()?);
         drop(gate);
+        let lower = match self.changes_only {
+            true => Lower::None,
+            false => container
+                .base()
+                .and_then(|base| store.open_base(base))
+                .map_err(|error| {
+                    anyhow!("{error:#}: --changes-only exports the container's own files")
+                })?,
+        };
         let export = save::Export {
             container: &container,
-            lower: &store.open_base(container.base()?)?,
+            lower: &lower,
             settings: &context.site.settings.save,
             source_date_epoch: save::source_date_epoch(&context.environment)?,
             style: Style::Auto,

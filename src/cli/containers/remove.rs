@@ -27,7 +27,11 @@ impl Remove {
     pub fn run(self, context: &Context) -> Result<()> {
         let store = context.store()?;
         let remove = |name: &String| {
-            let name = named(&store, name)?;
+            let (given, name) = (name, named(&store, name)?);
+            ensure!(
+                name.as_str() == given,
+                "there is no container {given:?} on this machine, but there is {name}"
+            );
             if !self.force && !is_confirmed(&name)? {
                 return Ok(());
             }

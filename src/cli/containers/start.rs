@@ -96,8 +96,8 @@ impl Start {
                 .iter()
                 .filter_map(|item| chosen_variable(item, environment))
                 .collect(),
+            search_paths: Vec::new(),
             startup: StartupMode::LeftToCaller,
-            will_save: false,
             progress: Style::Auto,
         };
         let launcher = Launcher::new(site, environment, store, Program::this()?, None)?;

@@ -1,6 +1,6 @@
 //! Carries what a containerised script has exported through the host's srun to that one's tasks.
 //!
-//! The host's command must not run with the image's `PATH` and `LD_*`, so those travel under
+//! The host's command must not run with the image's `PATH`, `LD_*` and `HOME`, so those travel under
 //! other names.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,11 @@ use crate::environment::{Change, Environment};
 
 /// The names that the script has set, joined by colons.
 const NAMES: &str = "PYXIS_EXPORTED";
-const DIRECTORY: &str = "PYXIS_EXPORTED_PWD";
+/// Its name gets it past any `--export`.
+const DIRECTORY: &str = "SLURM_PYXIS_PWD";
+/// Before a name, for the value that the script started with.
+const BASE: &str = "PYXIS_EXPORTED_BASE_";
+const SEARCH_PATHS: [&str; 2] = ["PATH", "LD_LIBRARY_PATH"];
 
 /// Whether a shell sets this variable by itself.
 pub fn is_shell_state(name: &OsStr) -> bool {
@@ -22,7 +26,7 @@ pub fn is_shell_state(name: &OsStr) -> bool {
 }
 
 fn is_withheld(name: &OsStr) -> bool {
-    name == "PATH" || name.as_bytes().starts_with(b"LD_")
+    name == "PATH" || name == "HOME" || name.as_bytes().starts_with(b"LD_")
 }
 
 fn carrier(name: &OsStr) -> OsString {
@@ -47,6 +51,10 @@ pub(super) fn for_host(
         match change {
             Change::Set(name, _) | Change::Unset(name) if is_shell_state(&name) => {}
             Change::Set(name, value) => {
+                if SEARCH_PATHS.iter().any(|known| name == *known) {
+                    let base = inside.get(&name).unwrap_or_default();
+                    host.set([BASE.as_ref(), &*name].join("".as_ref()), base);
+                }
                 host.set(
                     if is_withheld(&name) {
                         carrier(&name)
@@ -59,7 +67,8 @@ pub(super) fn for_host(
             }
             Change::Unset(name) => {
                 exported.remove(&name);
-                if name != "PATH" {
+                // Under `env -i` too, a step inherits its container.
+                if !is_withheld(&name) && !name.as_bytes().starts_with(b"SLURM_PYXIS_") {
                     host.remove(name);
                 }
             }
@@ -74,7 +83,27 @@ pub(super) fn for_host(
 #[derive(Debug, Default)]
 pub struct Exports {
     pub variables: Environment,
+    pub search_paths: Vec<SearchPath>,
     pub directory: Option<PathBuf>,
+}
+
+/// A list of directories that a script has changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SearchPath {
+    pub name: &'static str,
+    before: String,
+    after: String,
+}
+
+impl SearchPath {
+    /// The same change, made to the list that another image has.
+    pub fn laid_over(&self, other: Option<&str>) -> String {
+        match other {
+            Some(other) if !self.before.is_empty() => self.after.replacen(&self.before, other, 1),
+            Some(other) => format!("{}:{other}", self.after.trim_end_matches(':')),
+            None => self.after.clone(),
+        }
+    }
 }
 
 impl Exports {
@@ -87,14 +116,26 @@ impl Exports {
             })?;
             Some((name, value.to_owned()))
         };
+        let mut variables: Environment = names(job).into_iter().filter_map(value).collect();
+        let search_path = |name: &'static str| {
+            let before = job.text(&format!("{BASE}{name}"))?.to_owned();
+            let after = variables.text(name)?.to_owned();
+            variables.remove(name);
+            Some(SearchPath {
+                name,
+                before,
+                after,
+            })
+        };
         Self {
-            variables: names(job).into_iter().filter_map(value).collect(),
+            search_paths: SEARCH_PATHS.into_iter().filter_map(search_path).collect(),
+            variables,
             directory: job.path(DIRECTORY).map(Path::to_owned),
         }
     }
 
     pub fn is_carrier(name: &OsStr) -> bool {
-        name.as_bytes().starts_with(NAMES.as_bytes())
+        name.as_bytes().starts_with(NAMES.as_bytes()) || name == DIRECTORY
     }
 }
 
@@ -131,11 +172,13 @@ mod tests {
         let caller = variables("PATH=/venv:/image RANK=0 LD_PRELOAD=image.so NEW=2 SHLVL=1");
         let host = for_host(&outside, &inside, &caller, Path::new("/work"));
         let expected = "PATH=/host NEW=2 PYXIS_EXPORTED=NEW:PATH PYXIS_EXPORTED_PATH=/venv:/image \
-                        PYXIS_EXPORTED_PWD=/work";
+                        PYXIS_EXPORTED_BASE_PATH=/image SLURM_PYXIS_PWD=/work";
         assert_eq!(host, variables(expected));
+        let exports = Exports::of(&host);
+        assert_eq!(exports.variables, variables("NEW=2"));
         assert_eq!(
-            Exports::of(&host).variables,
-            variables("NEW=2 PATH=/venv:/image")
+            exports.search_paths[0].laid_over(Some("/other")),
+            "/venv:/other"
         );
     }
 }

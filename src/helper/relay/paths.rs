@@ -59,9 +59,24 @@ impl<'a> Translator<'a> {
                 .ok()?;
             (start == *b"#!").then_some(path)
         };
-        if let Some((path, argument)) = arguments.iter_mut().find_map(|a| Some((script(a)?, a))) {
+        if arguments
+            .iter()
+            .any(|word| word.as_encoded_bytes().starts_with(b"--wrap"))
+        {
+            return;
+        }
+        let is_job_name = |index: usize| {
+            index > 0
+                && ["-J", "--job-name"]
+                    .iter()
+                    .any(|name| arguments[index - 1] == *name)
+        };
+        let mut candidates = (0..arguments.len()).filter(|&index| !is_job_name(index));
+        if let Some((path, index)) =
+            candidates.find_map(|index| Some((script(&arguments[index])?, index)))
+        {
             let on_host = self.on_host(&path);
-            *argument = on_host
+            arguments[index] = on_host
                 .unwrap_or_else(|| self.through_process(&path))
                 .into();
         }

@@ -35,20 +35,34 @@ pub struct Progress {
     killed: OnceLock<Instant>,
 }
 
-pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
-    if spank
-        .task_status()
-        .is_ok_and(|status| status.signal() == Some(libc::SIGKILL))
-    {
-        step.progress.killed.get_or_init(Instant::now);
+impl Progress {
+    /// A SIGKILL to the step reaches its daemons, unlike one to a single task.
+    fn look_for_kill(&self, step: &Step) -> Option<&Instant> {
+        let mut daemons = step.supervision.daemons.members().into_iter();
+        if daemons.any(|daemon| wait_for_exit(daemon, Some(Instant::now()))) {
+            self.killed.get_or_init(Instant::now);
+        }
+        self.killed.get()
     }
+}
+
+pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
+    step.progress.look_for_kill(step);
     if step.progress.ended_tasks.fetch_add(1, Ordering::SeqCst) + 1 < spank.local_task_count()? {
         return Ok(());
     }
-    let saved = if step.supervision.save.is_empty() {
-        Ok(())
-    } else {
-        save(step)
+    let saved = match step.supervision.save.is_empty() {
+        true => Ok(()),
+        false => {
+            // Other kinds of tracking miss the daemons, so only a task's end tells of a SIGKILL.
+            let was_killed = spank
+                .task_status()
+                .is_ok_and(|status| status.signal() == Some(libc::SIGKILL));
+            if was_killed && !slurm_conf::tracks_by_cgroup() {
+                step.progress.killed.get_or_init(Instant::now);
+            }
+            save(step)
+        }
     };
     step.supervision.cut_lifeline();
     let deadline = Instant::now() + DAEMONS_TIME;
@@ -60,25 +74,18 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
 
 fn save(step: &Step) -> Result<()> {
     // After a SIGKILL Slurm counts the time until it drains the node, and under cgroup v1 the signal
-    // misses slurmstepd's own children. It does reach the step's daemons.
+    // misses slurmstepd's own children.
     let is_out_of_time = || {
-        let mut daemons = step.supervision.daemons.members().into_iter();
-        if daemons.any(|daemon| wait_for_exit(daemon, Some(Instant::now()))) {
-            step.progress.killed.get_or_init(Instant::now);
-        }
         let grace = || slurm_conf::unkillable_step_timeout() * 2 / 3;
         step.progress
-            .killed
-            .get()
+            .look_for_kill(step)
             .is_some_and(|time| time.elapsed() > grace())
     };
     let recovery = || match step.options.name {
-        Some(_) => "the container keeps its name: save it with `pyxis export`".into(),
-        None => how_to_recover(
-            &rescue_name(&step.id.to_string())
-                .map(|name| name.to_string())
-                .unwrap_or_default(),
-        ),
+        Some(_) => {
+            "the container is kept: find it with `pyxis list`, and run `pyxis export`".into()
+        }
+        None => how_to_recover(&rescue_name(&step.id.to_string())),
     };
     let started = start(
         &step.program,

@@ -38,10 +38,17 @@ pub fn complete(task: &mut Environment) {
     }
     let tasks = number("SLURM_NTASKS").unwrap_or(1);
     task.set_default("WORLD_SIZE", tasks.to_string());
-    let lists = ["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"].into_iter();
-    if let Some(first) = lists
-        .filter_map(|name| given.text(name))
-        .find_map(hostlist::first)
+    // A script's own export of the same value could not be told from this one, and would not reach
+    // its steps. That matters only if those can start on another node.
+    let only_node = || {
+        given
+            .text("SLURM_JOB_NODELIST")
+            .filter(|_| number("SLURM_JOB_NUM_NODES") == Some(1))
+    };
+    if let Some(first) = given
+        .text("SLURM_STEP_NODELIST")
+        .or_else(only_node)
+        .and_then(hostlist::first)
     {
         task.set_default("MASTER_ADDR", first);
     }

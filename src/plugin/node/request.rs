@@ -12,7 +12,7 @@ use crate::helper::importer::Importer;
 use crate::helper::relay::exports::Exports;
 use crate::launch::{Request, StartupMode, UserNamespace, WantedContainer, WantedImage};
 use crate::plugin::arguments::Scope;
-use crate::plugin::options::{JobFacts, Rank, Setting};
+use crate::plugin::options::{JobFacts, Setting};
 use crate::progress::display::Style;
 use crate::runtime::plan::{Mount, Operation};
 use crate::spank::Spank;
@@ -32,16 +32,8 @@ pub struct Situation<'a> {
 
 impl<'a> Situation<'a> {
     pub fn request(&self) -> Result<Request<'a>> {
-        let Step {
-            options,
-            wishes,
-            site,
-            ..
-        } = self.step;
-        let exports = match wishes.choices.is_inherited_container() {
-            true => Exports::of(self.job),
-            false => Exports::default(),
-        };
+        let Step { options, site, .. } = self.step;
+        let exports = Exports::of(self.job);
         let mut inherited_variables = self.job.clone();
         inherited_variables.retain(|name| {
             !LOCALE.iter().any(|known| name == *known) && !Exports::is_carrier(name)
@@ -60,15 +52,9 @@ impl<'a> Situation<'a> {
             mounts.push(Operation::from_spec(&spec, self.job.path("HOME"))?);
         }
         // A script's steps start where the script is now, rather than where it started.
-        let is_own = |setting| {
-            wishes
-                .choices
-                .get(setting)
-                .is_some_and(|choice| !choice.is_inherited())
-        };
         let mut workdir = options.workdir.clone();
-        let mut likely_workdirs = Vec::from_iter(exports.directory.clone());
-        if exports.directory.is_some() && !is_own(Setting::Workdir) {
+        let mut likely_workdirs = Vec::from_iter(self.scripts_directory(&exports));
+        if !likely_workdirs.is_empty() && !self.is_own(Setting::Workdir) {
             likely_workdirs.extend(workdir.take());
         }
         likely_workdirs.extend(cwd);
@@ -91,24 +77,39 @@ impl<'a> Situation<'a> {
             allocation: &self.step.allocation,
             step_mounts: self.step_mounts()?,
             mounts,
-            insists_on_mounts: wishes
-                .choices
-                .get(Setting::Mounts)
-                .is_some_and(|choice| choice.rank == Rank::Option),
+            insists_on_mounts: self.is_own(Setting::Mounts),
             host_programs: host_programs::find(self.step, self.job, self.spank.local_task_count()?),
             workdir,
             likely_workdirs,
             inherited_variables,
-            chosen_variables: self.chosen_variables(exports.variables),
+            chosen_variables: self.chosen_variables(&exports),
+            search_paths: exports.search_paths,
             startup: match entrypoint.into_iter().flatten().next() {
                 Some(true) => StartupMode::ProbeEntrypoint {
                     show_output: options.entrypoint_log == Some(true),
                 },
                 _ => StartupMode::WithoutEntrypoint,
             },
-            will_save: options.save.is_some(),
             progress: self.progress_style(),
         })
+    }
+
+    fn is_own(&self, setting: Setting) -> bool {
+        let choice = self.step.wishes.choices.get(setting);
+        choice.is_some_and(|choice| !choice.is_inherited())
+    }
+
+    /// Where a containerised script wants this step: where it is itself, unless it gave `--chdir`.
+    fn scripts_directory(&self, exports: &Exports) -> Option<PathBuf> {
+        let directory = exports.directory.clone()?;
+        let of_srun = self
+            .job
+            .path("PWD")
+            .and_then(|path| path.canonicalize().ok());
+        match of_srun.is_some_and(|path| path != self.directory) {
+            true => Some(self.directory.clone()),
+            false => self.step.wishes.has_scripts_image.then_some(directory),
+        }
     }
 
     /// One node speaks for all.
@@ -208,12 +209,17 @@ impl<'a> Situation<'a> {
         })
     }
 
-    fn chosen_variables(&self, mut chosen: Environment) -> Environment {
-        let terminal = [("TERM".into(), None)];
+    fn chosen_variables(&self, exports: &Exports) -> Environment {
+        let (mut chosen, terminal) = (exports.variables.clone(), [("TERM".into(), None)]);
         for (name, value) in terminal.iter().chain(&self.step.options.env) {
-            let of_job = || self.job.get(name).filter(|_| !chosen.contains(name));
-            if let Some(value) = value.as_deref().or_else(of_job) {
-                chosen.set(name, value.to_owned());
+            let is_exported = exports.variables.contains(name)
+                || exports.search_paths.iter().any(|path| name == path.name);
+            // A script's export is newer than the option that the script was started with.
+            if is_exported && (value.is_none() || !self.is_own(Setting::Env)) {
+                continue;
+            }
+            if let Some(value) = value.as_deref().or(self.job.get(name)) {
+                chosen.set(name, value);
             }
         }
         chosen
@@ -222,11 +228,8 @@ impl<'a> Situation<'a> {
     /// What Slurm has put on the host for this step.
     fn step_mounts(&self) -> Result<Vec<Operation>> {
         let mut mounts = Vec::new();
-        if let Some(scratch) = self
-            .job
-            .path("TMPDIR")
-            .filter(|path| *path != Path::new("/tmp"))
-        {
+        let is_provided = |path: &&Path| *path == Path::new("/tmp") || path.starts_with("/dev/shm");
+        if let Some(scratch) = self.job.path("TMPDIR").filter(|path| !is_provided(path)) {
             // As Slurm would, if it still saw the host.
             let _ = std::fs::create_dir(scratch);
             mounts.push(Mount::mirror(scratch).optional());

@@ -41,6 +41,11 @@ pub fn task_prolog() -> Option<PathBuf> {
     value("TaskProlog").map(PathBuf::from)
 }
 
+/// That is Slurm's default.
+pub fn tracks_by_cgroup() -> bool {
+    value("ProctrackType").is_none_or(|plugin| plugin.ends_with("cgroup"))
+}
+
 /// How long a step may outlast SIGKILL before its node is drained.
 pub fn unkillable_step_timeout() -> Duration {
     let seconds = value("UnkillableStepTimeout").and_then(|text| text.parse().ok());

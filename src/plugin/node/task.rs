@@ -9,10 +9,12 @@ use super::step::Step;
 use super::{frameworks, host_programs, wishes};
 use crate::channel::Fd;
 use crate::environment::{Change, Environment};
-use crate::helper::save::{Save, source_date_epoch};
+use crate::helper::save::{Lifetime, Save, source_date_epoch};
 use crate::launch::entrance::{self, Entrance};
 use crate::launch::{Launched, Launcher};
+use crate::plugin::arguments::Scope;
 use crate::spank::Spank;
+use crate::store::container::ContainerId;
 use crate::store::{SaveTarget, Store, location};
 
 pub fn start(spank: &Spank, step: &Step) -> Result<()> {
@@ -81,8 +83,8 @@ fn build(spank: &Spank, step: &Step, job: &Environment) -> Result<(Entrance, Env
         relay.outside.apply(&bequest);
         relay.directory = situation.directory.clone();
     }
-    let save =
-        target.map(|(target, epoch)| order_save(&situation, &launcher, &launched, target, epoch));
+    let order = |(target, epoch)| order_save(&situation, &launcher, &launched, target, epoch);
+    let save = target.map(order).transpose()?;
     launcher.hand_over(launched)?;
     save.map_or(Ok(()), |save| step.supervision.save.post(&save))?;
     Ok((entrance, variables))
@@ -94,15 +96,25 @@ fn order_save(
     launched: &Launched,
     target: SaveTarget,
     source_date_epoch: Option<i64>,
-) -> Save {
+) -> Result<Save> {
+    let (gate, step) = (launched.gate(), situation.step.id.to_string());
+    let lifetime = match (&gate.id, situation.step.arguments.scope) {
+        (ContainerId::Named(_), Scope::Global) => Lifetime::Lasting,
+        (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
+        _ => Lifetime::Longer,
+    };
+    if lifetime != Lifetime::Lasting {
+        gate.expect_save(&step)?;
+    }
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
     let (directory, path) = target.into_parts();
     let note = situation.step.wishes.failure_note.as_ref();
-    Save {
+    Ok(Save {
         store: launcher.store_handle().clone(),
-        container: launched.container().clone(),
-        is_own: launched.is_new && !launched.container().is_named(),
+        container: gate.id.clone(),
+        step,
+        lifetime,
         image: launched.image.clone(),
         mounts: launched.namespaces.mount.clone(),
         directory: Fd::new(directory),
@@ -112,7 +124,7 @@ fn order_save(
         failure_note: note
             .map(|start| format!("{}{}", start.display(), situation.facts().node).into()),
         style: situation.progress_style(),
-    }
+    })
 }
 
 /// A pull may use the processors of all the tasks that wait for it.

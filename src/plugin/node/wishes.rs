@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::step::StepKind;
 use crate::environment::{Change, Environment};
 use crate::image::Digest;
 use crate::plugin::options::{Choices, Setting, take_typed};
 use crate::plugin::submit::inheritance;
-use crate::plugin::transport::{Component, INHERITED, REQUEST, inherited_by};
+use crate::plugin::transport::{BATCH_REQUEST, Component, INHERITED, REQUEST, inherited_by};
 use crate::spank::Spank;
 
 /// Those of all parts of a job, if this step is its script.
@@ -18,7 +18,12 @@ static SCRIPTS_COMPONENTS: OnceLock<Vec<Component>> = OnceLock::new();
 
 /// This step's part of the request. The request goes no further than the step.
 pub fn receive(spank: &Spank, kind: StepKind, job: &Environment) -> Result<Component> {
-    let components = match REQUEST.read(job)? {
+    let carrier = if kind == StepKind::Batch {
+        BATCH_REQUEST
+    } else {
+        REQUEST
+    };
+    let components = match carrier.read(job)? {
         Some(components) => components,
         // The job came by the REST API, or from a host with another plugin or none.
         None => {
@@ -34,14 +39,16 @@ pub fn receive(spank: &Spank, kind: StepKind, job: &Environment) -> Result<Compo
             }]
         }
     };
-    spank.change_environment(&REQUEST.write(None, job)?)?;
+    spank.change_environment(&carrier.write(None, job)?)?;
     let own = match kind {
         StepKind::Ordinary if components.len() > 1 => {
             own_component(&components, spank.job_id()?, job)
         }
         _ => components.first(),
     };
-    let own = own.cloned().unwrap_or_default();
+    let own = own
+        .cloned()
+        .context("the step's container options have been lost")?;
     if kind.is_script()
         && components
             .iter()

@@ -159,7 +159,7 @@ impl Choices {
         self.0.is_empty()
     }
 
-    fn names_container(&self) -> bool {
+    pub fn names_container(&self) -> bool {
         self.get(Setting::Image)
             .or(self.get(Setting::Name))
             .is_some()
@@ -169,18 +169,21 @@ impl Choices {
         self.names_container() && self.get(Setting::OnHost).is_none()
     }
 
-    /// Whether the container is the one that a batch script or an allocation was given.
-    pub fn is_inherited_container(&self) -> bool {
-        let naming = [Setting::Image, Setting::Name].into_iter();
-        naming
-            .filter_map(|setting| self.get(setting))
-            .all(Choice::is_inherited)
+    /// Whether both name the same image or, lacking one, the same container.
+    pub fn has_image_of(&self, other: &Self) -> bool {
+        let setting = if other.get(Setting::Image).is_some() {
+            Setting::Image
+        } else {
+            Setting::Name
+        };
+        let [ours, theirs] =
+            [self, other].map(|choices| choices.get(setting).map(|choice| &choice.text));
+        ours == theirs
     }
 
     /// What the steps of a job in `directory` start from.
     pub fn for_inner_steps(&self, directory: &Path) -> Self {
         let mut inherited = self.clone();
-        inherited.0.remove(&Setting::OnHost);
         for choice in inherited.0.values_mut() {
             choice.rank = match choice.rank {
                 Rank::Option | Rank::InheritedOption => Rank::InheritedOption,

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use crate::environment::Environment;
+use crate::sys::process::parsed_words;
 
 const MOST_GROUPS: usize = 128;
 
@@ -19,14 +20,11 @@ pub fn words() -> Vec<OsString> {
 pub struct Segment<'a>(&'a [OsString]);
 
 impl<'a> Segment<'a> {
-    /// The words after `number` colons, up to the next.
+    /// The options that srun has just parsed: those after `number` colons, up to the command.
     pub fn of(words: &'a [OsString], number: usize) -> Self {
-        Self(
-            words
-                .split(|word| word == ":")
-                .nth(number)
-                .unwrap_or_default(),
-        )
+        let mut segments = words.get(1..).unwrap_or_default().split(|word| word == ":");
+        let segment = segments.nth(number).unwrap_or_default();
+        Self(&segment[..parsed_words().saturating_sub(1).min(segment.len())])
     }
 
     fn value(&self, name: &str, shortest: usize) -> Option<String> {
@@ -54,7 +52,7 @@ impl<'a> Segment<'a> {
             .split(',')
             .map(range)
             .collect();
-        Some(ranges?.into_iter().flatten().collect())
+        Some(Vec::from_iter(ranges?.into_iter().flatten())).filter(|groups| !groups.is_empty())
     }
 
     pub fn task_prolog(&self, variables: &Environment) -> Option<PathBuf> {

@@ -9,13 +9,13 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tracing::warn;
 
 use self::command_line::Segment;
 use super::arguments::Arguments;
 use super::options::{Choices, FLAGS, Options, Rank, Setting, Typed, take_typed};
-use super::transport::{Component, FORESEEN, INHERITED, REQUEST, inherited_by};
+use super::transport::{BATCH_REQUEST, Component, FORESEEN, INHERITED, REQUEST, inherited_by};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
 use crate::spank::{Context, Spank};
@@ -76,13 +76,19 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
     };
     let mut submission = submission();
     let segment = Segment::of(&words, submission.segments);
-    let typed = Choices::typed(typed_here(submission.segments))?
-        .over(submission.typed.take().unwrap_or_default());
+    let typed = Choices::typed(typed_here(submission.segments))?;
+    // sbatch's command line may well overrule its script.
+    ensure!(
+        !(in_srun && typed.names_container() && typed.get(Setting::OnHost).is_some()),
+        "--no-container contradicts --container-image and --container-name: give one"
+    );
+    let typed = typed.over(submission.typed.take().unwrap_or_default());
     for group in segment
         .groups()
         .unwrap_or(vec![submission.components.len()])
     {
-        let mut choices = typed.clone().over(inherited_by(group, &inherited));
+        let of_job = inherited_by(group, &inherited);
+        let mut choices = typed.clone().over(of_job.clone());
         choices.add_variables(variables)?;
         check(spank, &choices)?;
         submission.components.push(Component {
@@ -90,6 +96,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
             failure_note: in_srun
                 .then(|| save_check::watch(&choices, variables))
                 .flatten(),
+            has_scripts_image: choices.has_image_of(&of_job),
             choices: anchor_save(choices),
             task_prolog: segment.task_prolog(variables),
             broadcasts: segment.broadcasts(variables),
@@ -97,7 +104,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
     }
     submission.typed = Some(typed);
     submission.segments += 1;
-    publish(&submission.components)
+    publish(spank, &submission.components)
 }
 
 /// sbatch parses the previous component's options again, from variables, after a component's own.
@@ -152,7 +159,7 @@ fn anchor_save(mut choices: Choices) -> Choices {
     choices
 }
 
-fn publish(components: &[Component]) -> Result<()> {
+fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
     let is_ours = |(name, _): (&OsStr, _)| name.as_encoded_bytes().starts_with(b"SLURM_PYXIS_");
     if components
         .iter()
@@ -169,14 +176,16 @@ fn publish(components: &[Component]) -> Result<()> {
         INHERITED.write(Some(&inheritance), &now)?
     } else {
         // A batch script is given its inheritance on its node, where the job's directory is known.
-        let request =
-            REQUEST.write(Some(&foresight::all_components(components, given())?), &now)?;
-        [
-            request,
-            INHERITED.write(None, &now)?,
-            FORESEEN.write(None, &now)?,
-        ]
-        .concat()
+        let request = foresight::all_components(components, given())?;
+        for change in BATCH_REQUEST.write(Some(&request), &Environment::default())? {
+            if let Change::Set(name, value) = change {
+                spank.set_job_control_variable(
+                    &name.as_encoded_bytes()["SLURM_SPANK_".len()..],
+                    &value,
+                )?;
+            }
+        }
+        [INHERITED.write(None, &now)?, FORESEEN.write(None, &now)?].concat()
     };
     for change in changes {
         match change {
@@ -208,5 +217,5 @@ pub fn before_launch(spank: &Spank) -> Result<()> {
     if Arguments::of(spank)?.importer.is_none() {
         one_image::resolve(components, spank.job_id()?, given());
     }
-    publish(components)
+    publish(spank, components)
 }

@@ -1,7 +1,8 @@
 //! Makes srun fail when a save has.
 //!
 //! Slurm gives a plugin no way to change a task's exit code after the task has ended. So a node
-//! leaves a note in the user's home until its save has succeeded, and srun looks for one.
+//! leaves a note in the user's home, or else in srun's directory, until its save has succeeded,
+//! and srun looks for one.
 
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
@@ -23,7 +24,13 @@ pub fn watch(choices: &Choices, variables: &Environment) -> Option<PathBuf> {
         .filter(|_| choices.wants_container())?;
     let start = || {
         let name = format!(".pyxis-unsaved-{}-", unique_name().ok()?);
-        let note = variables.path("HOME")?.join(name);
+        let places = [
+            variables.path("HOME").map(Path::to_owned),
+            std::env::current_dir().ok(),
+        ];
+        let is_writable =
+            |place: &PathBuf| rustix::fs::access(place, rustix::fs::Access::WRITE_OK).is_ok();
+        let note = places.into_iter().flatten().find(is_writable)?.join(name);
         note.to_str()?;
         on_exit(look_for_notes);
         Some(note)

@@ -9,10 +9,10 @@ use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::fs::FlockOperation;
+use rustix::fs::{FlockOperation, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::{Container, ContainerId, RECORD, Record};
+use super::{Container, ContainerId, RECORD, Record, UNSAVED};
 use crate::channel::Fd;
 use crate::store::entry::write_json;
 use crate::store::lock::lock_existing;
@@ -137,8 +137,12 @@ impl Gate {
         Ok(make_private_directory(&work)?)
     }
 
-    pub fn expect_save(&self) -> Result<()> {
-        Ok(fs::write(self.container.unsaved_mark(), "")?)
+    /// Has the container rescued when it ends, unless `step` has saved it by then.
+    pub fn expect_save(&self, step: &str) -> Result<()> {
+        let (name, flags) = (format!("{UNSAVED}{step}"), OFlags::CREATE | OFlags::CLOEXEC);
+        rustix::fs::openat(&self.directory, name, flags, Mode::RUSR)
+            .context("cannot write in the store")?;
+        Ok(())
     }
 
     /// Writes the record that [`Gate::commit`] puts in force.

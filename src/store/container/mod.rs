@@ -22,6 +22,8 @@ use crate::image::Digest;
 
 /// Its presence makes a directory a container. One without it was never finished.
 const RECORD: &str = "record.json";
+/// With a step's label added, a file that keeps a container from ending unsaved.
+const UNSAVED: &str = "unsaved.";
 /// Parts a step's label from what makes its directory's name unique.
 const LABEL_END: char = '+';
 
@@ -115,9 +117,18 @@ impl Container {
         self.path.join("tmp")
     }
 
-    /// Marks an unnamed container whose save is still to come, so that no sweep deletes it.
-    fn unsaved_mark(&self) -> PathBuf {
-        self.path.join("unsaved")
+    /// The steps whose saves are still to come, or have failed.
+    fn unsaved_steps(&self) -> Vec<String> {
+        let names = names_in(&self.path).unwrap_or_default();
+        names
+            .iter()
+            .filter_map(|name| Some(name.strip_prefix(UNSAVED)?.to_owned()))
+            .collect()
+    }
+
+    /// Takes back [`Gate::expect_save`].
+    pub fn note_saved(&self, step: &str) {
+        let _ = std::fs::remove_file(self.path.join(format!("{UNSAVED}{step}")));
     }
 
     pub fn exists(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 
-use super::{ContainerId, ContainerName, Gate};
+use super::{ContainerId, ContainerName, Gate, PREFIX};
 use crate::store::{Area, Store};
 
 impl Store {
@@ -34,16 +34,22 @@ impl Store {
             Ok(())
         } else if container.exists() && id.is_named() {
             self.discard(&container.temporary_area())
-        } else if container.exists() && container.unsaved_mark().exists() {
-            self.rescue(gate).map(drop)
         } else {
-            gate.discard(self)
+            self.end(gate)
         }
     }
 
-    /// Gives an unnamed container a name, under which it stays.
-    pub fn rescue(&self, gate: Gate) -> Result<ContainerName> {
-        let first = rescue_name(gate.id.label())?;
+    /// Discards a vacant container, unless a step has failed to save it.
+    pub fn end(&self, gate: Gate) -> Result<()> {
+        match gate.container.unsaved_steps().first() {
+            Some(step) if gate.container.exists() => self.rescue(gate, step).map(drop),
+            _ => gate.discard(self),
+        }
+    }
+
+    /// Gives a container a name after `step`, under which it stays.
+    pub fn rescue(&self, gate: Gate, step: &str) -> Result<ContainerName> {
+        let first = ContainerName::new(&rescue_name(step))?;
         for attempt in 1.. {
             let name = match attempt {
                 1 => first.clone(),
@@ -54,7 +60,7 @@ impl Store {
                 Err(Errno::NOTEMPTY | Errno::EXIST) => continue,
                 renamed => renamed.context("cannot give the container a name")?,
             }
-            let _ = fs::remove_file(place.unsaved_mark());
+            place.note_saved(step);
             let _ = File::open(self.area(Area::Containers)).and_then(|area| area.sync_all());
             return Ok(name);
         }
@@ -70,7 +76,7 @@ impl Store {
     }
 }
 
-/// The name that the container of the step `label` is rescued under, unless another has it.
-pub fn rescue_name(label: &str) -> Result<ContainerName> {
-    ContainerName::for_slurm(&format!("unsaved_{label}"), None)
+/// The name that a container which `step` has not saved is kept under, unless another has it.
+pub fn rescue_name(step: &str) -> String {
+    format!("{PREFIX}unsaved_{step}")
 }
