@@ -99,11 +99,12 @@ test: tools
 
 test-packages: tools
 	@tests/install-packages $(PACKAGING_PACKAGES)
-	$(TEST) --test packages -- --ignored --skip heavy_
+	$(TEST) --test packages -- --ignored --skip heavy_ --skip on_debian_13
 
 # The binaries that were built here, under Slurm 24.11 from a Debian 13 root.
 test-releases: tools
 	PYXIS_TEST_SLURM=24.11 $(TEST) --test slurm $(TESTS)
+	$(TEST) --test packages -- --ignored on_debian_13
 
 test-heavy: tools
 	@tests/install-packages python3-pip

@@ -116,7 +116,7 @@ fn on_debian_12_it_replaces_pyxis_runs_containers_and_spares_them_when_it_goes()
 }
 
 #[test]
-#[ignore = "`make test-packages`"]
+#[ignore = "`make test-releases`"]
 fn on_debian_13_it_loads_in_a_later_slurm_and_its_apparmor_profile_compiles() {
     let cluster = cluster_on(&fixtures::debian_13_root());
     let job = "srun --version; srun --container-image=busybox cat /etc/os-release";

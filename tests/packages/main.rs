@@ -1,4 +1,4 @@
-//! What an admin installs. The tests that take long are for `make test-packages`.
+//! What an admin installs. The tests that take long name their `make` target.
 
 mod cargo_install;
 mod deb;
