@@ -124,9 +124,13 @@ impl Shell {
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         let content = content.as_ref();
         let mode = if content.starts_with(b"#!") { 755 } else { 644 };
-        let create = format!("install -D -m {mode} /dev/null \"$FILE\"");
-        self.env("FILE", path).run(&create).success();
-        fs::write(self.path(path), content).unwrap();
+        // It appears whole, since a running job may be waiting for it.
+        let create = format!(
+            r#"draft=$(dirname "$FILE")/.draft-$$; install -D -m {mode} /dev/null "$draft"; echo "$draft""#
+        );
+        let draft = self.path(self.env("FILE", path).run(&create).success());
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, self.path(path)).unwrap();
     }
 
     #[track_caller]
