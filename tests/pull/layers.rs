@@ -131,6 +131,15 @@ fn a_layer_writes_and_deletes_through_a_lower_layers_symlink() {
 }
 
 #[test]
+fn a_hard_link_through_a_lower_layers_symlink_stays_one_file() {
+    let lower = tar().directory("real").symlink("link", "real");
+    assert_like_docker(
+        [lower, tar().file("a", "2").hard_link("link/b", "a")],
+        &["a 644 2", "link -> real", "real/ 755", "real/b = a"],
+    );
+}
+
+#[test]
 fn a_mended_layer_stays_as_it_was_for_other_images() {
     let (user, shared) = (User::new(), tar().file("lib/new", "2"));
     let linked = tar().directory("real").symlink("lib", "real");

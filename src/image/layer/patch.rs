@@ -133,7 +133,7 @@ impl<'a> Patch<'a> {
                 None if FileType::from_raw_mode(stat.st_mode) == FileType::Directory => {
                     self.graft(index, &source, &target, implicit)?;
                 }
-                None => self.copy(index, &source, &target)?,
+                None => self.lift(index, &source, &target)?,
             }
         }
         Ok(())
