@@ -9,6 +9,7 @@ pub struct Entrant {
     /// Runs before each timing, untimed.
     setup: String,
     command: String,
+    is_slow: bool,
 }
 
 impl Entrant {
@@ -17,6 +18,16 @@ impl Entrant {
             name: name.into(),
             setup: String::new(),
             command: command.into(),
+            is_slow: false,
+        }
+    }
+
+    /// Makes it take part in the last round only.
+    pub fn once(self) -> Self {
+        Self {
+            name: format!("{}, once", self.name),
+            is_slow: true,
+            ..self
         }
     }
 
@@ -43,9 +54,16 @@ impl Race<'_> {
             "#!/bin/bash\nset -eo pipefail\nfor round in $(seq {}); do\n",
             self.rounds + warm_up
         );
-        for Entrant { setup, command, .. } in &self.entrants {
+        for (index, entrant) in self.entrants.iter().enumerate() {
+            let Entrant { setup, command, .. } = entrant;
+            let first = if entrant.is_slow {
+                self.rounds + warm_up
+            } else {
+                1
+            };
             script += &format!(
-                "{{ :\n{setup}}} >&2\nstart=$EPOCHREALTIME\n{{ {command}\n}} >&2\necho $start $EPOCHREALTIME\n"
+                "if ((round >= {first})); then {{ :\n{setup}}} >&2\nstart=$EPOCHREALTIME\n{{ {command}\n}} >&2
+                end=$EPOCHREALTIME; ((round <= {warm_up})) || echo {index} $start $end; fi\n"
             );
         }
         user.write("race", script + "done\n");
@@ -53,15 +71,10 @@ impl Race<'_> {
             .patience(Duration::from_secs(7200))
             .run(&format!("{} ./race", self.within))
             .lines();
-        let seconds = |line: &String| {
-            let (start, end) = line.split_once(' ').unwrap();
-            end.parse::<f64>().unwrap() - start.parse::<f64>().unwrap()
+        let seconds = |line: &String, index: usize| {
+            let (start, end) = line.strip_prefix(&format!("{index} "))?.split_once(' ')?;
+            Some(end.parse::<f64>().unwrap() - start.parse::<f64>().unwrap())
         };
-        let times: Vec<f64> = printed
-            .iter()
-            .skip(warm_up * self.entrants.len())
-            .map(seconds)
-            .collect();
 
         println!(
             "\n| {} ({} rounds) | Median | Quartiles | Ratio |\n|---|---|---|---|",
@@ -69,11 +82,9 @@ impl Race<'_> {
         );
         let mut floor = None;
         for (index, entrant) in self.entrants.iter().enumerate() {
-            let mut own: Vec<f64> = times
+            let mut own: Vec<f64> = printed
                 .iter()
-                .skip(index)
-                .step_by(self.entrants.len())
-                .copied()
+                .filter_map(|line| seconds(line, index))
                 .collect();
             own.sort_by(f64::total_cmp);
             let [low, median, high] = [1, 2, 3].map(|quarter| own[own.len() * quarter / 4]);

@@ -5,7 +5,7 @@ use testbed::Cluster;
 use crate::race::{Entrant, Race};
 use crate::{Bench, load_plugin, with_other_plugin};
 
-const ROUNDS: usize = 60;
+const ROUNDS: usize = 40;
 pub const IN_JOB: &str = "salloc -Q -n16 --gres=gpu:4";
 
 /// The pause lets the last step's clean-up end, so that it is not charged to the next entrant.

@@ -38,11 +38,11 @@ pub fn pull(bench: &Bench) {
     let start = format!("{ONE_TASK} --container-image=torch true");
     let mut entrants = vec![
         Entrant::new("`igzip` and `tar`, from files", extract),
-        Entrant::new("The same, and `sync`", format!("{extract}; sync")),
+        Entrant::new("The same, and `sync`", format!("{extract}; sync")).once(),
         Entrant::new("Pull and start", &start),
     ];
     let unpack = "mkdir out; skopeo copy -q docker://docker.io/library/torch oci:out/layout:t; umoci unpack --rootless --image out/layout:t out/bundle";
-    entrants.extend(bench.peer("umoci", Entrant::new("`skopeo` and `umoci`", unpack)));
+    entrants.extend(bench.peer("umoci", Entrant::new("`skopeo` and `umoci`", unpack).once()));
     let entrants = with_other_plugin(entrants, &start)
         .into_iter()
         .map(|entrant| entrant.after(clear))
@@ -104,7 +104,7 @@ pub fn import(bench: &Bench) {
     Race {
         title: "`import torch` in a new step",
         entrants,
-        rounds: 11,
+        rounds: 7,
         within: "salloc -Q -c$(nproc)",
     }
     .run(&bench.user);

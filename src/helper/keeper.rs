@@ -12,7 +12,6 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::chores::{Chore, Occupation};
-use super::program::acknowledge;
 use super::relay::{Bind, Relay};
 use super::{Lifeline, StoreHandle};
 use crate::channel::{Channel, Fd};
@@ -21,7 +20,6 @@ use crate::runtime::namespaces::Namespaces;
 use crate::runtime::occupants;
 use crate::runtime::root::descriptor_path;
 use crate::store::container::{Container, Gate, unique_name};
-use crate::sys::process::detach;
 
 const SOCKET_PREFIX: &str = "keeper-";
 /// A keeper answers at once unless its job is suspended.
@@ -89,8 +87,7 @@ pub struct Keep {
     pub needs_sync: bool,
 }
 
-pub(super) fn run(orders: Channel) -> Result<()> {
-    detach()?;
+pub(super) fn run(orders: &Channel) -> Result<()> {
     let Some(order) = orders.receive::<Keep>()? else {
         return Ok(());
     };
@@ -104,7 +101,6 @@ pub(super) fn run(orders: Channel) -> Result<()> {
         needs_sync,
     } = order;
     let listener = Arc::new(UnixListener::from(door.listener.into_owned()?));
-    acknowledge(orders, Ok(()));
 
     let greeting = Greeting {
         container: running,

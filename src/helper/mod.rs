@@ -24,6 +24,7 @@ pub use self::program::{Daemon, Program, without_loader_variables};
 pub use self::store_handle::StoreHandle;
 pub use self::supervision::{Lifeline, Mailbox, Roster, Supervision};
 use crate::channel::Channel;
+use crate::sys::process::become_daemon;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kind {
@@ -55,6 +56,11 @@ pub trait Errand: Serialize + DeserializeOwned {
 pub fn run(kind: Kind) -> Result<()> {
     // Started through a descriptor, the process would be named after its number.
     rustix::thread::set_name(c"pyxis")?;
+    if matches!(kind, Kind::Keeper | Kind::Serve) {
+        become_daemon(|pid| {
+            _ = rustix::io::write(std::io::stdin(), &pid.as_raw_nonzero().get().to_ne_bytes())
+        })?;
+    }
     let orders = Channel::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -63,8 +69,8 @@ pub fn run(kind: Kind) -> Result<()> {
         Kind::Resolve => answer::<fetch::Resolve>(&orders),
         Kind::Unpack => answer::<fetch::Unpack>(&orders),
         Kind::Copy => answer::<fetch::Copy>(&orders),
-        Kind::Keeper => keeper::run(orders),
-        Kind::Serve => serve::run(orders),
+        Kind::Keeper => keeper::run(&orders),
+        Kind::Serve => serve::run(&orders),
         Kind::Save => save::run(&orders),
         Kind::Chores => chores::run(&orders),
     }

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::Pid;
 use rustix::thread::CpuSet;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Errand, Kind};
 use crate::channel::{Channel, Fd};
@@ -74,11 +75,20 @@ impl Program {
 
     /// A helper with no variables, and no descriptors but `orders` and standard error.
     pub fn command(&self, kind: Kind, orders: impl Into<OwnedFd>) -> Command {
+        let mut command = self.plain_command(kind, orders);
+        command.afresh();
+        command
+    }
+
+    /// With no code to run between fork and exec, it starts without a copy of the caller's memory.
+    fn plain_command(&self, kind: Kind, orders: impl Into<OwnedFd>) -> Command {
         let mut command = Command::new(descriptor_path(&self.file));
         command.arg0("pyxis").args(["helper", &kind.name()]);
-        command.env_clear().current_dir("/").afresh();
+        command.env_clear().current_dir("/");
         command.stdin(orders.into()).stdout(Stdio::null());
-        if let Some(cpus) = self.cpus {
+        let is_wider =
+            |cpus: &CpuSet| rustix::thread::sched_getaffinity(None).is_ok_and(|own| own != *cpus);
+        if let Some(cpus) = self.cpus.filter(is_wider) {
             command.on_cpus(cpus);
         }
         command
@@ -104,11 +114,7 @@ impl Program {
     /// Starts a helper that outlives the caller and is nobody's child.
     pub fn start_daemon(&self, kind: Kind, errors: Stdio) -> Result<Daemon> {
         let (channel, theirs) = Channel::pair()?;
-        let spawned = self
-            .command(kind, theirs)
-            .stderr(errors)
-            .outlasting_signals()
-            .spawn();
+        let spawned = self.plain_command(kind, theirs).stderr(errors).spawn();
         Ok(Daemon {
             kind,
             channel,
@@ -125,15 +131,25 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Sends the order, and waits until the helper has taken it up.
-    pub fn order(self, order: impl Serialize) -> Result<Pid> {
-        let sent = self.channel.send(&order);
-        // The helper is to be the only holder of the order's descriptors.
-        drop(order);
-        let answer = sent.and_then(|()| self.channel.receive::<Result<i32, String>>());
-        let died = || anyhow!("the {} helper died", self.kind.name());
-        let pid = answer.ok().flatten().ok_or_else(died)?;
-        Pid::from_raw(pid.map_err(|message| anyhow!(message))?).ok_or_else(died)
+    /// Leaves the order, and its descriptors, to the helper alone.
+    pub fn order(&mut self, order: impl Serialize) -> Result<Pid> {
+        let mut pid = [0; 4];
+        let told = rustix::io::retry_on_intr(|| rustix::io::read(&self.channel, &mut pid));
+        let pid = Pid::from_raw(i32::from_ne_bytes(pid)).filter(|_| told == Ok(pid.len()));
+        pid.filter(|_| self.channel.send(&order).is_ok())
+            .ok_or_else(|| self.died())
+    }
+
+    pub fn answer<T: DeserializeOwned>(&self) -> Result<T> {
+        self.channel
+            .receive()
+            .ok()
+            .flatten()
+            .ok_or_else(|| self.died())
+    }
+
+    fn died(&self) -> anyhow::Error {
+        anyhow!("the {} helper died", self.kind.name())
     }
 }
 
@@ -142,17 +158,6 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         let _ = self.parent.wait();
     }
-}
-
-/// A daemon's answer to [`Daemon::order`].
-pub(super) fn acknowledge<T>(orders: Channel, preparation: Result<T>) -> Option<T> {
-    let pid = rustix::process::getpid().as_raw_nonzero().get();
-    let answer = preparation
-        .as_ref()
-        .map(|_| pid)
-        .map_err(|error| format!("{error:#}"));
-    let _ = orders.send(&answer);
-    preparation.ok()
 }
 
 /// A job's `LD_*` variables are meant for its image, and would break the host's programs.

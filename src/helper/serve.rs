@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::program::acknowledge;
-use super::{Lifeline, StoreHandle};
+use super::{Daemon, Lifeline, StoreHandle};
 use crate::channel::{Channel, Fd};
 use crate::runtime::user_namespace::Ids;
 use crate::squashfs::{Owner, Server};
 use crate::store::container::ImageFile;
-use crate::sys::process::{detach, exit_now};
+use crate::sys::process::exit_now;
 
 #[derive(Serialize, Deserialize)]
 pub struct Serve {
@@ -27,8 +27,17 @@ pub struct Serve {
     pub lifeline: Option<Lifeline>,
 }
 
-pub(super) fn run(orders: Channel) -> Result<()> {
-    detach()?;
+impl Serve {
+    /// Returns once the server has checked the image.
+    pub fn give_to(self, server: &mut Daemon) -> Result<Pid> {
+        let pid = server.order(self)?;
+        server
+            .answer::<Option<String>>()?
+            .map_or(Ok(pid), |failure| Err(anyhow!(failure)))
+    }
+}
+
+pub(super) fn run(orders: &Channel) -> Result<()> {
     let Some(order) = orders.receive::<Serve>()? else {
         return Ok(());
     };
@@ -40,7 +49,10 @@ pub(super) fn run(orders: Channel) -> Result<()> {
         copy_after,
         lifeline,
     } = order;
-    let Some(content) = acknowledge(orders, image.read()) else {
+    // The errors of reads reach the step's output. This one ends the start, and is the caller's.
+    let content = image.read();
+    orders.send(&content.as_ref().err().map(|error| format!("{error:#}")))?;
+    let Ok(content) = content else {
         return Ok(());
     };
     let server = Server::new(

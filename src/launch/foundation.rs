@@ -178,18 +178,19 @@ impl Launcher<'_> {
             Material::Directories(lower) => lower,
             Material::File {
                 image,
-                server,
+                mut server,
                 copy_after,
             } => match mount_fuse(&target) {
                 Ok(device) => {
-                    self.note_daemon(server.order(Serve {
+                    let order = Serve {
                         store: self.handle.clone(),
                         image: image.clone(),
                         device: Fd::new(device),
                         owner: Ids::current(),
                         copy_after,
                         lifeline: self.lifeline(),
-                    })?)?;
+                    };
+                    self.note_daemon(order.give_to(&mut server)?)?;
                     Lower::File(image)
                 }
                 Err(error) => {

@@ -71,7 +71,10 @@ impl Launcher<'_> {
             announce: image.announce,
             style,
         };
-        self.open(self.program.ask(&errand, self.job)?)
+        let located = self.program.ask(&errand, self.job)?;
+        // Another step's lease ends the reservation that the pull has made.
+        self.open(located)
+            .or_else(|_| self.open(self.program.ask(&errand, self.job)?))
     }
 
     fn open(&self, located: Located) -> Result<Obtained> {

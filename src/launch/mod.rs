@@ -190,7 +190,7 @@ impl<'a> Launcher<'a> {
     pub fn hand_over(&self, launched: Launched) -> Result<()> {
         let Launched {
             gate,
-            keeper,
+            mut keeper,
             order,
             is_new,
             ..

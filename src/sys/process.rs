@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, c_int, c_void};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -71,15 +71,28 @@ impl Drop for Fork {
     }
 }
 
-/// Goes on as an orphan in a session of its own, while the caller's process exits. Call it before
-/// any thread is started.
-pub fn detach() -> io::Result<()> {
+/// Goes on as an orphan in a session of its own, with no descriptors but the standard three, and
+/// outlasting the signals that jobs checkpoint on. The caller's process tells `report` the orphan's
+/// id, and exits. Call this before any thread is started or any file is opened.
+pub fn become_daemon(report: impl FnOnce(Pid)) -> io::Result<()> {
+    ignore_checkpoint_signals();
     // SAFETY: with one thread, the child is a whole copy of the process.
-    if check(unsafe { libc::fork() })? != 0 {
+    if let Some(orphan) = Pid::from_raw(check(unsafe { libc::fork() })?) {
+        report(orphan);
         exit_now(0);
     }
     rustix::process::setsid()?;
+    SigSet::empty().thread_set_mask()?;
+    // SAFETY: no code of this process owns a descriptor yet.
+    unsafe { close_others(Closing::Now) };
     Ok(())
+}
+
+fn ignore_checkpoint_signals() {
+    for signal in CHECKPOINT_SIGNALS {
+        // SAFETY: installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
 }
 
 /// Ends the process without running exit handlers, which in a forked child are the parent's.
@@ -137,17 +150,15 @@ impl CommandSetup for Command {
                 unsafe { libc::signal(signal as c_int, libc::SIG_DFL) };
             }
             SigSet::empty().thread_set_mask()?;
-            close_others_on_exec();
+            // SAFETY: this closes nothing yet.
+            unsafe { close_others(Closing::OnExec) };
             Ok(())
         })
     }
 
     fn outlasting_signals(&mut self) -> &mut Self {
         before_exec(self, || {
-            for signal in CHECKPOINT_SIGNALS {
-                // SAFETY: installs no handler.
-                unsafe { libc::signal(signal, libc::SIG_IGN) };
-            }
+            ignore_checkpoint_signals();
             Ok(())
         })
     }
@@ -210,9 +221,23 @@ fn before_exec(
     unsafe { command.pre_exec(step) }
 }
 
-fn close_others_on_exec() {
-    let (first, flag) = (3, libc::CLOSE_RANGE_CLOEXEC);
-    // SAFETY: sets a flag on descriptors, and closes none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Closing {
+    Now,
+    OnExec,
+}
+
+/// # Safety
+///
+/// For [`Closing::Now`], nothing may own a descriptor beyond the standard three.
+unsafe fn close_others(when: Closing) {
+    let first = 3;
+    let flag = if when == Closing::OnExec {
+        libc::CLOSE_RANGE_CLOEXEC
+    } else {
+        0
+    };
+    // SAFETY: by the caller's promise.
     if unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, flag) } == 0 {
         return;
     }
@@ -220,7 +245,12 @@ fn close_others_on_exec() {
     let limit = rustix::process::getrlimit(Resource::Nofile).current;
     for fd in first..limit.unwrap_or(u64::MAX).min(1 << 17) as c_int {
         // SAFETY: as above; a number that is not open gives EBADF.
-        unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        unsafe {
+            match when {
+                Closing::Now => libc::close(fd),
+                Closing::OnExec => libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC),
+            }
+        };
     }
 }
 
@@ -228,11 +258,6 @@ fn close_others_on_exec() {
 pub fn redirect_descriptor(number: RawFd, file: BorrowedFd) -> io::Result<()> {
     // SAFETY: the number stays open throughout, so its owner never holds a closed descriptor.
     check(unsafe { libc::dup3(file.as_raw_fd(), number, libc::O_CLOEXEC) }).map(drop)
-}
-
-/// Leaves a descriptor open until the process ends.
-pub fn hold_until_exit(fd: OwnedFd) {
-    std::mem::forget(fd);
 }
 
 fn check(result: c_int) -> io::Result<c_int> {

@@ -62,7 +62,7 @@ fn a_file_that_root_cannot_read_starts_and_is_saved() {
         .success();
     let (uid, place) = (user.uid(), format!("{}/private", user.home()));
     let _server = cluster().node(1).user("root").spawn(&format!(
-        "exec 3<>/dev/fuse; mount -i -t fuse -o ro,fd=3,rootmode=40000,user_id={uid},group_id={uid} private {place}
+        "exec 3<>/dev/fuse; LIBMOUNT_FORCE_MOUNT2=always mount -i -t fuse -o ro,fd=3,rootmode=40000,user_id={uid},group_id={uid} private {place}
         squashfuse_ll -f {}/outer.sqsh /dev/fd/3",
         user.home()
     ));
