@@ -116,8 +116,8 @@ fn main() {
     let machine = "echo $(nproc) cores,$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2), Linux $(uname -r), $(srun --version)";
     println!("{}", bench.user.run(machine).success());
     let parts = [
-        ("pull", throughput::pull as fn(&Bench)),
-        ("starts", starts::run),
+        ("starts", starts::run as fn(&Bench)),
+        ("pull", throughput::pull),
         ("import", throughput::import),
         ("save", throughput::save),
         ("growth", growth::run),

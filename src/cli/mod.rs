@@ -9,7 +9,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
@@ -66,13 +66,25 @@ impl Context {
 
 pub fn main() -> ExitCode {
     crate::log::route_to(crate::log::to_stderr);
-    match run(Arguments::parse().command) {
+    match run(parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+/// Each container's start waits for a helper, which is spared the building of the whole parser.
+fn parse() -> Command {
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    if let [first, kind] = &words[..]
+        && first == "helper"
+        && let Ok(kind) = helper::Kind::from_str(&kind.to_string_lossy(), false)
+    {
+        return Command::Helper { kind };
+    }
+    Arguments::parse().command
 }
 
 fn run(command: Command) -> Result<()> {

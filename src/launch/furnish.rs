@@ -117,7 +117,9 @@ impl<'a> Furnishing<'a> {
         self.apply(standard::step())?;
         self.apply(standard::shared_in_dev(isolated))?;
         self.apply(standard::time_zone(self.assembly.root()))?;
-        self.apply(accounts::keep_apt_root(self.assembly.root()))?;
+        if switches.remap_root {
+            self.apply(accounts::keep_apt_root(self.assembly.root()))?;
+        }
         account.register(&self.assembly, switches.remap_root)?;
 
         let mut added = Environment::default();
