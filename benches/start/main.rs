@@ -61,17 +61,22 @@ impl Bench {
             .success();
     }
 
-    /// The image in the store, as the directory `NAME.dir`, and as `NAME.sqsh` in our format.
+    /// The image in the store, and as `NAME.sqsh` in our format.
     pub fn provide_image(&self, name: &str) {
         self.provide(
             &format!("{name}.sqsh"),
             &format!("pyxis import -o {name}.sqsh {name}"),
         );
+        self.user.run(&format!("pyxis pull {name}")).success();
+    }
+
+    /// The same, and as the directory `NAME.dir`.
+    pub fn provide_directory(&self, name: &str) {
+        self.provide_image(name);
         self.provide(
             &format!("{name}.dir"),
             &format!("unsquashfs -q -n -d {name}.dir {name}.sqsh"),
         );
-        self.user.run(&format!("pyxis pull {name}")).success();
     }
 
     /// The entrant, if this machine has the program.
@@ -116,8 +121,8 @@ fn main() {
     let machine = "echo $(nproc) cores,$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2), Linux $(uname -r), $(srun --version)";
     println!("{}", bench.user.run(machine).success());
     let parts = [
-        ("starts", starts::run as fn(&Bench)),
-        ("pull", throughput::pull),
+        ("pull", throughput::pull as fn(&Bench)),
+        ("starts", starts::run),
         ("import", throughput::import),
         ("save", throughput::save),
         ("growth", growth::run),

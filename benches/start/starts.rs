@@ -24,9 +24,8 @@ pub fn race(bench: &Bench, title: &str, within: &str, entrants: Vec<Entrant>) {
 }
 
 pub fn run(bench: &Bench) {
-    ["debian", "torch"]
-        .iter()
-        .for_each(|name| bench.provide_image(name));
+    bench.provide_directory("debian");
+    bench.provide_image("torch");
     let one = |name, options: &str| step(name, &format!("-n1 --gres=none {options}"));
     let mut entrants = vec![
         one("`srun true`", ""),
@@ -84,6 +83,8 @@ pub fn run(bench: &Bench) {
         within: IN_JOB,
     }
     .run(&bench.user);
+
+    bench.user.run("pyxis remove -f pyxis_bench").success();
 
     let plugins = [
         ("No plugin", None),

@@ -34,7 +34,7 @@ pub fn pull(bench: &Bench) {
     );
     let extract =
         "for l in layers/*; do mkdir -p out/$l; igzip -dc $l | tar -xC out/$l & done; wait";
-    let clear = "chmod -R u+w out 2>/dev/null || :; rm -rf out; pyxis prune --all; sync; cat layers/* >/dev/null";
+    let clear = "chmod -R u+w out 2>/dev/null || :; rm -rf out; pyxis prune --all; test -z \"$(ls /var/lib/pyxis/$UID/layers)\"; sync; cat layers/* >/dev/null";
     let start = format!("{ONE_TASK} --container-image=torch true");
     let mut entrants = vec![
         Entrant::new("`igzip` and `tar`, from files", extract),
@@ -60,7 +60,7 @@ pub fn pull(bench: &Bench) {
 }
 
 pub fn import(bench: &Bench) {
-    bench.provide_image("torch");
+    bench.provide_directory("torch");
     bench.provide(
         "lzo.sqsh",
         "mksquashfs torch.dir lzo.sqsh -all-root -quiet -no-progress -comp lzo -noD",
@@ -104,7 +104,7 @@ pub fn import(bench: &Bench) {
     Race {
         title: "`import torch` in a new step",
         entrants,
-        rounds: 7,
+        rounds: 5,
         within: "salloc -Q -c$(nproc)",
     }
     .run(&bench.user);
@@ -112,8 +112,7 @@ pub fn import(bench: &Bench) {
 }
 
 pub fn save(bench: &Bench) {
-    bench.provide_image("torch");
-    let settings = bench.user.run("unsquashfs -s torch.sqsh | sed -n 's/^Block size/-b/p; s/.*compression-level/-Xcompression-level/p'").lines();
+    bench.provide_directory("torch");
     let save = |name, image| {
         Entrant::new(
             name,
@@ -122,10 +121,8 @@ pub fn save(bench: &Bench) {
             ),
         )
     };
-    let mksquashfs = format!(
-        "mksquashfs torch.dir out.sqsh -all-root -quiet -no-progress -comp zstd {}; sync out.sqsh",
-        settings.join(" ")
-    );
+    // The compressor, level and block size are our defaults.
+    let mksquashfs = "mksquashfs torch.dir out.sqsh -all-root -quiet -no-progress -comp zstd -Xcompression-level 3 -b 128K; sync out.sqsh";
     let races = [
         (
             "Saving the PyTorch image",

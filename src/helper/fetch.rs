@@ -9,7 +9,7 @@ use tracing::info;
 use super::{Errand, Kind, StoreHandle};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
-use crate::image::{Digest, Origin, Patience, Source};
+use crate::image::{Digest, Origin, Patience, Source, forbid_programs};
 use crate::progress::display::{Style, show};
 use crate::store::container::{ContainerId, ImageFile, Lower};
 use crate::store::{ImageId, Located, PullRequest, Snapshot};
@@ -55,6 +55,9 @@ impl Errand for Pull {
 pub struct Resolve {
     pub site: SitePaths,
     pub source: Source,
+    pub variables: Environment,
+    /// Whether a login may come from a credential helper or a shell.
+    pub may_run_programs: bool,
 }
 
 impl Errand for Resolve {
@@ -62,8 +65,11 @@ impl Errand for Resolve {
     type Answer = Digest;
 
     fn run(self) -> Result<Digest> {
-        let (site, variables) = (Site::load(self.site)?, Environment::of_process());
-        let origin = Origin::open(&self.source, &site, &variables, &std::env::temp_dir())?;
+        if !self.may_run_programs {
+            forbid_programs();
+        }
+        let site = Site::load(self.site)?;
+        let origin = Origin::open(&self.source, &site, &self.variables, &std::env::temp_dir())?;
         origin.current_digest(Patience::Brief)
     }
 }

@@ -19,6 +19,7 @@ pub use digest::{Digest, Hasher, Verified};
 pub use manifest::{Layer, Manifest};
 pub use origin::Origin;
 pub use platform::Platform;
+pub use program::forbid_programs;
 pub use reference::Reference;
 pub use registry::{Patience, is_outage};
 pub use source::{Engine, LocalFormat, Source};

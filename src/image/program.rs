@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -12,6 +13,13 @@ use crate::sys::process::CommandSetup;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MAX_ANSWER: usize = 1 << 20;
+
+static FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
+/// From now on this process runs none of the user's programs, and what needs one fails.
+pub fn forbid_programs() {
+    FORBIDDEN.store(true, Ordering::SeqCst);
+}
 
 /// A command that has `environment` alone, and is looked up in its `PATH`.
 pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command {
@@ -24,6 +32,9 @@ pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command
 
 /// Gives `input` to the program, and returns how it ended and what it printed.
 pub fn ask(command: &mut Command, input: &str) -> io::Result<(ExitStatus, String)> {
+    if FORBIDDEN.load(Ordering::SeqCst) {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -87,7 +87,14 @@ impl Store {
     pub fn find(&self, request: &PullRequest) -> Result<Option<Located>> {
         request.source.check_allowed(&self.settings.registries)?;
         let digest = self.settled_digest(request);
-        Ok(digest.and_then(|digest| self.locate(&digest, &request.platform)))
+        let located = digest.and_then(|digest| self.locate(&digest, &request.platform));
+        if let Some(Located::Stored { digest, .. }) =
+            located.as_ref().filter(|_| request.pinned.is_some())
+        {
+            // As after a pull, the image can then stand in for this name during an outage.
+            let _ = self.names().set(request, digest);
+        }
+        Ok(located)
     }
 
     /// The digest that the name gives, or that the job has used for it. It records `pinned`.

@@ -134,6 +134,8 @@ pub trait CommandSetup {
     /// Makes it ignore the signals that jobs checkpoint on. Call this after `afresh`.
     fn outlasting_signals(&mut self) -> &mut Self;
     fn dying_with_parent(&mut self) -> &mut Self;
+    /// Makes it nobody's child. The process that `spawn` returns exits at once.
+    fn orphaned(&mut self) -> &mut Self;
     fn as_user(&mut self, user: Credentials) -> &mut Self;
     fn on_cpus(&mut self, cpus: rustix::thread::CpuSet) -> &mut Self;
     /// Lets it keep the capabilities that this process has in its user namespace.
@@ -167,6 +169,14 @@ impl CommandSetup for Command {
         let kill = Some(rustix::process::Signal::KILL);
         before_exec(self, move || {
             Ok(rustix::process::set_parent_process_death_signal(kill)?)
+        })
+    }
+
+    fn orphaned(&mut self) -> &mut Self {
+        // SAFETY: the caller is a forked child with one thread, and its copy only goes on to exec.
+        before_exec(self, || match check(unsafe { libc::fork() })? {
+            0 => Ok(()),
+            _ => exit_now(0),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Images from a registry, as jobs meet them. `tests/pull` has the pull itself.
 
-use testbed::{Cluster, Compression, Layer, Tar, fixtures};
+use testbed::{Auth, Cluster, Compression, Layer, Registry, Tar, fixtures};
 
 use crate::common::*;
 
@@ -143,4 +143,34 @@ fn debug_output_has_the_plan_and_the_phases() {
     ] {
         output.says(text);
     }
+}
+
+#[test]
+fn a_tag_is_asked_about_once_and_a_secrets_command_runs_only_inside_the_step() {
+    let login = Auth::Basic {
+        user: "reader".into(),
+        password: "secret".into(),
+    };
+    let (user, registry) = (
+        user(),
+        cluster().add_registry(Registry::builder().auth(login)),
+    );
+    registry.push("private", &version("private"));
+    let srun = format!(
+        "{ON_NODE1} --container-image=registry.example:{}/private cat /version",
+        registry.port()
+    );
+    let secret =
+        "$(grep -c '/step_0/task_\\|/step_0/user' /proc/self/cgroup >>~/places; echo secret)";
+    user.write(
+        ".config/enroot/.credentials",
+        format!("machine registry.example login reader password {secret}\n"),
+    );
+    assert_eq!(user.run(&srun).success(), "private");
+    let places = user.read("places");
+    assert!(!places.is_empty() && !places.contains('0'), "{places}");
+
+    let srun = srun_in("asked-once", &version("asked once")) + " -w node1 true";
+    user.run(&format!("{srun}; {srun}")).success();
+    assert_eq!(cluster().registry().count("asked-once/manifests/latest"), 2);
 }

@@ -1,6 +1,7 @@
 //! In slurmstepd and its tasks.
 
 mod board;
+mod early_check;
 mod ending;
 mod frameworks;
 mod host_programs;

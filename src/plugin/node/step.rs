@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::board::Board;
+use super::early_check::{EarlyCheck, tag_to_check};
 use super::ending::Progress;
 use super::{slurm_conf, wishes};
 use crate::channel::Fd;
@@ -45,6 +46,11 @@ pub struct StepId {
 }
 
 impl StepId {
+    /// Whether it is a script, or the first step that srun has started.
+    pub fn is_first(self) -> bool {
+        self.step == 0 || self.kind().is_script()
+    }
+
     pub fn kind(self) -> StepKind {
         match self.step {
             0xffff_fffa => StepKind::Interactive,
@@ -78,6 +84,7 @@ pub struct Step {
     /// The user's directory for the site's importer.
     pub runtime_directory: Option<PathBuf>,
     pub program: Program,
+    pub early_check: Option<EarlyCheck>,
     pub supervision: Supervision,
     pub board: Board,
     pub tasks: Roster,
@@ -118,6 +125,10 @@ impl Step {
         })?;
 
         let options = Options::parse(&wishes.choices, &site.settings.registries)?;
+        let program = Program::for_plugin()?;
+        let early_check = tag_to_check(id, &wishes, &options, &site)
+            .filter(|_| arguments.importer.is_none())
+            .and_then(|source| EarlyCheck::start(&program, &user, &site, source, &job).ok());
         let defaults = Switches::by_default(&site, &job, true)?;
         let switches = Switches {
             remap_root: options.remap_root.unwrap_or(defaults.remap_root),
@@ -141,7 +152,8 @@ impl Step {
                 .as_ref()
                 .map(provide_runtime)
                 .transpose()?,
-            program: Program::for_plugin()?,
+            program,
+            early_check,
             supervision: Supervision::new()?,
             board: Board::new()?,
             tasks: Roster::new()?,

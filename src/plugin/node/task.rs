@@ -55,7 +55,7 @@ fn build(spank: &Spank, step: &Step, job: &Environment) -> Result<(Entrance, Env
         job,
         directory,
     };
-    let request = situation.request()?;
+    let mut request = situation.request()?;
     let target = situation
         .save_path()
         .map(|path| SaveTarget::open(&path))
@@ -65,6 +65,11 @@ fn build(spank: &Spank, step: &Step, job: &Environment) -> Result<(Entrance, Env
         .transpose()?;
 
     let store = Store::open(&location::for_jobs(&step.site, job)?, &step.site.settings)?;
+    if let Some((image, check)) = request.image.as_mut().zip(step.early_check.as_ref())
+        && store.settled_digest(&image.pull).is_none()
+    {
+        image.pull.pinned = check.digest();
+    }
     let program = step.program.on_cpus(cpus_of_step(step));
     let launcher = Launcher::new(&step.site, job, store, program, Some(&step.supervision))?;
     let mut launched = launcher.launch(&request)?;

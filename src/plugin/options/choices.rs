@@ -178,7 +178,7 @@ impl Choices {
         };
         let [ours, theirs] =
             [self, other].map(|choices| choices.get(setting).map(|choice| &choice.text));
-        ours == theirs
+        ours.is_some() && ours == theirs
     }
 
     /// What the steps of a job in `directory` start from.

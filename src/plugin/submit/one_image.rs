@@ -62,6 +62,8 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
     let errand = Resolve {
         site: site.paths.clone(),
         source,
+        variables: variables.clone(),
+        may_run_programs: true,
     };
     request.pinned = Some(Program::for_plugin()?.ask(&errand, variables)?);
     Ok(settled(&request).or(request.pinned))

@@ -76,7 +76,7 @@ pub fn pytorch() -> Image {
     const VERSION: &str = "2.16.0";
     const PARTS: [&str; 4] = ["1", "2", "3", "4"];
     let system = debian_system();
-    let kept = directory(&format!("pytorch-{VERSION}"), |kept| {
+    let kept = directory(&format!("pytorch-{VERSION}-compiled"), |kept| {
         let trees = kept.join("trees");
         fs::create_dir(&trees).unwrap();
         check(

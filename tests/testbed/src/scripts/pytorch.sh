@@ -8,7 +8,9 @@ tar -xzf "$2" -C root
 /usr/bin/python3 -m pip install --quiet --no-cache-dir --no-compile --python-version 3.11 --only-binary=:all: \
     --target root/$packages "$3"
 # Packages ship a few sources that are not meant to compile.
-chroot root python3 -m compileall -qq -j0 /$packages || true
+chroot root find /$packages -name '*.py' -print0 |
+    xargs -0 -n 500 -P "$(nproc)" chroot root python3 -m compileall -qq || true
+test -d root/$packages/torch/__pycache__
 
 mkdir -p 1/$packages/nvidia 2/$packages 3/$packages 4/$packages
 mv root/$packages/nvidia/cu[0-9]* 1/$packages/nvidia
