@@ -57,9 +57,9 @@ pub fn run(kind: Kind) -> Result<()> {
     // Started through a descriptor, the process would be named after its number.
     rustix::thread::set_name(c"pyxis")?;
     if matches!(kind, Kind::Keeper | Kind::Serve) {
-        become_daemon(|pid| {
-            _ = rustix::io::write(std::io::stdin(), &pid.as_raw_nonzero().get().to_ne_bytes())
-        })?;
+        become_daemon()?;
+        // Only the daemon itself can tell its id, or close the socket by dying.
+        rustix::io::write(std::io::stdin(), &std::process::id().to_ne_bytes())?;
     }
     let orders = Channel::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;

@@ -72,13 +72,12 @@ impl Drop for Fork {
 }
 
 /// Goes on as an orphan in a session of its own, with no descriptors but the standard three, and
-/// outlasting the signals that jobs checkpoint on. The caller's process tells `report` the orphan's
-/// id, and exits. Call this before any thread is started or any file is opened.
-pub fn become_daemon(report: impl FnOnce(Pid)) -> io::Result<()> {
+/// outlasting the signals that jobs checkpoint on. The caller's process exits.
+/// Call this before any thread is started or any file is opened.
+pub fn become_daemon() -> io::Result<()> {
     ignore_checkpoint_signals();
     // SAFETY: with one thread, the child is a whole copy of the process.
-    if let Some(orphan) = Pid::from_raw(check(unsafe { libc::fork() })?) {
-        report(orphan);
+    if check(unsafe { libc::fork() })? != 0 {
         exit_now(0);
     }
     rustix::process::setsid()?;
