@@ -137,6 +137,11 @@ impl Source {
         self
     }
 
+    /// Whether it is a registry's tag, which may move.
+    pub fn is_tag(&self) -> bool {
+        matches!(self, Self::Registry(reference) if reference.digest().is_none())
+    }
+
     /// The digest that the name itself gives.
     pub fn digest(&self) -> Option<&Digest> {
         match self {

@@ -68,8 +68,7 @@ impl PullRequest {
 
     /// `None` if there is nothing to pin. Files and engines are looked at anew for each step.
     pub(super) fn pin_key(&self) -> Option<String> {
-        let is_tag = matches!(&self.source, Source::Registry(name) if name.digest().is_none());
-        let job = self.job.as_ref().filter(|_| is_tag)?;
+        let job = self.job.as_ref().filter(|_| self.source.is_tag())?;
         Some(entry::key(&[&job.0, &self.source.to_string()]))
     }
 

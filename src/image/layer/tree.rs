@@ -165,12 +165,7 @@ impl Tree {
     pub fn symlink(&mut self, path: &Path, attributes: &Attributes, target: &OsStr) -> Result<()> {
         self.make(path, attributes, |at, name| {
             fs::symlinkat(target, at, name)?;
-            fs::utimensat(
-                at,
-                name,
-                &times(attributes.mtime),
-                AtFlags::SYMLINK_NOFOLLOW,
-            )
+            set_times(at, name, attributes)
         })?;
         Ok(())
     }
@@ -180,12 +175,7 @@ impl Tree {
         self.make(path, attributes, |at, name| {
             fs::mknodat(at, name, FileType::Fifo, mode, 0)?;
             fs::chmodat(at, name, mode, AtFlags::empty())?;
-            fs::utimensat(
-                at,
-                name,
-                &times(attributes.mtime),
-                AtFlags::SYMLINK_NOFOLLOW,
-            )
+            set_times(at, name, attributes)
         })?;
         Ok(())
     }
@@ -438,6 +428,16 @@ fn forget_tree<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) {
     for path in inside.cloned().collect::<Vec<_>>() {
         map.remove(&path);
     }
+}
+
+/// For an entry that cannot be opened. A link is not followed.
+fn set_times(at: impl AsFd, name: &OsStr, attributes: &Attributes) -> rustix::io::Result<()> {
+    fs::utimensat(
+        at,
+        name,
+        &times(attributes.mtime),
+        AtFlags::SYMLINK_NOFOLLOW,
+    )
 }
 
 fn times((seconds, nanoseconds): (i64, u32)) -> Timestamps {

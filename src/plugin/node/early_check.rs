@@ -35,8 +35,10 @@ pub fn tag_to_check<'a>(
         // A named container may exist, and the shared cache lets one node ask for all.
         && options.name.is_none()
         && site.settings.store.shared_cache.is_none();
-    let is_tag = |source: &&Source| matches!(source, Source::Registry(reference) if reference.digest().is_none());
-    options.image.as_ref().filter(|_| is_open).filter(is_tag)
+    options
+        .image
+        .as_ref()
+        .filter(|source| is_open && source.is_tag())
 }
 
 impl EarlyCheck {

@@ -36,7 +36,7 @@ pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) 
 fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest>> {
     let site = Site::load(SitePaths::default())?;
     let source = Source::parse(name, &site.settings.registries)?;
-    if !matches!(&source, Source::Registry(reference) if reference.digest().is_none()) {
+    if !source.is_tag() {
         return Ok(None);
     }
     // An srun that has made its own allocation is its job's only step.
