@@ -19,12 +19,13 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
 
 const AS_ALICE: &str = "setpriv --reuid alice --regid alice --init-groups env HOME=/home/alice";
 
-/// Runs `script` on the node as root, where its changes to `/etc` and its mounts reach nobody else.
+/// Runs `script` on the node as root, where its changes to settings, stores and mounts stay its own.
 fn in_private(script: &str) -> Output {
     CLUSTER.user("alice");
     let private = "copy=$(mktemp -d); mkdir $copy/upper $copy/work
         mount -t overlay -o lowerdir=/etc,upperdir=$copy/upper,workdir=$copy/work etc /etc
         mount --bind $(mktemp -d) /var/lib; chmod 755 /var/lib
+        mount --bind $(mktemp -d) /home/alice; chown alice: /home/alice
         setting() { echo \"$1\" >>/etc/pyxis/pyxis.toml; }
         plugstack() { printf '%s\\n' \"$@\" >/etc/slurm/plugstack.conf; }";
     let root = CLUSTER.node(1).user("root").env("PLUGIN", Cluster::PLUGIN);
