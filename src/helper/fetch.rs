@@ -12,7 +12,7 @@ use crate::environment::Environment;
 use crate::image::{Digest, Origin, Patience, Source, forbid_programs};
 use crate::progress::display::{Style, show};
 use crate::store::container::{ContainerId, ImageFile, Lower};
-use crate::store::{ImageId, Located, PullRequest, Snapshot};
+use crate::store::{ImageId, Located, PullRequest};
 
 #[derive(Serialize, Deserialize)]
 pub struct Pull {
@@ -115,17 +115,11 @@ impl Errand for Copy {
             Some(image) => Lower::File(image),
             None => store.open_base(container.base()?)?,
         };
-        let snapshot = Snapshot {
-            layers: lower.snapshot_layers()?,
-            edits: Vec::new(),
-        };
-        let scratch = store.scratch()?;
-        show("copying the image", self.style, |progress| {
-            snapshot.copy_into(scratch.path(), progress)
-        })
-        .map_err(|error| store.explain_full_disk(error))?;
+        let scratch = show("copying the image", self.style, |progress| {
+            store.copy_layers(lower.snapshot_layers()?, progress)
+        })?;
         if self.container.is_named() {
-            rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
+            scratch.sync()?;
         }
         scratch.publish(container.files())?;
         Ok(())

@@ -12,6 +12,7 @@ use crate::channel::{Channel, Fd};
 use crate::runtime::user_namespace::Ids;
 use crate::squashfs::{Owner, Server};
 use crate::store::container::ImageFile;
+use crate::store::keep_in_shared_cache;
 use crate::sys::process::exit_now;
 
 #[derive(Serialize, Deserialize)]
@@ -68,18 +69,23 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
             exit_now(0)
         });
     }
-    if let Some(delay) = copy_after {
-        let server = server.clone();
-        std::thread::spawn(move || {
+    let running = server.clone();
+    std::thread::spawn(move || match copy_after {
+        Some(delay) => {
             std::thread::sleep(delay);
-            if let Err(error) = go_on_from_copy(&server, &store, &image) {
+            if let Err(error) = go_on_from_copy(&running, &store, &image) {
                 warn!(
                     "{} must not change while the step runs: {error:#}",
                     image.path.display()
                 );
             }
-        });
-    }
+        }
+        None => {
+            if let Ok(site) = store.site() {
+                keep_in_shared_cache(&image.path, &site.settings.store);
+            }
+        }
+    });
     server.serve(device.into_owned()?)
 }
 

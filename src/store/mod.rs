@@ -40,6 +40,7 @@ use self::lock::Turn;
 pub use self::request::{JobKey, Located, PullRequest};
 pub use self::save_target::{Overwrite, SaveTarget};
 pub use self::scratch::Scratch;
+pub use self::shelf::keep_in_shared_cache;
 pub use self::site::{Reach, prune_site, pull_site};
 pub use self::snapshot::{Edit, Layer, Snapshot};
 pub use self::users::{is_node_sweep_due, prune_all_users};

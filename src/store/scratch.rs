@@ -22,6 +22,11 @@ impl Scratch {
         &self.path
     }
 
+    /// Makes all that is in it outlast a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(fs::File::open(&self.path)?)?)
+    }
+
     /// Renames the directory to `to`. That fails if `to` exists and is not empty.
     pub fn publish(self, to: impl AsRef<Path>) -> Result<()> {
         let to = to.as_ref();

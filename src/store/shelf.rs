@@ -19,7 +19,7 @@ use crate::config::store::{StoreSettings, days};
 const SITE: &str = "site";
 const PARTIAL: &str = ".partial";
 
-/// No node can tell whether another runs an image, so size alone removes none used this recently.
+/// A suspended job notes no use, so the limits remove no image that was used this recently.
 const MAYBE_IN_USE: Duration = days(7);
 
 /// Uses are noted this coarsely, which spares the file server a write for each start.
@@ -54,6 +54,22 @@ pub(super) struct Shelved {
     pub id: ImageId,
     pub bytes: u64,
     pub last_use: SystemTime,
+}
+
+/// If `file` is in the caller's part of the shared cache, goes on noting its use, and never returns.
+pub fn keep_in_shared_cache(file: &Path, settings: &StoreSettings) {
+    let open = || {
+        let id = ImageId(file.file_stem()?.to_str()?.to_owned());
+        let shelf = Shelf::open(settings.shared_cache.as_ref()?, Owner::caller()).ok()?;
+        (shelf.file(&id) == file).then_some((shelf, id))
+    };
+    let Some((shelf, id)) = open() else {
+        return;
+    };
+    loop {
+        std::thread::sleep(settings.takeover());
+        shelf.take(&id);
+    }
 }
 
 impl Shelf {

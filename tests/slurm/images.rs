@@ -87,7 +87,7 @@ fn an_image_of_127_layers_runs() {
 fn nodes_start_from_the_shared_cache_and_from_site_images() {
     let cluster = start(
         Cluster::builder()
-            .settings("[store]\nshared_cache = \"/shared/cache\"\n")
+            .settings("[store]\nshared_cache = \"/shared/cache\"\ntakeover_seconds = 10\n")
             .shared_disk("cache", 64),
     );
     let (alice, registry) = (cluster.user("alice"), cluster.registry());
@@ -101,6 +101,13 @@ fn nodes_start_from_the_shared_cache_and_from_site_images() {
         ["own"; 2]
     );
     assert_eq!(registry.downloads(&own.layers[1].blob), 1);
+    // The node that did not pull runs from the file, which must not look unused in a long job.
+    let age_the_mark = "cd /shared/cache/$(id -u); touch -t 200001010000 *.used
+        until find *.used -mtime -1 | grep -q .; do sleep 0.2; done";
+    let srun = "srun -N2 --container-image=own --container-mounts=/shared/cache";
+    alice
+        .run(&format!("{srun} sh -ec '{age_the_mark}'"))
+        .success();
 
     cluster.node(1).run("pyxis pull --site site").success();
     let bob = cluster.user("bob");

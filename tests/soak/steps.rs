@@ -117,12 +117,13 @@ impl Step {
             }
             Kind::Script => {
                 let sbatch = format!(
-                    "sbatch {job} {on_node} {of_image} --wait -o out{number} --wrap 'srun cat /identity' >/dev/null"
+                    "sbatch {job} {on_node} {of_image} --wait -o out{number} -e log{number} --wrap 'srun cat /identity' >/dev/null"
                 );
+                // The exit code cannot tell of a fault: it is 0 for a cancelled job that has yet to end.
+                let report =
+                    format!("cat log{number} >&2; cat out{number}; rm out{number} log{number}");
                 (
-                    format!(
-                        "{sbatch} || {{ cat out{number} >&2; false; }}; grep -v '^pyxis\\|^srun' out{number}; rm out{number}"
-                    ),
+                    format!("{sbatch} || failed=$?; {report}; exit ${{failed-0}}"),
                     identity,
                 )
             }

@@ -13,7 +13,7 @@ use crate::image::Source;
 use crate::launch::{Launcher, WantedImage};
 use crate::progress::display::{Style, show};
 use crate::store::container::{Container, ContainerId, ContainerName, Record};
-use crate::store::{Base, Layer, Scratch, Snapshot, Store};
+use crate::store::{Base, Layer, Scratch, Store};
 
 /// The last command in a container may have only just ended.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
@@ -81,17 +81,11 @@ impl Load {
 }
 
 fn copy(store: &Store, directory: &Path) -> Result<Scratch> {
-    let scratch = store.scratch()?;
-    let snapshot = Snapshot {
-        layers: vec![Layer::Directory(directory.to_owned())],
-        edits: Vec::new(),
-    };
     let label = format!("copying {}", directory.display());
-    show(&label, Style::Auto, |progress| {
-        snapshot.copy_into(scratch.path(), progress)
-    })
-    .map_err(|error| store.explain_full_disk(error))?;
-    rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
+    let scratch = show(&label, Style::Auto, |progress| {
+        store.copy_layers(vec![Layer::Directory(directory.to_owned())], progress)
+    })?;
+    scratch.sync()?;
     Ok(scratch)
 }
 

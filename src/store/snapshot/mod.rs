@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 pub use self::edit::Edit;
 use self::scan::Scanner;
+use super::{Scratch, Store};
 use crate::config::save::SaveSettings;
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
@@ -27,6 +28,16 @@ pub struct Snapshot {
     pub layers: Vec<Layer>,
     /// Made to the merged layers. The paths are absolute in the container.
     pub edits: Vec<(PathBuf, Edit)>,
+}
+
+impl Store {
+    /// A private copy of `layers`, the bottom one first.
+    pub fn copy_layers(&self, layers: Vec<Layer>, progress: &Progress) -> Result<Scratch> {
+        let scratch = self.scratch()?;
+        let copied = Snapshot::of(layers).copy_into(scratch.path(), progress);
+        copied.map_err(|error| self.explain_full_disk(error))?;
+        Ok(scratch)
+    }
 }
 
 impl Snapshot {
