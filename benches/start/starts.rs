@@ -8,9 +8,11 @@ use crate::{Bench, load_plugin, with_other_plugin};
 const ROUNDS: usize = 40;
 pub const IN_JOB: &str = "salloc -Q -n16 --gres=gpu:4";
 
-/// The pause lets the last step's clean-up end, so that it is not charged to the next entrant.
+/// Lets the last step's clean-up end, so that it is not charged to the next entrant.
+const PAUSE: &str = "sleep 0.15";
+
 pub fn step(name: &str, options: &str) -> Entrant {
-    Entrant::new(name, format!("srun -Q {options} true")).after("sleep 0.15")
+    Entrant::new(name, format!("srun -Q {options} true")).after(PAUSE)
 }
 
 pub fn race(bench: &Bench, title: &str, within: &str, entrants: Vec<Entrant>) {
@@ -64,6 +66,22 @@ pub fn run(bench: &Bench) {
             vec![step("`srun true`", options), ours],
         );
     }
+
+    // Slurm ends a step sooner if it is over within a few milliseconds, as only a bare `true` is.
+    let longer = |name, options| {
+        Entrant::new(
+            name,
+            format!("srun -Q -n1 --gres=none {options} sleep 0.05"),
+        )
+        .after(PAUSE)
+    };
+    let mut entrants = vec![
+        longer("`srun sleep 0.05`", ""),
+        longer("PyTorch image", "--container-image=torch"),
+        longer("PyTorch `.sqsh`", "--container-image=torch.sqsh"),
+    ];
+    entrants.extend(bench.peer("ch-run", longer("Charliecloud", "ch-run ./debian.dir --")));
+    race(bench, "A later step of 50 ms", IN_JOB, entrants);
 
     let series = |name, options| {
         Entrant::new(

@@ -104,7 +104,7 @@ pub fn import(bench: &Bench) {
     Race {
         title: "`import torch` in a new step",
         entrants,
-        rounds: 5,
+        rounds: 9,
         within: "salloc -Q -c$(nproc)",
     }
     .run(&bench.user);

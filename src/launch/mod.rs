@@ -108,10 +108,11 @@ impl<'a> Launcher<'a> {
     }
 
     fn build(&self, request: &Request) -> Result<Launched> {
-        let keeper = self.program.start_daemon(Kind::Keeper, Stdio::null())?;
         let claim = claim(&self.store, &request.container, request.image.as_ref())?;
         self.trace.phase("claiming the container");
         let foundation = self.gather(&claim, request.image.as_ref(), request.progress)?;
+        // After a file's server, which is needed sooner.
+        let keeper = self.program.start_daemon(Kind::Keeper, Stdio::null())?;
         let digest = foundation.digest.clone();
         let account = Account::current(self.job);
         self.trace.phase("finding the image");

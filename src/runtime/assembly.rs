@@ -250,7 +250,7 @@ impl Assembly {
 
     fn put(&self, place: &Place, node: &Node, lines: &[String]) -> io::Result<()> {
         if rustix::fs::fstat(&place.directory)?.st_dev != self.device {
-            return tolerate_race(node.put(place));
+            return tolerate_race(node.put_roughly(place));
         }
         let path: PathBuf = place.path();
         let entry = Entry::new(path, Node::read(place)?, node, lines, self.stay);

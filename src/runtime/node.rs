@@ -115,6 +115,17 @@ impl Node {
         }
     }
 
+    /// As [`Node::put`], where a new empty file, such as a mount point, needs no particular time.
+    pub fn put_roughly(&self, place: &Place) -> io::Result<()> {
+        match self {
+            Self::File { content, mode, .. } if content.is_empty() && place.found.is_none() => {
+                let (kind, mode) = (FileType::RegularFile, Mode::from_raw_mode(*mode));
+                Ok(fs::mknodat(&place.directory, &place.name, kind, mode, 0)?)
+            }
+            _ => self.put(place),
+        }
+    }
+
     /// As [`Node::put`], and the parent keeps its time, so that the change leaves no trace there.
     pub fn put_quietly(&self, place: &Place) -> io::Result<()> {
         let parent = Time::modified(&fs::fstat(&place.directory)?);

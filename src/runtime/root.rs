@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 /// The kernel's own limit on links in one path.
@@ -16,8 +16,8 @@ const MAX_LINKS: usize = 40;
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Paths are walked one name at a time and links are read, never followed by the kernel. That
-/// works on every kernel, and tells where a missing path would have to be made.
+/// Links are read, never followed by the kernel. That works on every kernel, and tells where a
+/// missing path would have to be made.
 #[derive(Debug)]
 pub struct Root(OwnedFd);
 
@@ -85,6 +85,9 @@ impl Root {
         if climbs_out(path) {
             return Err(Errno::XDEV.into());
         }
+        if let Some(place) = self.locate_directly(path, last) {
+            return Ok(place);
+        }
         let mut ahead: VecDeque<OsString> = names(path).collect();
         let mut walked: Vec<(OsString, OwnedFd)> = Vec::new();
         let mut missing: Vec<OsString> = Vec::new();
@@ -146,6 +149,37 @@ impl Root {
             name,
             found,
         })
+    }
+
+    /// Spares the walk in the usual case: the parent exists, and no link is on the way to it.
+    fn locate_directly(&self, path: &Path, last: Last) -> Option<Place> {
+        let mut names: Vec<OsString> = names(path).collect();
+        if names.iter().any(|name| name == "..") {
+            return None;
+        }
+        let (name, parent) = (names.pop()?, PathBuf::from_iter(names));
+        let flags = HANDLE | OFlags::DIRECTORY;
+        let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
+        let directory = fs::openat2(
+            self,
+            Path::new(".").join(&parent),
+            flags,
+            Mode::empty(),
+            how,
+        )
+        .ok()?;
+        let found = match fs::statat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => None,
+            other => Some(other.ok()?),
+        };
+        let place = Place {
+            directory,
+            directory_path: PathBuf::from_iter(Path::new("/").iter().chain(&parent)),
+            missing: Vec::new(),
+            name,
+            found,
+        };
+        (last == Last::Keep || place.kind() != Some(FileType::Symlink)).then_some(place)
     }
 
     /// The type of what `path` leads to, if it leads anywhere.
@@ -264,6 +298,8 @@ mod tests {
             ("/lib/..", Last::Follow, Ok(("/usr", true))),
             ("/up/passwd", Last::Follow, Ok(("/etc/passwd", false))),
             ("/a/../usr", Last::Follow, Ok(("/usr", true))),
+            ("/usr/lib/new", Last::Follow, Ok(("/usr/lib/new", false))),
+            ("/lib/new", Last::Keep, Ok(("/usr/lib/new", false))),
             ("../x", Last::Follow, Err(Errno::XDEV)),
             ("/loop", Last::Follow, Err(Errno::LOOP)),
         ] {

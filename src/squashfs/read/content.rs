@@ -25,6 +25,13 @@ pub enum DataKey {
     Fragment(u32),
 }
 
+/// Which of a read's blocks go through the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    PartlyRead,
+    All,
+}
+
 /// An inode has only the lengths of its blocks, so finding one means adding up those before it.
 /// This keeps the sum at every `stride`th block.
 pub struct BlockMap {
@@ -126,7 +133,7 @@ impl Image {
         })
     }
 
-    fn cached(&self, key: DataKey) -> Result<Arc<Vec<u8>>> {
+    pub(super) fn cached(&self, key: DataKey) -> Result<Arc<Vec<u8>>> {
         self.0.data.get(key, || {
             let block = match key {
                 DataKey::Block(block) => block,
@@ -140,7 +147,14 @@ impl Image {
     }
 
     /// Fills `out` from `offset` in a block that must hold `length` bytes.
-    fn read_block(&self, block: Block, length: usize, offset: usize, out: &mut [u8]) -> Result<()> {
+    fn read_block(
+        &self,
+        block: Block,
+        length: usize,
+        offset: usize,
+        out: &mut [u8],
+        keep: Keep,
+    ) -> Result<()> {
         let check = |found: usize| {
             ensure!(found == length, corrupt("a block has the wrong length"));
             Ok(())
@@ -150,7 +164,7 @@ impl Image {
         } else if !block.form.is_compressed() {
             check(block.form.length() as usize)?;
             self.read_exact_at(out, block.start.saturating_add(offset as u64))?;
-        } else if out.len() == length {
+        } else if out.len() == length && keep == Keep::PartlyRead {
             check(self.load(block, out)?)?;
         } else {
             let data = self.cached(DataKey::Block(block))?;
@@ -175,7 +189,16 @@ impl ImageFile {
     }
 
     /// Fills `out`, or as much of it as the file has from `offset` on, and returns how much.
-    pub fn read_at(&self, out: &mut [u8], mut offset: u64) -> Result<usize> {
+    pub fn read_at(&self, out: &mut [u8], offset: u64) -> Result<usize> {
+        self.read_keeping(out, offset, Keep::PartlyRead)
+    }
+
+    pub(super) fn read_keeping(
+        &self,
+        out: &mut [u8],
+        mut offset: u64,
+        keep: Keep,
+    ) -> Result<usize> {
         let block_size = self.image.block_size();
         let body_size = self.layout().body_size(block_size);
         let total = self.size().saturating_sub(offset).min(out.len() as u64) as usize;
@@ -186,7 +209,7 @@ impl ImageFile {
             let inside = (offset % block_size) as usize;
             let length = block_size.min(body_size - (offset - inside as u64)) as usize;
             let (part, rest) = out.split_at_mut(out.len().min(length - inside));
-            self.image.read_block(block?, length, inside, part)?;
+            self.image.read_block(block?, length, inside, part, keep)?;
             offset += part.len() as u64;
             out = rest;
         }

@@ -1,5 +1,6 @@
 //! Reading an image. Nothing in it is trusted, and nothing is read before it is needed.
 
+mod ahead;
 mod cache;
 mod content;
 mod directory;
@@ -12,6 +13,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::ahead::ReadAhead;
 use self::cache::Cache;
 pub use self::content::ImageFile;
 use self::content::{BlockMap, DataKey};

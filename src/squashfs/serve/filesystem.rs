@@ -21,7 +21,8 @@ use rustix::fs::FileType as Kind;
 
 use super::Owner;
 use crate::squashfs::format::xattr::Xattr;
-use crate::squashfs::{Body, Image, Inode, InodeRef};
+use crate::squashfs::read::ReadAhead;
+use crate::squashfs::{Body, Image, Inode, InodeRef, pipeline};
 
 const FOR_EVER: &Duration = &Duration::from_secs(u32::MAX as u64);
 /// 0 stands for a name that does not exist, and 1 for the root.
@@ -29,6 +30,7 @@ const FIRST_NODE: u64 = 2;
 /// The entries that come before those of the listing.
 const DOTS: [&str; 2] = [".", ".."];
 const MAX_READ: u32 = 1 << 20;
+const MAX_READERS_AHEAD: usize = 4;
 
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -36,6 +38,7 @@ thread_local! {
 
 pub struct ImageFs {
     image: Image,
+    ahead: ReadAhead,
     owner: Owner,
     kernel: InitFlags,
     reported: Mutex<Vec<String>>,
@@ -44,6 +47,8 @@ pub struct ImageFs {
 impl ImageFs {
     pub fn new(image: Image, owner: Owner) -> Self {
         Self {
+            // One core is the reader's.
+            ahead: ReadAhead::start(&image, (pipeline::cores() - 1).min(MAX_READERS_AHEAD)),
             image,
             owner,
             kernel: InitFlags::empty(),
@@ -218,7 +223,8 @@ impl Filesystem for ImageFs {
         BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
             let file = self.image.file(self.reference(node));
-            match file.and_then(|file| file.read_at(&mut buffer[..size as usize], offset)) {
+            let out = &mut buffer[..size as usize];
+            match file.and_then(|file| self.ahead.read_at(&file, out, offset)) {
                 Ok(length) => reply.data(&buffer[..length]),
                 Err(error) => reply.error(self.report(error)),
             }

@@ -1,0 +1,164 @@
+//! Decompresses the blocks around a read on other cores, before they are asked for.
+//!
+//! The kernel reads a mapped library one fault at a time, and most faults land near an earlier one.
+//! The blocks only go into our own cache. Pushing them into the kernel's would wait for pages that
+//! only this process can unlock, and a kill at that moment would leave it stuck for good.
+
+use std::collections::{HashSet, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+
+use super::content::{DataKey, Keep};
+use super::{Image, ImageFile};
+
+/// How far to look on either side of a read.
+const REACH: u64 = 512 << 10;
+/// Older wishes are dropped: their reader has moved on.
+const MAX_WISHES: usize = 32;
+const MAX_REMEMBERED: usize = 1 << 15;
+
+/// Its threads end when it is dropped.
+pub struct ReadAhead {
+    shared: Arc<Shared>,
+    has_threads: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    has_changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The most urgent last.
+    wishes: VecDeque<DataKey>,
+    /// Loaded once already. The kernel probably still has them, even if our cache has not.
+    seen: HashSet<DataKey>,
+    has_ended: bool,
+}
+
+impl ReadAhead {
+    pub fn start(image: &Image, threads: usize) -> Self {
+        let shared = Arc::<Shared>::default();
+        let start = |_: &usize| {
+            let (shared, image) = (shared.clone(), image.clone());
+            // Whoever needs a damaged block is told.
+            let work = move || {
+                std::iter::from_fn(|| shared.take()).for_each(|key| drop(image.cached(key)))
+            };
+            std::thread::Builder::new().spawn(work).is_ok()
+        };
+        let has_threads = (0..threads).filter(start).count() > 0;
+        Self {
+            shared,
+            has_threads,
+        }
+    }
+
+    /// As [`ImageFile::read_at`].
+    pub fn read_at(&self, file: &ImageFile, out: &mut [u8], offset: u64) -> Result<usize> {
+        if !self.has_threads {
+            return file.read_at(out, offset);
+        }
+        let read = offset..offset.saturating_add(out.len() as u64);
+        if let Some((first, others)) = surroundings(file, read).unwrap_or_default().split_first() {
+            self.shared.wish(*first, others);
+        }
+        file.read_keeping(out, offset, Keep::All)
+    }
+}
+
+impl Drop for ReadAhead {
+    fn drop(&mut self) {
+        self.shared.lock().has_ended = true;
+        self.shared.has_changed.notify_all();
+    }
+}
+
+impl Shared {
+    /// The caller loads `own` itself.
+    fn wish(&self, own: DataKey, nearest_first: &[DataKey]) {
+        let mut state = self.lock();
+        if state.seen.len() > MAX_REMEMBERED {
+            state.seen.clear();
+        }
+        state.seen.insert(own);
+        for key in nearest_first.iter().rev() {
+            if !state.seen.contains(key) {
+                state.wishes.retain(|other| other != key);
+                state.wishes.push_back(*key);
+            }
+        }
+        let excess = state.wishes.len().saturating_sub(MAX_WISHES);
+        state.wishes.drain(..excess);
+        let has_work = !state.wishes.is_empty();
+        drop(state);
+        if has_work {
+            self.has_changed.notify_all();
+        }
+    }
+
+    fn take(&self) -> Option<DataKey> {
+        let mut state = self.lock();
+        while !state.has_ended {
+            match state.wishes.pop_back() {
+                Some(key) if state.seen.insert(key) => return Some(key),
+                Some(_) => {}
+                None => {
+                    state = self
+                        .has_changed
+                        .wait(state)
+                        .unwrap_or_else(PoisonError::into_inner)
+                }
+            }
+        }
+        None
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The compressed blocks of a read, in order, and then those around it, nearest first. The files
+/// of a directory lie side by side, so for a small one that is the next fragment block.
+fn surroundings(file: &ImageFile, read: Range<u64>) -> Result<Vec<DataKey>> {
+    let (image, layout) = (file.image(), file.layout());
+    let block_size = image.block_size();
+    if let Some(tail) = layout
+        .tail
+        .filter(|_| read.start >= layout.body_size(block_size))
+    {
+        let fragments = tail.fragment..image.superblock().fragment_count;
+        return Ok(fragments.take(2).map(DataKey::Fragment).collect());
+    }
+    let (first, last) = (
+        read.start / block_size,
+        read.end.saturating_sub(1) / block_size,
+    );
+    let reach = (REACH / block_size).clamp(1, 4);
+    let around = first.saturating_sub(reach)..=last.saturating_add(reach);
+    let mut blocks = Vec::new();
+    for (index, block) in around.clone().zip(file.blocks(*around.start())?) {
+        let (block, distance) = (
+            block?,
+            first.saturating_sub(index) + index.saturating_sub(last),
+        );
+        if block.form.is_compressed() && !block.form.is_hole() {
+            blocks.push(((distance, index < first), DataKey::Block(block)));
+        }
+    }
+    blocks.sort_by_key(|(rank, _)| *rank);
+    // A read of stored blocks is no sign that their compressed neighbours will be wanted.
+    let is_compressed = blocks
+        .first()
+        .is_some_and(|((distance, _), _)| *distance == 0);
+    Ok(blocks
+        .into_iter()
+        .filter(|_| is_compressed)
+        .map(|(_, key)| key)
+        .collect())
+}
