@@ -77,7 +77,7 @@ impl Race<'_> {
         };
 
         println!(
-            "\n| {} ({} rounds) | Median | Quartiles | Ratio |\n|---|---|---|---|",
+            "\n| {} ({} rounds) | Median | Quartiles | Least | Ratio |\n|---|---|---|---|---|",
             self.title, self.rounds
         );
         let mut floor = None;
@@ -94,10 +94,10 @@ impl Race<'_> {
             } else {
                 (1.0, "s", 2)
             };
-            let [low, median, high] =
-                [low, median, high].map(|time| format!("{:.digits$}", time * scale));
+            let [least, low, median, high] =
+                [own[0], low, median, high].map(|time| format!("{:.digits$}", time * scale));
             println!(
-                "| {} | {median} {unit} | {low} to {high} | {ratio:.2} |",
+                "| {} | {median} {unit} | {low} to {high} | {least} | {ratio:.2} |",
                 entrant.name
             );
         }

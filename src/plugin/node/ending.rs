@@ -120,7 +120,7 @@ fn is_being_killed(pid: Pid) -> bool {
     signals.is_some_and(|mask| mask & 1 << (libc::SIGKILL - 1) != 0)
 }
 
-/// srun does not wait for this, so the unmount and the deletion are off its path.
+/// srun may wait for slurmstepd to exit, so the unmount and the deletion are left to a helper.
 pub fn end_step(step: &Step) -> Result<()> {
     step.supervision.cut_lifeline();
     step.supervision.save.empty();

@@ -162,3 +162,18 @@ fn surroundings(file: &ImageFile, read: Range<u64>) -> Result<Vec<DataKey>> {
         .map(|(_, key)| key)
         .collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_read_is_served_first_and_no_block_twice() {
+        let (shared, key) = (Shared::default(), DataKey::Fragment);
+        shared.wish(key(0), &[1, 2, 3].map(key));
+        assert!(shared.take() == Some(key(1)));
+        shared.wish(key(2), &[1, 0, 7, 8].map(key));
+        assert!([(); 3].map(|()| shared.take().unwrap()) == [7, 8, 3].map(key));
+        assert!(shared.lock().wishes.is_empty());
+    }
+}
