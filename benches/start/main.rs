@@ -1,8 +1,9 @@
 //! `make bench`: ours, the floor and the peers, in turn, on a one-node test cluster.
 //!
-//! Arguments choose among `starts`, `growth`, `pull`, `import` and `save`. `BENCH_PLUGIN` adds another
-//! plugin with the same options, as the rest of its line in plugstack.conf: `/path/to/plugin.so ARGS`.
+//! Arguments choose among the parts in `main`. `BENCH_PLUGIN` adds another plugin with the same
+//! options, as the rest of its line in plugstack.conf: `/path/to/plugin.so ARGS`.
 
+mod connections;
 mod growth;
 mod race;
 mod starts;
@@ -122,6 +123,7 @@ fn main() {
     println!("{}", bench.user.run(machine).success());
     let parts = [
         ("pull", throughput::pull as fn(&Bench)),
+        ("connections", connections::run),
         ("starts", starts::run),
         ("import", throughput::import),
         ("save", throughput::save),

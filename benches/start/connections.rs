@@ -1,0 +1,37 @@
+//! One large layer, through a proxy that limits each connection.
+
+use testbed::{Compression, Fault, Image, Layer, Registry, Tar};
+
+use crate::Bench;
+use crate::race::{Entrant, Race};
+
+const LAYER_BYTES: usize = 256 << 20;
+const BYTES_PER_SECOND: u64 = 10 << 20;
+
+pub fn run(bench: &Bench) {
+    let registry = bench.cluster.add_registry(Registry::builder().plain_http());
+    let mut noise = vec![0; LAYER_BYTES];
+    fastrand::Rng::with_seed(0).fill(&mut noise);
+    let tar = Tar::new().file("noise", noise).into_bytes();
+    let image = Image::new().layer(Layer::from_tar(&tar, Compression::Zstd));
+    registry.push("large", &image);
+    let proxy = bench.cluster.add_faulty_proxy(&registry);
+    proxy.always("/blobs/", Fault::Throttle(BYTES_PER_SECOND));
+
+    let pull = |connections: u8| {
+        let settings = format!("[registries]\nconnections = {connections}\n");
+        bench.user.write(&format!("{connections}.toml"), settings);
+        let command = format!(
+            "PYXIS_STORE=throttled PYXIS_CONFIG={connections}.toml pyxis pull -q registry.example:{}/large",
+            proxy.port()
+        );
+        Entrant::new(&format!("`connections = {connections}`"), command).after("rm -rf throttled")
+    };
+    Race {
+        title: "A layer of 256 MiB, at 10 MiB/s for each connection",
+        entrants: [1, 4, 8].map(pull).into(),
+        rounds: 3,
+        within: "",
+    }
+    .run(&bench.user);
+}
