@@ -1,6 +1,6 @@
 //! One large layer, through a proxy that limits each connection.
 
-use testbed::{Compression, Fault, Image, Layer, Registry, Tar};
+use testbed::{Compression, Fault, Image, Registry, Tar};
 
 use crate::Bench;
 use crate::race::{Entrant, Race};
@@ -12,8 +12,7 @@ pub fn run(bench: &Bench) {
     let registry = bench.cluster.add_registry(Registry::builder().plain_http());
     let mut noise = vec![0; LAYER_BYTES];
     fastrand::Rng::with_seed(0).fill(&mut noise);
-    let tar = Tar::new().file("noise", noise).into_bytes();
-    let image = Image::new().layer(Layer::from_tar(&tar, Compression::Zstd));
+    let image = Image::new().layer(Tar::new().file("noise", noise).layer(Compression::Zstd));
     registry.push("large", &image);
     let proxy = bench.cluster.add_faulty_proxy(&registry);
     proxy.always("/blobs/", Fault::Throttle(BYTES_PER_SECOND));

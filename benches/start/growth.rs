@@ -1,13 +1,13 @@
 //! Whether the start grows with ten times the usual files, layers or cached images.
 
-use testbed::{Compression, Image, Layer, Tar, fixtures};
+use testbed::{Compression, Image, Tar, fixtures};
 
 use crate::Bench;
 use crate::starts::{IN_JOB, race, step};
 
 fn with_files(image: Image, paths: impl Iterator<Item = String>) -> Image {
     let files = paths.fold(Tar::new(), |tar, path| tar.file(&path, ""));
-    image.layer(Layer::from_tar(&files.into_bytes(), Compression::Zstd))
+    image.layer(files.layer(Compression::Zstd))
 }
 
 pub fn run(bench: &Bench) {

@@ -8,11 +8,13 @@ use crate::{Bench, load_plugin, with_other_plugin};
 const ROUNDS: usize = 40;
 pub const IN_JOB: &str = "salloc -Q -n16 --gres=gpu:4";
 
-/// Lets the last step's clean-up end, so that it is not charged to the next entrant.
-const PAUSE: &str = "sleep 0.15";
+/// The pause lets the last step's clean-up end, so that it is not charged to the next entrant.
+fn step_running(command: &str, name: &str, options: &str) -> Entrant {
+    Entrant::new(name, format!("srun -Q {options} {command}")).after("sleep 0.15")
+}
 
 pub fn step(name: &str, options: &str) -> Entrant {
-    Entrant::new(name, format!("srun -Q {options} true")).after(PAUSE)
+    step_running("true", name, options)
 }
 
 pub fn race(bench: &Bench, title: &str, within: &str, entrants: Vec<Entrant>) {
@@ -68,13 +70,8 @@ pub fn run(bench: &Bench) {
     }
 
     // Slurm ends a step sooner if it is over within a few milliseconds, as only a bare `true` is.
-    let longer = |name, options| {
-        Entrant::new(
-            name,
-            format!("srun -Q -n1 --gres=none {options} sleep 0.05"),
-        )
-        .after(PAUSE)
-    };
+    let longer =
+        |name, options| step_running("sleep 0.05", name, &format!("-n1 --gres=none {options}"));
     let mut entrants = vec![
         longer("`srun sleep 0.05`", ""),
         longer("PyTorch image", "--container-image=torch"),

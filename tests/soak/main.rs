@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use testbed::{Cluster, Compression, Layer, Shell, Tar, fixtures, wait_until};
+use testbed::{Cluster, Compression, Shell, Tar, fixtures, wait_until};
 
 use self::steps::{IMAGES, Outcome, Step};
 
@@ -42,7 +42,7 @@ fn mixed_steps_with_faults_leave_no_trace() {
         let files = Tar::new()
             .file("noise", noise)
             .file("identity", format!("image{number}\n"));
-        let layer = Layer::from_tar(&files.into_bytes(), Compression::Gzip);
+        let layer = files.layer(Compression::Gzip);
         cluster.registry().push(
             &format!("library/image{number}"),
             &fixtures::busybox().layer(layer),

@@ -14,6 +14,7 @@ use crate::environment::Environment;
 use crate::helper::fetch::Resolve;
 use crate::helper::{Kind, Program};
 use crate::image::{Digest, Source};
+use crate::plugin::arguments::Arguments;
 use crate::plugin::options::{Options, Setting};
 use crate::plugin::transport::Component;
 use crate::sys::process::{CommandSetup, Credentials};
@@ -27,11 +28,13 @@ pub fn tag_to_check<'a>(
     id: StepId,
     wishes: &Component,
     options: &'a Options,
+    arguments: &Arguments,
     site: &Site,
 ) -> Option<&'a Source> {
     let is_open = id.is_first()
         && wishes.choices.get(Setting::Image)?.digest.is_none()
         && !wishes.has_scripts_image
+        && arguments.importer.is_none()
         // A named container may exist, and the shared cache lets one node ask for all.
         && options.name.is_none()
         && site.settings.store.shared_cache.is_none();

@@ -126,8 +126,7 @@ impl Step {
 
         let options = Options::parse(&wishes.choices, &site.settings.registries)?;
         let program = Program::for_plugin()?;
-        let early_check = tag_to_check(id, &wishes, &options, &site)
-            .filter(|_| arguments.importer.is_none())
+        let early_check = tag_to_check(id, &wishes, &options, &arguments, &site)
             .and_then(|source| EarlyCheck::start(&program, &user, &site, source, &job).ok());
         let defaults = Switches::by_default(&site, &job, true)?;
         let switches = Switches {

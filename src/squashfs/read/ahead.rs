@@ -147,20 +147,16 @@ fn surroundings(file: &ImageFile, read: Range<u64>) -> Result<Vec<DataKey>> {
             block?,
             first.saturating_sub(index) + index.saturating_sub(last),
         );
-        if block.form.is_compressed() && !block.form.is_hole() {
+        if block.form.is_compressed() {
             blocks.push(((distance, index < first), DataKey::Block(block)));
         }
     }
     blocks.sort_by_key(|(rank, _)| *rank);
     // A read of stored blocks is no sign that their compressed neighbours will be wanted.
-    let is_compressed = blocks
-        .first()
-        .is_some_and(|((distance, _), _)| *distance == 0);
-    Ok(blocks
-        .into_iter()
-        .filter(|_| is_compressed)
-        .map(|(_, key)| key)
-        .collect())
+    if !matches!(blocks.first(), Some(((0, _), _))) {
+        return Ok(Vec::new());
+    }
+    Ok(blocks.into_iter().map(|(_, key)| key).collect())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Reading an image. Nothing in it is trusted, and nothing is read before it is needed.
+//! Reading an image. Nothing in it is trusted, and only [`ReadAhead`] reads what is not yet needed.
 
 mod ahead;
 mod cache;
