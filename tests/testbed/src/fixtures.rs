@@ -133,15 +133,32 @@ pub fn debian_12_root() -> PathBuf {
 pub fn debian_13_root() -> PathBuf {
     root("debian-13-slurm-tools", |root| {
         debootstrap(root, "trixie", "python3");
-        let tools = "apparmor binutils busybox-static curl iproute2 libpmix-dev procps \
-            squashfs-tools squashfuse";
-        install(root, &format!("{SLURM_PACKAGES} {tools}"));
+        install(root, &format!("{SLURM_PACKAGES} {HOST_TOOLS}"));
     })
 }
 
-const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
+/// The same from Debian testing, with Slurm 26.05.
+pub fn debian_testing_root() -> PathBuf {
+    root("debian-testing-slurm-26.05", |root| {
+        let packages = format!("python3 {SLURM_PACKAGES} {HOST_TOOLS}");
+        check(&mut mmdebstrap(root, DEBIAN_TESTING, &packages));
+    })
+}
 
-fn root(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+pub(crate) const DEBIAN_TESTING: &str = "forky";
+pub(crate) const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
+const HOST_TOOLS: &str =
+    "apparmor binutils busybox-static curl iproute2 libpmix-dev procps squashfs-tools squashfuse";
+
+/// The command that installs `packages` in a new `root`. Unlike debootstrap it can make releases
+/// that are newer than itself. Arguments that are added name further releases to take packages from.
+pub(crate) fn mmdebstrap(root: &Path, release: &str, packages: &str) -> Command {
+    let mut command = script(include_str!("scripts/mmdebstrap.sh"));
+    command.arg(root).args([packages, release]);
+    command
+}
+
+pub(crate) fn root(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     directory(name, |root| {
         fs::set_permissions(root, PermissionsExt::from_mode(0o755)).unwrap();
         fill(root);

@@ -1,4 +1,5 @@
-//! Real parts for tests: container images, a `docker-registry` and a throwaway Slurm cluster.
+//! Real parts for tests: container images, a `docker-registry`, a throwaway Slurm cluster, and a
+//! site in a virtual machine.
 //!
 //! Everything here panics on failure, with what it knows of the cause.
 //!
@@ -21,6 +22,8 @@ mod image;
 mod layer;
 mod process;
 mod registry;
+mod registry_storage;
+pub mod vm;
 
 pub use archive::Tar;
 pub use blob::Blob;

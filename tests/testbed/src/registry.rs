@@ -1,13 +1,14 @@
 //! A real `docker-registry` on loopback.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::json;
 
 use crate::process::{Guard, script};
-use crate::{Blob, Certificates, Manifest, Pushable, check, wait_for};
+use crate::registry_storage::Storage;
+use crate::{Blob, Certificates, Pushable, check, wait_for};
 
 /// Whom a registry lets in.
 #[derive(Clone, Debug, Default)]
@@ -154,28 +155,7 @@ impl Registry {
     ///
     /// It goes straight into the server's storage: at once, unchecked and unlogged.
     pub fn push(&self, name: &str, image: &impl Pushable) -> String {
-        let (repository, tag) = name.split_once(':').unwrap_or((name, "latest"));
-        let repository = self.storage().join("repositories").join(repository);
-        let manifest = image.manifest();
-        self.store(&repository, &manifest);
-        link(
-            &repository.join("_manifests/tags").join(tag).join("current"),
-            &manifest.blob,
-        );
-        manifest.blob.digest
-    }
-
-    fn store(&self, repository: &Path, manifest: &Manifest) {
-        for child in &manifest.children {
-            self.store(repository, child);
-        }
-        let blobs = manifest.blobs.iter().map(|blob| (blob, "_layers"));
-        for (blob, kind) in blobs.chain([(&manifest.blob, "_manifests/revisions")]) {
-            if !self.blob_path(blob).exists() {
-                blob.write_to(&self.blob_path(blob));
-            }
-            link(&repository.join(kind).join("sha256").join(blob.hex()), blob);
-        }
+        self.storage().push(name, image)
     }
 
     /// From now on the server answers with `bytes` when asked for `blob`.
@@ -185,16 +165,11 @@ impl Registry {
 
     /// Where the server keeps `blob`.
     pub fn blob_path(&self, blob: &Blob) -> PathBuf {
-        let hex = blob.hex();
-        self.storage()
-            .join("blobs/sha256")
-            .join(&hex[..2])
-            .join(hex)
-            .join("data")
+        self.storage().blob_path(blob)
     }
 
-    fn storage(&self) -> PathBuf {
-        self.directory.join("docker/registry/v2")
+    fn storage(&self) -> Storage {
+        Storage::under(&self.directory)
     }
 
     /// Every request answered so far, oldest first.
@@ -226,8 +201,4 @@ impl Registry {
         };
         self.requests().iter().filter(sent).count()
     }
-}
-
-fn link(directory: &Path, blob: &Blob) {
-    Blob::new(blob.digest.as_str()).write_to(&directory.join("link"));
 }

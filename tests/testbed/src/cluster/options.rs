@@ -65,7 +65,8 @@ fn default_root() -> PathBuf {
         Err(_) => "/".into(),
         Ok("22.05") => fixtures::debian_12_root(),
         Ok("24.11") => fixtures::debian_13_root(),
-        Ok(other) => panic!("PYXIS_TEST_SLURM is 22.05 or 24.11, not {other}"),
+        Ok("26.05") => fixtures::debian_testing_root(),
+        Ok(other) => panic!("PYXIS_TEST_SLURM is 22.05, 24.11 or 26.05, not {other}"),
     }
 }
 
