@@ -58,8 +58,9 @@ impl Launcher<'_> {
         } else {
             request.startup
         };
-        let startup = Startup::read(assembly.root(), mode, self.site, self.job)?;
         let mut furnishing = Furnishing::new(self, assembly, request)?;
+        let (root, merged) = (furnishing.assembly.root(), furnishing.variables.merged());
+        let startup = Startup::read(root, mode, self.site, self.job, merged)?;
         furnishing.set_digest(plan.digest.as_ref());
 
         let (mut running, carried) = match plan.joined {

@@ -22,6 +22,7 @@ use crate::runtime::root::Root;
 use crate::sys::process::CommandSetup;
 
 const SHELL: &str = "/bin/sh";
+const POSIX_SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
 const RC: &str = "/etc/rc";
 const RC_LOCAL: &str = "/etc/rc.local";
 /// In `/etc/rc.local` this ends the script before the entrypoint. Pyxis leaves it in saved images.
@@ -47,8 +48,24 @@ pub struct Outcome {
     pub changes: Vec<Change>,
 }
 
+/// The shell that the container's `SHELL` names, if the image has it and it can run our command
+/// line. Otherwise it is bash, which images count on to read `BASH_ENV`, or else `/bin/sh`.
+fn users_shell<'a>(root: &Root, container: &'a Environment) -> &'a str {
+    let is_posix = |shell: &&str| POSIX_SHELLS.iter().any(|n| Path::new(shell).ends_with(n));
+    let named = container.text("SHELL").filter(is_posix);
+    let mut shells = named.into_iter().chain(["/bin/bash"]);
+    (shells.find(|shell| root.kind(shell).is_some())).unwrap_or(SHELL)
+}
+
 impl Startup {
-    pub fn read(root: &Root, mode: StartupMode, site: &Site, job: &Environment) -> Result<Self> {
+    /// `container` has the job's variables merged with the image's.
+    pub fn read(
+        root: &Root,
+        mode: StartupMode,
+        site: &Site,
+        job: &Environment,
+        container: &Environment,
+    ) -> Result<Self> {
         let script = root.read(RC, MAX_SETTINGS_FILE)?;
         let rc = script.as_deref().map(parse_rc).unwrap_or_default();
         let with_entrypoint = mode != StartupMode::WithoutEntrypoint;
@@ -67,7 +84,7 @@ impl Startup {
             .or(site.enroot.values().text(asked))
             .unwrap_or_default();
         let login_shell = match parse_switch(asked) {
-            Some(on) => on.then_some(SHELL),
+            Some(on) => on.then(|| users_shell(root, container)),
             None => Some(asked).filter(|path| path.starts_with('/')),
         };
         Ok(Self {

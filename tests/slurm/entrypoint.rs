@@ -119,3 +119,26 @@ fn a_login_profile_runs_only_when_asked() {
         "read"
     );
 }
+
+#[test]
+fn the_login_shell_is_the_users_so_that_bash_env_is_read() {
+    let files = Tar::new().file("etc/bash.bashrc", "export STARTUP=read\n");
+    let layer = testbed::Layer::from_tar(&files.into_bytes(), testbed::Compression::Gzip);
+    let image = testbed::fixtures::debian().layer(layer);
+    let image = image.env("BASH_ENV=/etc/bash.bashrc");
+    let user = user().env("ENROOT_LOGIN_SHELL", "y");
+    let srun = srun_in("bash-env", &image);
+    let with_shell = srun_in("bash-env-shell", &image.env("SHELL=/bin/bash"));
+    for (srun, shell, expected) in [
+        (&srun, "/bin/bash", "read"),
+        (&srun, "/bin/sh", ""),
+        (&with_shell, "/bin/sh", "read"),
+        // The image lacks the first, and the second cannot run a command line.
+        (&srun, "/bin/zsh", "read"),
+        (&srun, "/bin/false", "read"),
+    ] {
+        let command = format!("{srun} sh -c 'echo $STARTUP'");
+        let output = user.env("SHELL", shell).run(&command);
+        assert_eq!(output.success(), expected, "{shell}");
+    }
+}
