@@ -14,8 +14,17 @@ pub const SELECTION: &str = "MELLANOX_VISIBLE_DEVICES";
 const RDMA: &str = "/dev/infiniband";
 const VERBS: &str = "/sys/class/infiniband_verbs";
 
-/// GDRCopy, and the modules that MPI libraries copy and register memory through.
-const SINGLE: [&str; 5] = ["gdrdrv", "knem", "xpmem", "kdreg", "kdreg2"];
+const SINGLE: [&str; 7] = [
+    // GDRCopy, and the modules that MPI libraries copy and register memory through.
+    "gdrdrv",
+    "knem",
+    "xpmem",
+    "kdreg",
+    "kdreg2",
+    // Google's GPUDirect-TCPXO. The first is a directory with a mount for each adapter.
+    "aperture_devices",
+    "dmabuf_import_helper",
+];
 /// Slingshot and Omni-Path adapters.
 const NUMBERED: [&str; 2] = ["cxi", "hfi1_"];
 
@@ -54,7 +63,9 @@ fn matching(host: &Host, pattern: &Path) -> Vec<PathBuf> {
 
 /// libibverbs skips an adapter whose node is missing, so leaving the node out hides it.
 fn rdma_nodes(host: &Host, selection: Option<&str>) -> Vec<PathBuf> {
-    let Some(selection) = selection.filter(|text| !matches!(*text, "" | "all")) else {
+    // Under Enroot `none` and `void` only turn the choosing off, and leave every adapter in `/dev`.
+    let chooses = |text: &&str| !matches!(*text, "" | "all" | "none" | "void");
+    let Some(selection) = selection.filter(chooses) else {
         return vec![RDMA.into()];
     };
     let mut mellanox = Vec::new();
@@ -71,8 +82,7 @@ fn rdma_nodes(host: &Host, selection: Option<&str>) -> Vec<PathBuf> {
         }
     }
     mellanox.sort();
-    let entries = selection.split(',').map(str::trim);
-    for entry in entries.filter(|entry| !matches!(*entry, "none" | "void")) {
+    for entry in selection.split(',').map(str::trim) {
         let adapter = match entry.parse::<usize>() {
             Ok(index) => mellanox.get(index),
             Err(_) => mellanox.iter().find(|(_, _, name)| name == entry),

@@ -4,14 +4,16 @@
 //! only link there. So a step that joins the container sees its own driver, or none.
 
 use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags};
 use rustix::mount::MountFlags;
 use tracing::warn;
 
 use super::loader::Library;
 use crate::environment::Change;
+use crate::runtime::node::MAX_FILE_SIZE;
 use crate::runtime::plan::{Mount, Operation, STEP_DIRECTORY};
 use crate::runtime::root::{Last, Place, Root};
 
@@ -90,9 +92,38 @@ impl<'a> Injection<'a> {
         }
     }
 
+    /// As [`Injection::link`], but what the site or the user has mounted at or above `path` stays.
+    pub fn link_unless_mounted(&mut self, path: &Path, target: PathBuf) {
+        let is_mounted = |place: Place| {
+            let device = |fd| rustix::fs::fstat(fd).ok().map(|found| found.st_dev);
+            let (flags, fields) = (AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+            let found = rustix::fs::statx(&place.directory, &place.name, flags, fields);
+            device(place.directory.as_fd()) != device(self.root.as_fd())
+                || found.is_ok_and(|f| f.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+        };
+        if !self.root.locate(path, Last::Keep).is_ok_and(is_mounted) {
+            self.link(path, target);
+        }
+    }
+
+    /// Makes the links named `name` that are planned among the image's files lead to `target`.
+    pub fn redirect_links(&mut self, name: &str, target: &Path) {
+        for operation in &mut self.operations {
+            if let Operation::Symlink { path, target: old } = operation
+                && path.ends_with(name)
+                && !is_steps_own(path)
+            {
+                target.clone_into(old);
+            }
+        }
+    }
+
     /// An odd image costs its user one file of the driver, not the job.
     fn vacancy(&self, path: &Path) -> Option<Place> {
         let obstacle = match self.root.locate(path, Last::Keep) {
+            Ok(place) if place.found.is_some_and(|f| f.st_size > MAX_FILE_SIZE) => {
+                "it has a large file of its own there".to_owned()
+            }
             Ok(place) if place.kind() != Some(FileType::Directory) => return Some(place),
             Ok(_) => "it has a directory there".to_owned(),
             Err(error) => error.to_string(),

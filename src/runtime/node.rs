@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::root::Place;
 
 /// The files that a start replaces are small: account lists, the loader's cache.
-const MAX_FILE_SIZE: i64 = 64 << 20;
+pub(crate) const MAX_FILE_SIZE: i64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Time {

@@ -1,6 +1,6 @@
 //! NVIDIA's driver in a container, from a fake tree of real ELF libraries.
 
-use testbed::gpus::{DRIVER_VERSION, Distribution, Layout, Tree, cdi};
+use testbed::gpus::{DRIVER_VERSION, Distribution, Layout, Tree, cdi, elf};
 use testbed::{Cluster, ClusterBuilder};
 
 use crate::common::*;
@@ -11,7 +11,7 @@ fn loaded() -> [String; 2] {
     ["libcuda", "libnvidia-ml"].map(|stem| format!("{stem} {DRIVER_VERSION}"))
 }
 
-fn with_driver(tree: Tree, layout: Layout) -> ClusterBuilder {
+pub fn with_driver(tree: Tree, layout: Layout) -> ClusterBuilder {
     let builder = tree
         .nvidia_gpus()
         .nvidia_driver(layout)
@@ -195,4 +195,111 @@ fn outside_slurm_every_gpu_is_visible_unless_restricted() {
             .stdout
             .starts_with("0\n")
     );
+}
+
+#[test]
+fn an_ngc_image_gets_the_libcuda_that_suits_the_node_without_a_shell() {
+    let cluster = with_driver(Tree::new(), Layout::Ubuntu).start();
+    let (alice, compat) = (cluster.user("alice"), "/usr/local/cuda/compat");
+    let host = format!("libcuda {DRIVER_VERSION}");
+    for (name, version, branch, was_saved, expected) in [
+        ("newer", "575.57.08", 550, false, "compat"),
+        ("unlisted", "595.45.04", 535, false, &host),
+        // The image's own script has run on a node with an older driver, and left its link.
+        ("saved", "545.23.08", 535, true, &host),
+    ] {
+        let (file, real) = (
+            format!("libcuda.so.{version}"),
+            format!("{compat}/lib.real"),
+        );
+        let library = elf::compat_library("compat", "13.2", &[branch]);
+        let mut files = (Tree::new().file(&format!("{real}/{file}"), library))
+            .link(&format!("{real}/libcuda.so.1"), &file);
+        if was_saved {
+            files = files.link(&format!("{compat}/lib"), &real);
+        }
+        let image = Distribution::Debian.image(&files);
+        let image = image.env(&format!("LD_LIBRARY_PATH={compat}/lib"));
+        let srun = push(&cluster, name, &image) + " --gres=gpu:1 --container-readonly";
+        let output = alice.run(&format!("{srun} /bin/load libcuda.so.1 libcuda.so"));
+        assert_eq!(output.lines(), [expected; 2], "{name}");
+        let warning = "CUDA 13.2 does not work with driver 550.127.05";
+        assert_eq!(
+            output.stderr.contains(warning),
+            name == "unlisted",
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn the_empty_driver_files_of_a_saved_image_do_not_outrank_the_driver() {
+    let lib = Distribution::Debian.library_directory();
+    let files = Tree::new().nvidia_mount_points(&lib, DRIVER_VERSION);
+    let image = Distribution::Debian.image(&files);
+    let image = image.env(&format!("LD_LIBRARY_PATH={lib}"));
+    let names = [
+        "libcuda.so.1",
+        "libnvidia-ptxjitcompiler.so.1",
+        &format!("libnvidia-gpucomp.so.{DRIVER_VERSION}"),
+    ];
+    let stems = names.map(|name| name.split('.').next().unwrap());
+    let expected = stems.map(|stem| format!("{stem} {DRIVER_VERSION}"));
+    let cluster = with_driver(Tree::new(), Layout::Rhel).start();
+    let srun = push(&cluster, "saved", &image) + " --gres=gpu:1";
+    let command = format!("{srun} nvidia-smi {}", names.join(" "));
+    assert_eq!(cluster.user("alice").run(&command).lines(), expected);
+
+    let spec = cdi::nvidia(Layout::Rhel);
+    cluster.node(1).write("/etc/cdi/nvidia.yaml", spec, 0o644);
+    let output = cluster.user("alice").run(&command);
+    assert_eq!(output.lines(), expected);
+    assert!(!output.stderr.contains("warning"), "{output}");
+}
+
+#[test]
+fn a_variable_that_takes_all_gpus_away_or_is_refused_gets_a_warning() {
+    let cluster = with_driver(Tree::new().mig(), Layout::Ubuntu)
+        .node_setup("chmod 400 /dev/nvidia-caps/nvidia-cap1")
+        .start();
+    let (alice, image) = (
+        cluster.user("alice"),
+        Distribution::Debian.image(&Tree::new()),
+    );
+    for value in ["void", "none", ""] {
+        let setting = format!("NVIDIA_VISIBLE_DEVICES={value}");
+        let srun = push(&cluster, &format!("x{value}"), &image.clone().env(&setting));
+        let count = format!("{srun} --gres=gpu:2 find /dev -name 'nvidia[0-9]'");
+        let output = alice.run(&count);
+        assert_eq!(output.says("none of its 2 NVIDIA GPUs").success(), "");
+        let output = alice.env("NVIDIA_VISIBLE_DEVICES", "all").run(&count);
+        assert_eq!(output.lines().len(), 2);
+        assert!(!output.stderr.contains("warning"), "{output}");
+    }
+
+    let list = "sh -c 'ls /dev/nvidia-caps; ls /proc/driver/nvidia/capabilities/mig'";
+    let list = format!("{} --gres=gpu:1 {list}", push(&cluster, "plain", &image));
+    let both = alice.env("NVIDIA_MIG_MONITOR_DEVICES", "all");
+    let output = both.env("NVIDIA_MIG_CONFIG_DEVICES", "all").run(&list);
+    output.says("ignoring NVIDIA_MIG_CONFIG_DEVICES: you may not read");
+    assert_eq!(output.lines(), ["nvidia-cap2", "config", "monitor"]);
+}
+
+#[test]
+fn a_library_that_the_user_has_mounted_stays_for_a_step_that_joins() {
+    let cluster = with_driver(Tree::new(), Layout::Ubuntu).start();
+    let (alice, name) = (cluster.user("alice"), "libnvidia-nvvm.so.4");
+    alice.write(&format!("own/{name}"), elf::library(name, "mounted"));
+    let srun = push(&cluster, "plain", &Distribution::Debian.image(&Tree::new()));
+    let file = format!("{}/{name}", Distribution::Debian.library_directory());
+    let mounts = format!("--container-mounts=./own/{name}:{file},./own:/usr/lib64");
+    let _first = hold(
+        &alice,
+        &format!("{srun} --container-name=box {mounts}"),
+        "",
+        "",
+    );
+    let load = format!("/bin/load {file} /usr/lib64/{name} libcuda.so.1");
+    let output = alice.run(&format!("srun --container-name=box --gres=gpu:1 {load}"));
+    assert_eq!(output.lines(), ["mounted", "mounted", &loaded()[0]]);
 }

@@ -23,6 +23,9 @@ const DONE_ELSEWHERE: [&str; 4] = [
     "chmod",
 ];
 
+/// The names of the sockets and directories that come and go with NVIDIA's daemons.
+const DAEMON_FILES: [&str; 2] = ["socket", "nvidia-mps"];
+
 /// The edits for some devices: those of their specs, then their own.
 pub struct Chosen<'a>(Vec<&'a Edits>);
 
@@ -66,8 +69,7 @@ impl<'a> Chosen<'a> {
                 "it is for driver {written}, and {loaded} is loaded"
             ));
         }
-        // A daemon's socket comes and goes.
-        let is_lasting = |mount: &&SpecMount| !mount.host_path.ends_with("socket");
+        let is_lasting = |m: &&SpecMount| !DAEMON_FILES.iter().any(|f| m.host_path.ends_with(f));
         let mut binds = self.mounts().filter(|m| !m.is_tmpfs()).filter(is_lasting);
         let missing = binds.find(|mount| !host.has(&mount.host_path))?;
         Some(format!("{} does not exist", missing.host_path.display()))

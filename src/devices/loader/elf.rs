@@ -10,7 +10,6 @@ const MAX_NAME: usize = 256;
 
 const PT_LOAD: u64 = 1;
 const PT_DYNAMIC: u64 = 2;
-const SHT_NOTE: u64 = 7;
 const DT_STRTAB: u64 = 5;
 const DT_SONAME: u64 = 14;
 
@@ -120,21 +119,23 @@ impl Elf {
         (name.contains(".so") && !name.contains('/')).then(|| name.to_owned())
     }
 
-    /// The content of the first note by `owner` that starts a section.
-    pub fn note(&self, owner: &str) -> Option<Vec<u8>> {
+    /// The content of the note that starts the section `name`.
+    pub fn note(&self, name: &str) -> Option<Vec<u8>> {
         let word = self.word;
         let sections = self.table(24 + 2 * word, 34 + 3 * word)?;
-        let mut notes = sections
-            .iter()
-            .filter(|section| number(section, 4, 4) == Some(SHT_NOTE));
-        notes.find_map(|section| {
+        let content = |section: &[u8]| {
             let offset = number(section, 8 + 2 * word, word)?;
-            let note = self.read(offset, number(section, 8 + 3 * word, word)?)?;
-            let owner_size = number(&note, 0, 4)? as usize;
-            let content = note.get(12 + owner_size.next_multiple_of(4)..)?;
-            let content = content.get(..number(&note, 4, 4)? as usize)?;
-            (note[12..].starts_with(owner.as_bytes())).then(|| content.to_owned())
-        })
+            self.read(offset, number(section, 8 + 3 * word, word)?)
+        };
+        let names = content(sections.get(number(&self.header, 38 + 3 * word, 2)? as usize)?)?;
+        let name_of = |section: &[u8]| {
+            let name = names.get(number(section, 0, 4)? as usize..)?;
+            CStr::from_bytes_until_nul(name).ok()?.to_str().ok()
+        };
+        let note = content(sections.iter().find(|s| name_of(s) == Some(name))?)?;
+        let owner_size = number(&note, 0, 4)? as usize;
+        let rest = note.get(12 + owner_size.next_multiple_of(4)..)?;
+        rest.get(..number(&note, 4, 4)? as usize).map(Vec::from)
     }
 
     /// The entries of a table, given where the header has its offset, and its entry size and count.
@@ -167,6 +168,8 @@ mod tests {
 
     use super::*;
 
+    const NOTE: &str = ".note.cuda.fwd_compatibility";
+
     fn open(bytes: &[u8]) -> Option<Elf> {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(bytes).unwrap();
@@ -178,9 +181,9 @@ mod tests {
         let plain = open(&elf::library("libnvidia-nvvm.so.4", "")).unwrap();
         assert_eq!(plain.machine, Machine::NATIVE);
         assert_eq!(plain.soname().as_deref(), Some("libnvidia-nvvm.so.4"));
-        assert_eq!(plain.note("NVIDIA"), None);
+        assert_eq!(plain.note(NOTE), None);
         let noted = open(&elf::library_with_note("libcuda.so.1", "", "{}")).unwrap();
-        assert_eq!(noted.note("NVIDIA").unwrap().trim_ascii_end(), b"{}");
+        assert_eq!(noted.note(NOTE).unwrap()[..3], *b"{}\0");
         assert_eq!(open(&elf::library("../x.so", "")).unwrap().soname(), None);
         assert!(open(b"INPUT(libcuda.so.1)").is_none());
     }
@@ -196,7 +199,7 @@ mod tests {
             }
             if let Some(elf) = open(&bytes) {
                 prop_assert!(elf.soname().is_none_or(|name| !name.contains('/')));
-                prop_assert!(elf.note("NVIDIA").is_none_or(|note| note.len() < bytes.len()));
+                prop_assert!(elf.note(NOTE).is_none_or(|note| note.len() < bytes.len()));
             }
         }
     }

@@ -112,3 +112,22 @@ pub fn system_directory(root: &Root) -> PathBuf {
     let found = candidates.find(|path| root.kind(path) == Some(FileType::Directory));
     Path::new(found.unwrap_or("/usr/lib")).to_owned()
 }
+
+/// The directories in which the common distributions keep libraries for `machine`, NVIDIA's included.
+pub fn usual_directories(machine: Machine) -> Vec<PathBuf> {
+    let debian = format!("lib/{}-linux-gnu", machine.name());
+    let plain = match machine {
+        Machine::X86 => "lib32",
+        _ => "lib64",
+    };
+    let directories = [
+        format!("/usr/{debian}"),
+        format!("/usr/{debian}/nvidia/current"),
+        format!("/{debian}"),
+        format!("/usr/{plain}"),
+        format!("/{plain}"),
+        "/usr/lib".to_owned(),
+        "/lib".to_owned(),
+    ];
+    directories.map(PathBuf::from).into()
+}

@@ -18,6 +18,8 @@ use crate::devices::loader::{self, Cache, Elf, Machine};
 pub const MAIN_LIBRARIES: [&str; 2] = ["libcuda", "libnvidia-ml"];
 /// Libraries whose versions are not the driver's.
 const OWN_VERSIONS: [&str; 3] = ["libnvidia-egl-", "libnvidia-nvvm70.", "libnvidia-api."];
+/// Where cloud machines and Kubernetes put the driver, often without telling the loader's cache.
+const CLOUD_DIRECTORY: &str = "/usr/local/nvidia/lib64";
 const SYSFS_VERSION: &str = "/sys/module/nvidia/version";
 
 pub struct Driver {
@@ -84,22 +86,12 @@ impl Driver {
     }
 
     fn library_directories(&self, capabilities: Capabilities) -> Vec<PathBuf> {
-        let mut machines = vec![(Machine::NATIVE, "lib64")];
+        let mut directories = loader::usual_directories(Machine::NATIVE);
         if capabilities.contains(Capabilities::COMPAT32) {
-            machines.push((Machine::X86, "lib32"));
+            let more = loader::usual_directories(Machine::X86).into_iter();
+            directories.extend(Vec::from_iter(more.filter(|d| !directories.contains(d))));
         }
-        let mut directories: Vec<PathBuf> = Vec::new();
-        for (machine, plain) in machines {
-            let debian = format!("lib/{}-linux-gnu", machine.name());
-            let usual = [
-                format!("/usr/{debian}"),
-                format!("/usr/{debian}/nvidia/current"),
-                format!("/usr/{plain}"),
-                format!("/{plain}"),
-            ];
-            directories.extend(usual.map(PathBuf::from));
-        }
-        directories.extend(["/usr/lib", "/lib"].map(PathBuf::from));
+        directories.push(CLOUD_DIRECTORY.into());
 
         let cache = std::fs::read(self.tree.path(loader::CACHE)).ok();
         let cache = cache.and_then(|f| Cache::parse(&f)).unwrap_or_default();

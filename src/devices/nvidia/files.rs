@@ -7,7 +7,7 @@ use super::directory;
 use super::driver::Driver;
 use crate::devices::host::Host;
 use crate::devices::injection::{DATA_ONLY, Injection, READ_ONLY};
-use crate::devices::loader::{self, Library, Machine};
+use crate::devices::loader::{Library, Machine};
 
 const PROGRAM_DIRECTORIES: [&str; 5] = [
     "/usr/bin",
@@ -43,29 +43,12 @@ const ICD_FOLDERS: [(&str, &str, Capabilities); 5] = [
 ];
 const OPTIX_DATA: &str = "nvidia/nvoptix.bin";
 
-/// Libraries that programs are linked against, or open by a fixed path. They are also given their
-/// name without a version, and both names in the image's library directory.
-const PUBLIC_LIBRARIES: [&str; 5] = [
-    "libcuda.so.1",
-    "libnvidia-ml.so.1",
-    "libnvcuvid.so.1",
-    "libnvidia-encode.so.1",
-    "libnvidia-opticalflow.so.1",
-];
-/// Libraries that other libraries open by a name in the image's library directory.
-const PLUGINS: [(&str, &str); 3] = [
-    ("libGLX_nvidia.so.0", "libGLX_indirect.so.0"),
-    ("libnvidia-allocator.so.1", "gbm/nvidia-drm_gbm.so"),
-    ("libvdpau_nvidia.so.1", "vdpau/libvdpau_nvidia.so.1"),
-];
-
 impl Driver {
     pub fn add_to(&self, injection: &mut Injection, host: &Host, capabilities: Capabilities) {
         self.add_libraries(injection);
-        self.add_library_aliases(injection, capabilities);
         self.add_firmware(injection, host);
         for (name, _) in PROGRAMS.iter().filter(|p| capabilities.intersects(p.1)) {
-            if let Some(source) = first_found(&self.tree, &PROGRAM_DIRECTORIES, name) {
+            if let Some(source) = self.locate(&PROGRAM_DIRECTORIES, name) {
                 injection.share(&source, &Path::new("/usr/bin").join(name), READ_ONLY);
             }
         }
@@ -81,7 +64,7 @@ impl Driver {
             self.add_icd_files(injection, parent, folder);
         }
         if capabilities.intersects(Capabilities::RENDERING)
-            && let Some(source) = first_found(&self.tree, &DATA_DIRECTORIES, OPTIX_DATA)
+            && let Some(source) = self.locate(&DATA_DIRECTORIES, OPTIX_DATA)
         {
             let path = Path::new("/usr/share").join(OPTIX_DATA);
             injection.share(&source, &path, READ_ONLY);
@@ -105,35 +88,16 @@ impl Driver {
         }
     }
 
-    /// An alias leads to the library that ranks first, which may be the image's own.
-    fn add_library_aliases(&self, injection: &mut Injection, capabilities: Capabilities) {
-        let system = loader::system_directory(injection.root);
-        let path_of = |injection: &Injection, name: &str| {
-            let mut libraries = injection.libraries.iter();
-            let library = libraries.find(|l| l.name == name && l.machine == Machine::NATIVE);
-            library.map(Library::path)
-        };
-        for name in PUBLIC_LIBRARIES {
-            let Some(target) = path_of(injection, name) else {
-                continue;
-            };
-            let alias = Library {
-                name: name.trim_end_matches(".1").to_owned(),
-                directory: directory("lib"),
-                machine: Machine::NATIVE,
-            };
-            for path in [alias.path(), system.join(&alias.name), system.join(name)] {
-                injection.link(path, &target);
-            }
-            injection.libraries.push(alias);
-        }
-        if capabilities.intersects(Capabilities::RENDERING | Capabilities::VIDEO) {
-            for (name, alias) in PLUGINS {
-                if let Some(target) = path_of(injection, name) {
-                    injection.link(system.join(alias), target);
-                }
-            }
-        }
+    /// Where the programs and data are. A driver that is installed under a prefix of its own has
+    /// them beside its library directory.
+    fn trees(&self) -> impl Iterator<Item = Host> {
+        let library = self.libraries.iter().find(|l| l.machine == Machine::NATIVE);
+        let prefix = library.and_then(|library| library.source.ancestors().nth(2));
+        [self.tree.clone()].into_iter().chain(prefix.map(Host::at))
+    }
+
+    fn locate(&self, directories: &[&str], name: &str) -> Option<PathBuf> {
+        (self.trees()).find_map(|tree| first_found(&tree, directories, name))
     }
 
     fn add_firmware(&self, injection: &mut Injection, host: &Host) {
@@ -142,8 +106,8 @@ impl Driver {
         let custom = custom.unwrap_or_default();
         let mut places = vec!["/lib/firmware/updates", "/lib/firmware", "/firmware"];
         places.splice(..0, Some(custom.trim()).filter(|path| !path.is_empty()));
-        let find = |tree| first_found(tree, &places, &folder);
-        let Some(source) = find(&self.tree).or_else(|| find(host)) else {
+        let found = self.locate(&places, &folder);
+        let Some(source) = found.or_else(|| first_found(host, &places, &folder)) else {
             return;
         };
         let target = Path::new("/lib/firmware").join(&folder);
@@ -157,13 +121,14 @@ impl Driver {
 
     fn add_icd_files(&self, injection: &mut Injection, parent: &str, folder: &str) {
         let mut added = Vec::new();
-        for source in DATA_DIRECTORIES.map(|data| Path::new(data).join(folder)) {
-            for name in self.tree.names(&source).filter(|n| n.contains("nvidia")) {
+        let sources = |tree: Host| DATA_DIRECTORIES.map(|data| tree.path(data).join(folder));
+        for source in self.trees().flat_map(sources).map(Host::at) {
+            for name in source.names("/").filter(|n| n.contains("nvidia")) {
                 // The file for 32-bit programs would say the same as the other without its paths.
                 if added.contains(&name) || name.contains(".i686.") {
                     continue;
                 }
-                if let Ok(text) = self.tree.read(source.join(&name)) {
+                if let Ok(text) = source.read(&name) {
                     let path = Path::new(parent).join(folder).join(&name);
                     injection.provide(&path, without_library_directories(&text));
                     added.push(name);

@@ -4,6 +4,8 @@ mod capabilities;
 mod compat;
 mod driver;
 mod files;
+mod links;
+mod mig;
 mod procfs;
 mod requirements;
 mod selection;
@@ -15,6 +17,7 @@ use anyhow::Result;
 use tracing::warn;
 
 pub use self::capabilities::Capabilities;
+use self::compat::Compat;
 pub use self::driver::{Driver, MAIN_LIBRARIES, loaded_version};
 pub use self::procfs::{Card, detect};
 use self::requirements::Offer;
@@ -85,6 +88,14 @@ impl<'a> Nvidia<'a> {
         let cards = Card::all(host);
         let selection = request.variable(SELECTION).unwrap_or("all");
         selection::narrow(members, &cards, selection);
+        let own = || members.iter().filter(|m| m.vendor == Vendor::Nvidia);
+        if matches!(selection, "" | "void" | "none") {
+            warn!(
+                "the container gets none of its {} NVIDIA GPUs, because {SELECTION} is \
+                 {selection:?} in the job or the image: export {SELECTION}=all to have them",
+                own().count()
+            );
+        }
         if matches!(selection, "" | "void") {
             return Ok(None);
         }
@@ -123,37 +134,65 @@ impl<'a> Nvidia<'a> {
         }
         let view = procfs::view(host, &self.cards, gpus);
         injection.operations.extend(view);
-        self.add_driver(injection, files)
+        mig::add_management(injection, host, self.request);
+        self.add_driver(injection, gpus, files)
     }
 
     /// A missing driver does not end the step: its image or its mounts may bring one.
-    fn add_driver(&self, injection: &mut Injection, files: Files) -> Result<()> {
+    fn add_driver(&self, injection: &mut Injection, gpus: &[&Gpu], files: Files) -> Result<()> {
         let (host, capabilities) = (self.host, self.capabilities);
-        let wants_cuda = capabilities.intersects(Capabilities::CUDA);
         let found = match files {
             Files::Search => Driver::find(host, &self.request.settings.driver_root, capabilities)
-                .map(|driver| (driver.version.clone(), Some(driver), wants_cuda)),
-            Files::Spec { compat } => loaded_version(host).map(|version| (version, None, compat)),
+                .map(|driver| (driver.version.clone(), Some(driver))),
+            Files::Spec { .. } => loaded_version(host).map(|version| (version, None)),
         };
-        let (version, driver, wants_compat) = match found {
+        let (version, driver) = match found {
             Ok(found) => found,
             Err(error) => {
                 warn!("cannot find the driver for this container's NVIDIA GPUs: {error}");
                 return Ok(());
             }
         };
+        let wants_cuda = capabilities.intersects(Capabilities::CUDA);
         if wants_cuda && !host.has(UVM_NODE) {
             warn!("CUDA needs {UVM_NODE}, which this node lacks: run `nvidia-modprobe -u -c 0`");
         }
-        let compat = wants_compat.then(|| compat::adopt(injection, &version));
         if let Some(driver) = driver {
             driver.add_to(injection, host, capabilities);
         }
-        let offer = Offer {
-            driver: &version,
-            cuda: compat.flatten().as_ref().unwrap_or(&version).cuda(),
+        // A spec brings `libcuda` whatever the capabilities are.
+        let compat = match files {
+            Files::Search if !wants_cuda => None,
+            Files::Search => Compat::find(injection.root, &version, true),
+            Files::Spec { compat } => Compat::find(injection.root, &version, compat),
         };
-        offer.check(self.request.container)
+        self.choose_libcuda(injection, gpus, &version, compat)?;
+        compat::correct_ngc_link(injection);
+        links::add(injection, capabilities);
+        Ok(())
+    }
+
+    /// Takes the image's `libcuda` if it works here, and checks what the image requires of the choice.
+    fn choose_libcuda(
+        &self,
+        injection: &mut Injection,
+        gpus: &[&Gpu],
+        driver: &Version,
+        compat: Option<Compat>,
+    ) -> Result<()> {
+        let check = |cuda| Offer { driver, cuda }.check(self.request.container);
+        let Some(compat) = compat else {
+            return check(driver.cuda());
+        };
+        let cards = gpus.iter().filter_map(|gpu| Card::of(&self.cards, gpu));
+        let models: Vec<&str> = cards.map(|card| card.model.as_str()).collect();
+        if let Err(reason) = compat.check(driver, &models) {
+            check(driver.cuda())?;
+            warn!("using this node's older libcuda, with which the image may fail: {reason}");
+            return Ok(());
+        }
+        compat.adopt(injection);
+        check(compat.cuda())
     }
 
     /// Only the job may name the directory, since an image never chooses a path of the host.

@@ -49,7 +49,7 @@ impl Card {
 }
 
 /// The value in a line `key: value`.
-fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+pub(super) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
     pairs
         .find(|(k, _)| *k == key)

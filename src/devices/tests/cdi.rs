@@ -11,7 +11,7 @@ use super::*;
 const HIDDEN: Layout = Layout::Prefix("/opt/nv");
 
 /// `specs` are paths and texts, those that rank lowest first.
-fn with_specs(machine: Tree, granted: &[usize], specs: &[(&str, String)]) -> Scene {
+pub(super) fn with_specs(machine: Tree, granted: &[usize], specs: &[(&str, String)]) -> Scene {
     let add = |tree: Tree, (path, text): &(&str, String)| tree.file(path, text.clone());
     let mut scene = Scene::new(&specs.iter().fold(machine, add), &Tree::new(), granted);
     scene.allocation.cdi_specs = specs.iter().map(|s| scene.host.path(s.0)).collect();

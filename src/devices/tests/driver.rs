@@ -5,7 +5,7 @@ use testbed::gpus::{DRIVER_VERSION, elf, ldconfig};
 use super::*;
 use crate::runtime::plan::STEP_DIRECTORY;
 
-fn host_library(layout: Layout, stem: &str) -> Option<String> {
+pub(super) fn host_library(layout: Layout, stem: &str) -> Option<String> {
     let directory = layout.library_directory();
     Some(format!("host:{directory}/{stem}.so.{DRIVER_VERSION}"))
 }
@@ -17,6 +17,7 @@ fn the_loaded_version_is_found_in_every_layout() {
         (Layout::Debian, "/"),
         (Layout::Rhel, "/"),
         (Layout::Prefix("/opt/nv"), "/opt/nv"),
+        (Layout::Prefix("/usr/local/nvidia"), "/"),
     ] {
         let machine = Tree::new().nvidia_gpus().nvidia_driver(layout);
         let mut scene = Scene::new(&machine, &Tree::new(), &[0]);
@@ -43,8 +44,11 @@ fn the_hosts_cache_leads_to_an_unusual_directory() {
     let scene = Scene::new(&machine, &Tree::new(), &[0]);
     assert_eq!(scene.loaded(&scene.plan(&[]), "libcuda.so.1"), None);
     ldconfig(&scene.host.path("/"), &[]);
-    let loaded = scene.loaded(&scene.plan(&[]), "libcuda.so.1");
+    let plan = scene.plan(&[]);
+    let loaded = scene.loaded(&plan, "libcuda.so.1");
     assert_eq!(loaded, host_library(layout, "libcuda"));
+    let program = scene.origin(&plan, "/usr/bin/nvidia-smi");
+    assert_eq!(program, "host:/opt/nv/bin/nvidia-smi");
 }
 
 #[test]
@@ -103,42 +107,6 @@ fn the_hosts_files_are_mounted_only_where_a_joining_step_replaces_them() {
 }
 
 #[test]
-fn an_images_libcuda_is_used_only_if_it_suits_the_module() {
-    let note = |branches| format!(r#"{{"Format": 1, "Driver": {branches}, "Device": [1]}}"#);
-    let cases: [(&[&str], Option<String>, bool); 7] = [
-        (&["575.57.08"], None, true),
-        (&["535.104.05"], None, false),
-        (&["550.144.03"], None, false),
-        (&["570.86.10", "575.57.08"], None, false),
-        (&["550.144.03"], Some(note("[535, 550]")), true),
-        (&["550.54.15"], Some(note("[535, 550]")), false),
-        (&["575.57.08"], Some(note("[535, 570]")), false),
-    ];
-    for (versions, note, is_used) in cases {
-        let mut image = Tree::new().link("/usr/local/cuda", "/usr/local/cuda-12");
-        for version in versions {
-            let library = match &note {
-                Some(note) => elf::library_with_note("libcuda.so.1", "", note),
-                None => elf::library("libcuda.so.1", ""),
-            };
-            let path = format!("/usr/local/cuda-12/compat/libcuda.so.{version}");
-            image = image.file(&path, library);
-        }
-        let scene = Scene::new(&nvidia_machine(), &image, &[0]);
-        let plan = scene.plan(&[]);
-        let expected = match is_used {
-            true => Some(format!("/usr/local/cuda/compat/libcuda.so.{}", versions[0])),
-            false => host_library(Layout::Ubuntu, "libcuda"),
-        };
-        for name in ["libcuda.so.1", "libcuda.so"] {
-            assert_eq!(scene.loaded(&plan, name), expected, "{versions:?} {note:?}");
-        }
-        let demanding = scene.try_plan(&[("NVIDIA_REQUIRE_CUDA", "cuda>=12.9")]);
-        assert_eq!(demanding.is_ok(), is_used && versions == ["575.57.08"]);
-    }
-}
-
-#[test]
 fn musl_keeps_its_own_directories() {
     let musl = format!("ld-musl-{}", Machine::NATIVE.name());
     let (loader, list) = (format!("/lib/{musl}.so.1"), format!("/etc/{musl}.path"));
@@ -188,4 +156,63 @@ fn an_image_cannot_name_the_mps_directory() {
         scene.origin(&plan, "/tmp/nvidia-mps"),
         "host:/tmp/nvidia-mps"
     );
+}
+
+#[test]
+fn an_images_own_driver_files_give_way_in_every_system_directory() {
+    let debian = Layout::Ubuntu.library_directory();
+    let name = "libnvidia-ptxjitcompiler.so.1";
+    let image = (Tree::new().nvidia_mount_points("/usr/lib64", "535.104.05"))
+        .nvidia_mount_points("/usr/lib/i386-linux-gnu", DRIVER_VERSION)
+        .file(&format!("{debian}/{name}"), elf::library(name, "stale"))
+        .file(&format!("/opt/{name}"), "")
+        .file("/usr/lib/libcuda.so.1", vec![0; 65 << 20]);
+    let scene = Scene::new(&nvidia_machine(), &image, &[0]);
+    let plan = scene.plan(&[]);
+    let expected = host_library(Layout::Ubuntu, "libnvidia-ptxjitcompiler");
+    for directory in [&debian, "/usr/lib64", "/usr/lib/i386-linux-gnu"] {
+        let origin = scene.origin(&plan, format!("{directory}/{name}"));
+        assert_eq!(Some(origin), expected, "{directory}");
+    }
+    // The last is too large to be put back, so replacing it would fail the step.
+    for untouched in [
+        &format!("/usr/lib/{name}"),
+        &format!("/opt/{name}"),
+        "/usr/lib/libcuda.so.1",
+    ] {
+        assert_eq!(scene.origin(&plan, untouched), untouched);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn an_images_library_for_another_machine_stays() {
+    let path = "/usr/lib/libcuda.so.1";
+    let image = Tree::new().file("/usr/lib64/libc.so.6", "");
+    let image = image.file(path, elf::library_32("libcuda.so.1", ""));
+    let scene = Scene::new(&nvidia_machine(), &image, &[0]);
+    assert_eq!(scene.origin(&scene.plan(&[]), path), path);
+}
+
+#[test]
+fn migs_management_capabilities_come_when_they_are_asked_for() {
+    let scene = Scene::new(&nvidia_machine().mig(), &Tree::new(), &[4]);
+    let capabilities = "/proc/driver/nvidia/capabilities";
+    for (variable, value, added) in [
+        (
+            "NVIDIA_MIG_MONITOR_DEVICES",
+            "all",
+            "nvidia-caps/nvidia-cap2",
+        ),
+        ("NVIDIA_MIG_CONFIG_DEVICES", "all", "nvidia-caps"),
+        ("NVIDIA_MIG_MONITOR_DEVICES", "", ""),
+        ("NVIDIA_MIG_CONFIG_DEVICES", "0", ""),
+    ] {
+        let (usual, plan) = (scene.plan(&[]).nodes(), scene.plan(&[(variable, value)]));
+        let nodes = plan.nodes();
+        let new = (nodes.split(' ')).filter(|node| usual.split(' ').all(|n| n != *node));
+        assert_eq!(String::from_iter(new), added, "{variable}={value}");
+        let is_shown = scene.origin(&plan, capabilities).starts_with("host:");
+        assert_eq!(is_shown, !added.is_empty());
+    }
 }

@@ -1,6 +1,7 @@
 //! What containers get on fake machines. `tests/slurm/gpu_*.rs` carry such plans out.
 
 mod cdi;
+mod compat;
 mod driver;
 mod nodes;
 

@@ -115,7 +115,8 @@ fn fabrics_come_without_gpus_and_can_be_narrowed() {
             "mlx5_1,7",
             "infiniband/rdma_cm infiniband/uverbs0 infiniband/uverbs2",
         ),
-        ("none", "infiniband/rdma_cm infiniband/uverbs2"),
+        ("none", "infiniband"),
+        ("void", "infiniband"),
     ] {
         let nodes = scene.plan(&[(fabrics::SELECTION, selection)]).nodes();
         assert_eq!(nodes, format!("cxi0 gdrdrv {adapters}"));
@@ -123,4 +124,12 @@ fn fabrics_come_without_gpus_and_can_be_narrowed() {
     scene.settings.fabrics = false;
     scene.settings.nodes = vec!["/dev/odd*".into(), "/dev/absent".into()];
     assert_eq!(scene.plan(&[]).nodes(), "odd1");
+}
+
+#[test]
+fn the_nodes_of_gpudirect_tcpxo_are_a_fabric() {
+    let machine = (Tree::new().node("/dev/dmabuf_import_helper", 504, 0))
+        .file("/dev/aperture_devices/0000:06:00.1/resource0_wc", "");
+    let nodes = Scene::new(&machine, &Tree::new(), &[]).plan(&[]).nodes();
+    assert_eq!(nodes, "aperture_devices dmabuf_import_helper");
 }

@@ -75,6 +75,9 @@ pub fn nvidia(layout: Layout) -> String {
     };
     let libraries = Tree::nvidia_library_paths(layout).into_iter();
     let mounts = libraries.map(|path| (path.clone(), path));
+    // The daemons' files were there when the spec was written.
+    let daemons = ["/run/nvidia-persistenced/socket", "/tmp/nvidia-mps"];
+    let mounts = mounts.chain(daemons.map(|path| (path.to_owned(), path.to_owned())));
     for (source, target) in mounts.chain([(program, "/usr/bin/nvidia-smi".to_owned())]) {
         text += &format!(
             "  - hostPath: {source}\n    containerPath: {target}\n    options:\n    - ro\n    \

@@ -9,10 +9,11 @@ use crate::check;
 const TEXT_SIZE: usize = 64;
 const NOTE_SIZE: usize = 256;
 
-fn compile(source: &str, options: &[&str]) -> Vec<u8> {
+/// For the architecture of this program, which may be running under emulation.
+pub(super) fn compile(source: &str, options: &[&str]) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("a.c"), source).unwrap();
-    let mut cc = Command::new("cc");
+    let mut cc = Command::new(format!("{}-gcc", super::multiarch()));
     check(cc.current_dir(&directory).args(["-s", "a.c"]).args(options));
     fs::read(directory.path().join("a.out")).unwrap()
 }
@@ -54,8 +55,16 @@ pub fn library_32(soname: &str, identity: &str) -> Vec<u8> {
 pub fn library_with_note(soname: &str, identity: &str, json: &str) -> Vec<u8> {
     static TEMPLATE: LazyLock<Vec<u8>> = LazyLock::new(|| template("-DNOTE"));
     let mut file = named(&TEMPLATE, soname, identity);
-    patch(&mut file, b'N', NOTE_SIZE, json, b' ');
+    patch(&mut file, b'N', NOTE_SIZE, json, 0);
     file
+}
+
+/// A `libcuda` for forward compatibility, which offers `cuda` on the kernel modules of `branches`.
+pub fn compat_library(identity: &str, cuda: &str, branches: &[u32]) -> Vec<u8> {
+    let note = format!(
+        r#"{{"format":1,"CUDA version":"{cuda}","driver":{branches:?},"device":[1,2,7,8]}}"#
+    );
+    library_with_note("libcuda.so.1", identity, &note)
 }
 
 /// A program that loads the libraries named as its arguments, and prints a line for each: its

@@ -7,5 +7,5 @@ const char *identity(void) { return FOUR(FOUR("IIII")); }
 __attribute__((section(".note.cuda.fwd_compatibility"), aligned(4), used)) static const struct {
     unsigned owner_size, content_size, type;
     char owner[20], content[256];
-} note = {19, 256, 1, "NVIDIA Corporation", FOUR(FOUR(FOUR("NNNN")))};
+} note = {19, 256, 0, "NVIDIA Corporation", FOUR(FOUR(FOUR("NNNN")))};
 #endif

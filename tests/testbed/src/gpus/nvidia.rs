@@ -16,7 +16,7 @@ pub(super) const ADDRESSES: [&str; 4] = [
 ];
 
 /// Each library's stem and the end of its soname. None means the driver's version.
-const LIBRARIES: [(&str, Option<&str>); 24] = [
+const LIBRARIES: [(&str, Option<&str>); 29] = [
     ("libcuda", Some("1")),
     ("libcudadebugger", Some("1")),
     ("libnvidia-allocator", Some("1")),
@@ -35,6 +35,11 @@ const LIBRARIES: [(&str, Option<&str>); 24] = [
     ("libnvidia-opticalflow", Some("1")),
     ("libEGL_nvidia", Some("0")),
     ("libGLX_nvidia", Some("0")),
+    ("libGLESv1_CM_nvidia", Some("1")),
+    ("libGLESv2_nvidia", Some("2")),
+    ("libnvidia-fbc", Some("1")),
+    ("libnvidia-glvkspirv", None),
+    ("libnvidia-rtcore", None),
     ("libnvidia-eglcore", None),
     ("libnvidia-glcore", None),
     ("libnvidia-glsi", None),
@@ -48,7 +53,7 @@ const LIBRARIES: [(&str, Option<&str>); 24] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     Ubuntu,
-    /// In `nvidia/current` under the library directory.
+    /// Most of it in `nvidia/current` under the library directory.
     Debian,
     Rhel,
     /// All of it under this directory.
@@ -62,6 +67,14 @@ impl Layout {
             Self::Debian => format!("/usr/lib/{}/nvidia/current", multiarch()),
             Self::Rhel => "/usr/lib64".to_owned(),
             Self::Prefix(prefix) => format!("{prefix}/lib64"),
+        }
+    }
+
+    /// Debian keeps the libraries whose sonames have the driver's version with the system's own.
+    fn directory_of(self, soname_end: Option<&str>) -> String {
+        match (self, soname_end) {
+            (Self::Debian, None) => Self::Ubuntu.library_directory(),
+            _ => self.library_directory(),
         }
     }
 }
@@ -98,14 +111,10 @@ impl Tree {
                 .pci_gpu(address, "0x10de", number + 1, 128 + number);
         }
         let excluded = information("0000:01:00.0", 4, &Self::nvidia_uuid(4), "Yes");
-        let version = format!(
-            "NVRM version: NVIDIA UNIX x86_64 Kernel Module  {DRIVER_VERSION}  Tue Oct  8 \
-             03:22:07 UTC 2024\nGCC version:  gcc version 12.2.0 (Debian 12.2.0-14)\n"
-        );
         let params = "ResmanDebugLevel: 4294967295\nModifyDeviceFiles: 1\nDeviceFileUID: 0\n\
             DeviceFileMode: 438\nRegistryDwords: \"\"\n";
         self.file(&format!("{gpus}/0000:01:00.0/information"), excluded)
-            .file("/proc/driver/nvidia/version", version)
+            .nvidia_module(DRIVER_VERSION)
             .file("/proc/driver/nvidia/params", params)
             .file("/proc/driver/nvidia/registry", "Binary: \"\"\n")
             .node("/dev/nvidia4", 195, 4)
@@ -113,6 +122,16 @@ impl Tree {
             .node("/dev/nvidia-modeset", 195, 254)
             .node("/dev/nvidia-uvm", 510, 0)
             .node("/dev/nvidia-uvm-tools", 510, 1)
+    }
+
+    /// The version that the kernel module reports.
+    pub fn nvidia_module(self, version: &str) -> Self {
+        let text = format!(
+            "NVRM version: NVIDIA UNIX {} Kernel Module  {version}  Tue Oct  8 03:22:07 UTC 2024\n\
+             GCC version:  gcc version 12.2.0 (Debian 12.2.0-14)\n",
+            std::env::consts::ARCH
+        );
+        self.file("/proc/driver/nvidia/version", text)
     }
 
     /// Divides minor 1 into two instances, with the capability nodes 147 and 148, and 156 and 157.
@@ -133,6 +152,14 @@ impl Tree {
             );
         }
         // These configure and monitor all instances.
+        for (name, minor, mode) in [("config", 1, 0o400), ("monitor", 2, 0o444)] {
+            let text =
+                format!("DeviceFileMinor: {minor}\nDeviceFileMode: {mode}\nDeviceFileModify: 1\n");
+            self = self.file(
+                &format!("/proc/driver/nvidia/capabilities/mig/{name}"),
+                text,
+            );
+        }
         self.node("/dev/nvidia-caps/nvidia-cap1", 509, 1).node(
             "/dev/nvidia-caps/nvidia-cap2",
             509,
@@ -151,6 +178,7 @@ impl Tree {
     pub fn nvidia_driver(mut self, layout: Layout) -> Self {
         let lib = layout.library_directory();
         for (stem, end) in LIBRARIES {
+            let lib = layout.directory_of(end);
             let file = format!("{stem}.so.{DRIVER_VERSION}");
             let soname = format!("{stem}.so.{}", end.unwrap_or(DRIVER_VERSION));
             let library = elf::library(&soname, &format!("{stem} {DRIVER_VERSION}"));
@@ -171,6 +199,13 @@ impl Tree {
             let library = elf::library_32("libcuda.so.1", "32 bits");
             self = self.file(&format!("{lib32}/libcuda.so.{DRIVER_VERSION}"), library);
         }
+        let (vdpau, program) = match layout {
+            Layout::Debian => {
+                self = self.debian_alternatives();
+                (lib.clone(), "/usr/lib/nvidia/current".to_owned())
+            }
+            _ => (format!("{lib}/vdpau"), format!("{usr}/bin")),
+        };
         let vulkan = format!(r#"{{"ICD": {{"library_path": "{lib}/libGLX_nvidia.so.0"}}}}"#);
         let egl = r#"{"ICD": {"library_path": "libEGL_nvidia.so.0"}}"#;
         self.file(
@@ -178,14 +213,18 @@ impl Tree {
             elf::library("libcuda.so.1", "stale"),
         )
         .file(
-            &format!("{lib}/vdpau/libvdpau_nvidia.so.{DRIVER_VERSION}"),
+            &format!("{vdpau}/libvdpau_nvidia.so.{DRIVER_VERSION}"),
             elf::library("libvdpau_nvidia.so.1", "vdpau"),
         )
         .file(
             &format!("{lib}/libnvidia-egl-gbm.so.1.1.1"),
             elf::library("libnvidia-egl-gbm.so.1", "egl-gbm 1.1.1"),
         )
-        .executable(&format!("{usr}/bin/nvidia-smi"), elf::load_program())
+        .file(
+            &format!("{lib}/libnvidia-api.so.1"),
+            elf::library("libnvidia-api.so.1", "api"),
+        )
+        .executable(&format!("{program}/nvidia-smi"), elf::load_program())
         .executable(&format!("{usr}/bin/nvidia-cuda-mps-control"), "#!/bin/sh\n")
         .file(
             &format!("{usr}/lib/firmware/nvidia/{DRIVER_VERSION}/gsp_ga10x.bin"),
@@ -203,10 +242,37 @@ impl Tree {
         .file(&format!("{usr}/share/nvidia/nvoptix.bin"), "weights\n")
     }
 
+    /// The links by which Debian's packages put the driver where programs look for it.
+    pub(super) fn debian_alternatives(self) -> Self {
+        let (lib, current) = (Layout::Ubuntu, Layout::Debian);
+        let (lib, current) = (lib.library_directory(), current.library_directory());
+        let links = [
+            ("/usr/bin", "/usr/lib/nvidia/current", "nvidia-smi"),
+            (&lib, &current, "libcuda.so.1"),
+            (&lib, &current, "libnvidia-ml.so.1"),
+        ];
+        links.into_iter().fold(self, |tree, (from, to, name)| {
+            let alternative = format!("/etc/alternatives/nvidia--{name}");
+            tree.link(&format!("{from}/{name}"), &alternative)
+                .link(&alternative, &format!("{to}/{name}"))
+        })
+    }
+
+    /// What NVIDIA's container tools leave in `directory` of an image that is saved on a node with
+    /// the driver `version`: empty mount points, and links to them.
+    pub fn nvidia_mount_points(self, directory: &str, version: &str) -> Self {
+        let tree = self.executable("/usr/bin/nvidia-smi", "");
+        LIBRARIES.into_iter().fold(tree, |tree, (stem, end)| {
+            let file = format!("{stem}.so.{version}");
+            let soname = format!("{stem}.so.{}", end.unwrap_or(version));
+            tree.link(&format!("{directory}/{soname}"), &file)
+                .file(&format!("{directory}/{file}"), "")
+        })
+    }
+
     /// The paths of the libraries that belong to the loaded driver.
     pub(super) fn nvidia_library_paths(layout: Layout) -> Vec<String> {
-        let lib = layout.library_directory();
-        let path = |(stem, _)| format!("{lib}/{stem}.so.{DRIVER_VERSION}");
+        let path = |(stem, end)| format!("{}/{stem}.so.{DRIVER_VERSION}", layout.directory_of(end));
         LIBRARIES.map(path).into()
     }
 }
