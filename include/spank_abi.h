@@ -15,8 +15,10 @@ typedef enum spank_item {
 	S_JOB_TOTAL_TASK_COUNT = 7,
 	S_JOB_ARGV = 9,
 	S_JOB_ENV = 10,
+	S_TASK_EXIT_STATUS = 13,
 	S_TASK_PID = 14,
 	S_JOB_SUPPLEMENTARY_GIDS = 19,
+	S_SLURM_VERSION = 20,
 } spank_item_t;
 
 typedef enum spank_context {

@@ -1,12 +1,13 @@
 //! The GPUs that a step may use.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::gpu::{Gpu, detect_all};
+use super::cdi;
+use super::gpu::{Gpu, detect_all, is_gpu_node};
 use super::host::Host;
-use super::{cdi, drm, nvidia};
 use crate::config::devices::DeviceSettings;
 
 /// The default is no GPU.
@@ -19,6 +20,40 @@ pub struct Allocation {
     pub(super) holder: Holder,
     /// Listed here because a user namespace hides whether root owns a file.
     pub(super) cdi_specs: Vec<PathBuf>,
+    #[serde(default)]
+    pub(crate) grant: Grant,
+}
+
+/// How Slurm has handed the devices out, as far as the indexes do not say it all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    /// Whether Slurm's device cgroup denies whatever is not the task's.
+    pub is_constrained: bool,
+    /// Whether slurmd may well have listed the GPUs in another order.
+    pub order_is_guessed: bool,
+    pub uses_uuids: bool,
+    /// For each gres whose GPUs Slurm has not named for this step, their indexes in the list.
+    pub unnumbered: Vec<Vec<usize>>,
+    /// For each gres of other devices than GPUs, its nodes.
+    pub other_nodes: Vec<Vec<PathBuf>>,
+    /// Whether other tasks on this node, each with a cgroup of its own, share the container.
+    pub has_several_tasks: bool,
+    /// Whether a task's list of GPUs counts among the step's, and not among the node's.
+    pub counts_within_step: bool,
+    /// For the user, whom only a task can reach.
+    pub warning: Option<String>,
+}
+
+impl Grant {
+    /// The devices of one gres that the container needs, given those that this task can open.
+    /// Other tasks may be bound to any of the rest, and the cgroup keeps each to its own.
+    fn needed<'a, T>(&self, gres: &'a [T], is_open: impl Fn(&T) -> bool) -> Vec<&'a T> {
+        let open: Vec<&T> = gres.iter().filter(|device| is_open(device)).collect();
+        match self.has_several_tasks && !open.is_empty() {
+            true => gres.iter().collect(),
+            false => open,
+        }
+    }
 }
 
 /// Whom the GPUs were given to.
@@ -46,6 +81,7 @@ impl Allocation {
             listed,
             holder,
             cdi_specs: cdi::trusted_specs(&settings.cdi_directories),
+            grant: Grant::default(),
         }
     }
 
@@ -58,7 +94,8 @@ impl Allocation {
         let mut listed: Vec<Gpu> = detect_all(host).into_iter().map(|d| d.gpu).collect();
         // The kernel also tells of GPUs whose nodes nobody has made, or that are another container's.
         listed.retain(|gpu| gpu.nodes.iter().all(|node| host.has(node)));
-        let granted: Vec<usize> = (0..listed.len()).collect();
+        let granted = (0..listed.len()).filter(|&i| !listed[i].is_denied(host));
+        let granted: Vec<usize> = granted.collect();
         Self::new(listed, &granted, Holder::Anyone, settings)
     }
 
@@ -66,10 +103,43 @@ impl Allocation {
         self.granted.iter().filter_map(|&i| self.listed.get(i))
     }
 
+    /// Whether Slurm hands out any GPU on this node.
+    pub(crate) fn knows_gpus(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// The indexes of the container's GPUs, ascending. Call it in one of the step's tasks.
+    pub(super) fn indexes(&self, host: &Host) -> Vec<usize> {
+        let numbered = self.confirmed(|gpu| gpu.is_denied(host));
+        let is_open = |i: &usize| !numbered.contains(i) && self.listed[*i].can_be_opened(host);
+        let mut indexes = BTreeSet::from_iter(numbered.iter().copied());
+        if self.grant.is_constrained {
+            for gres in &self.grant.unnumbered {
+                indexes.extend(self.grant.needed(gres, is_open));
+            }
+        }
+        indexes.into_iter().collect()
+    }
+
+    /// The nodes of the gres that are no GPUs. With no cgroup they are all there, as on the host.
+    pub(super) fn other_nodes(&self, host: &Host) -> impl Iterator<Item = &PathBuf> {
+        let needed = |nodes| {
+            self.grant
+                .needed(nodes, |node: &PathBuf| host.can_open(node))
+        };
+        let nodes = self
+            .grant
+            .other_nodes
+            .iter()
+            .map(Vec::as_slice)
+            .flat_map(needed);
+        nodes.filter(|node| host.has(node))
+    }
+
     /// Whether a node gives access to one particular GPU, be it the step's or not.
     pub(super) fn is_gpu_node(&self, node: &Path) -> bool {
         let mut listed = self.listed.iter().flat_map(|gpu| &gpu.nodes);
-        nvidia::is_gpu_node(node) || node.starts_with(drm::NODES) || listed.any(|n| n == node)
+        is_gpu_node(node) || listed.any(|n| n == node)
     }
 
     /// The indexes of the step's GPUs, checked against the device cgroup.
@@ -77,7 +147,7 @@ impl Allocation {
     /// Our numbering can differ from slurmd's: it may have detected the GPUs in another order, or
     /// have read an older gres.conf. The cgroup then denies a GPU that we took for the step's and
     /// allows one that we did not, and it is the cgroup that is right.
-    pub(super) fn confirmed(&self, is_denied: impl Fn(&Gpu) -> bool) -> Vec<usize> {
+    fn confirmed(&self, is_denied: impl Fn(&Gpu) -> bool) -> Vec<usize> {
         if !self.gpus().any(&is_denied) {
             return self.granted.clone();
         }
@@ -87,7 +157,11 @@ impl Allocation {
             .filter(|&i| !is_denied(&self.listed[i]))
             .collect();
         let agrees = allowed.iter().all(|i| self.granted.contains(i));
-        if agrees || allowed.len() > self.granted.len() {
+        let has_none = self.gpus().all(&is_denied);
+        if allowed.len() > self.granted.len() && has_none && self.grant.is_constrained {
+            // Some of these are no gres, and open to every job.
+            allowed
+        } else if agrees && !self.grant.order_is_guessed || allowed.len() > self.granted.len() {
             self.granted.clone()
         } else if allowed.len() == self.granted.len() {
             allowed
@@ -124,5 +198,13 @@ mod tests {
             let is_denied = |gpu: &Gpu| !allowed.iter().any(|&i| listed[i] == *gpu);
             assert_eq!(allocation.confirmed(is_denied), expected, "{allowed:?}");
         }
+
+        let mut allocation = allocation;
+        (allocation.grant.is_constrained, allocation.granted) = (true, vec![0]);
+        let is_denied = |gpu: &Gpu| listed[..2].contains(gpu);
+        assert_eq!(allocation.confirmed(is_denied), [2, 3]);
+        // One task's GPU proves nothing of a guess at the other's.
+        (allocation.grant.order_is_guessed, allocation.granted) = (true, vec![0, 1]);
+        assert_eq!(allocation.confirmed(|gpu| *gpu != listed[0]), [0, 1, 2, 3]);
     }
 }

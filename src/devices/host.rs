@@ -74,11 +74,18 @@ impl Host {
 
     /// Asks without opening the node, which would wake an idle GPU.
     pub fn obstacle(&self, node: &Path) -> Option<Obstacle> {
-        match rustix::fs::access(self.path(node), Access::READ_OK | Access::WRITE_OK) {
+        // The kernel looks at the mode first, and nobody may write to MIG's capability nodes.
+        let refusal = |access| match rustix::fs::access(self.path(node), access) {
             Err(Errno::PERM) => Some(Obstacle::Cgroup),
             Err(Errno::ACCESS) => Some(Obstacle::FileMode),
             _ => None,
-        }
+        };
+        refusal(Access::READ_OK).or_else(|| refusal(Access::WRITE_OK))
+    }
+
+    /// Whether the node is there, and both its mode and this process's cgroup let it be read.
+    pub(super) fn can_open(&self, node: &Path) -> bool {
+        rustix::fs::access(self.path(node), Access::READ_OK).is_ok()
     }
 
     /// Puts a device node at its usual path in the container.

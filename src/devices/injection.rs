@@ -1,7 +1,7 @@
 //! A container's additions in the making.
 //!
 //! The host's files are mounted under the step's own directory, and the container's usual paths
-//! only link there. So a step that joins the container sees its own driver, or none.
+//! only link there. So a step that joins the container can have a driver of its own.
 
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;

@@ -16,11 +16,12 @@ mod tests;
 mod visible;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tracing::warn;
 
+pub(crate) use self::allocation::Grant;
 pub use self::allocation::{Allocation, Holder};
 pub use self::gpu::{Detected, Gpu, Vendor};
 pub use self::host::Host;
@@ -29,6 +30,7 @@ use self::injection::Injection;
 pub use self::nvidia::{Capabilities, Driver, UVM_NODE};
 use self::nvidia::{Files, Nvidia};
 use self::visible::Member;
+pub(crate) use self::visible::selected_numbers;
 pub use self::visible::{Visible, is_selection_variable, parse_indexes};
 use crate::config::devices::DeviceSettings;
 use crate::environment::{Change, Environment};
@@ -63,6 +65,11 @@ pub fn additions(request: &Request) -> Result<Additions> {
     additions_from(&Host::this_machine(), request)
 }
 
+/// The step's own directories that hold all of the driver's files in a container.
+pub(crate) fn driver_directories() -> [PathBuf; 2] {
+    [nvidia::directory(""), injection::kept_at("/".as_ref())]
+}
+
 fn additions_from(host: &Host, request: &Request) -> Result<Additions> {
     let allocation = request.allocation;
     let member = |index: usize| Member {
@@ -71,8 +78,10 @@ fn additions_from(host: &Host, request: &Request) -> Result<Additions> {
         vendor: allocation.listed[index].vendor(host),
         in_container: true,
     };
-    let indexes = allocation.confirmed(|gpu| gpu.is_denied(host));
-    let mut members: Vec<Member> = indexes.into_iter().map(member).collect();
+    if let Some(warning) = &allocation.grant.warning {
+        warn!("{warning}");
+    }
+    let mut members: Vec<Member> = allocation.indexes(host).into_iter().map(member).collect();
     let nvidia = Nvidia::select(host, request, &mut members)?;
 
     let mut injection = Injection::new(request.root);
@@ -84,16 +93,23 @@ fn additions_from(host: &Host, request: &Request) -> Result<Additions> {
     let adapters = request.variable(fabrics::SELECTION);
     let fabrics = fabrics::nodes(host, request.settings, adapters);
     injection.nodes.extend(fabrics);
+    // The user may have narrowed the adapters.
+    let is_fabric = |node: &Path| request.settings.fabrics && node.starts_with("/dev/infiniband");
+    let others = allocation.other_nodes(host).filter(|node| !is_fabric(node));
+    injection.nodes.extend(others.cloned());
 
     let nodes = &injection.nodes;
     let mut operations: Vec<_> = nodes.iter().map(|node| host.share_node(node)).collect();
     operations.extend(drm::links_to(host, nodes));
     operations.append(&mut injection.operations);
-    let holder = allocation.holder;
     Ok(Additions {
         operations,
         environment: injection.environment,
-        visible: Visible { members, holder },
+        visible: Visible {
+            members,
+            holder: allocation.holder,
+            counts_within_step: allocation.grant.counts_within_step,
+        },
     })
 }
 

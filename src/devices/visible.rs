@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use super::allocation::Holder;
 use super::gpu::{Gpu, Vendor};
@@ -50,6 +51,9 @@ pub(super) struct Member {
 pub struct Visible {
     pub(super) members: Vec<Member>,
     pub(super) holder: Holder,
+    /// Whether a task's list of GPUs counts among the step's, and not among the node's.
+    #[serde(default)]
+    pub(super) counts_within_step: bool,
 }
 
 impl Visible {
@@ -74,13 +78,18 @@ impl Visible {
         }
         let mut reachable: Vec<&Member> = self.members.iter().collect();
         reachable.retain(|member| !is_denied(&member.gpu));
+        if reachable.is_empty() {
+            warn!(
+                "this task has no GPU: its device cgroup denies those that gres.conf gives the \
+                 step, so restart slurmd if that file has changed"
+            );
+        }
         // Where each task has a cgroup of its own, Slurm gives all of them the first task's list.
         let list_is_right = self.holder == Holder::Step && reachable.len() == self.members.len();
-        let bound = task.text("SLURM_STEP_GPUS").filter(|_| list_is_right);
-        let mut bound = bound.and_then(parse_indexes).unwrap_or_default();
-        if !reachable.iter().any(|m| bound.contains(&m.index)) {
-            bound = reachable.iter().map(|member| member.index).collect();
-        }
+        let list = task.text("SLURM_STEP_GPUS").filter(|_| list_is_right);
+        let bound = (list.and_then(parse_indexes))
+            .and_then(|list| self.bound_by(list))
+            .unwrap_or_else(|| reachable.iter().map(|member| member.index).collect());
         reachable.retain(|member| member.in_container);
         let leaves_some_out = reachable.iter().any(|m| !bound.contains(&m.index));
         if leaves_some_out {
@@ -123,6 +132,29 @@ impl Visible {
         }
         changes
     }
+
+    /// The node's numbers for the GPUs in a task's list. None if it names no part of the step's.
+    fn bound_by(&self, list: Vec<usize>) -> Option<Vec<usize>> {
+        let own: Vec<usize> = self.members.iter().map(|member| member.index).collect();
+        let within_step: Option<Vec<usize>> = list.iter().map(|&n| own.get(n).copied()).collect();
+        let within_node = Some(list).filter(|list| list.iter().all(|n| own.contains(n)));
+        match self.counts_within_step {
+            true => within_step.or(within_node),
+            false => within_node.or(within_step),
+        }
+    }
+}
+
+/// The part of `granted` that the selection variables leave, if one of them narrows it.
+pub(crate) fn selected_numbers(task: &Environment, granted: &[usize]) -> Option<Vec<usize>> {
+    let lists = SLURM_VARIABLES
+        .iter()
+        .filter_map(|(name, _)| match task.text(name)? {
+            "" => Some(Vec::new()),
+            list => parse_indexes(list),
+        });
+    let parts = lists.filter(|list| list.iter().all(|number| granted.contains(number)));
+    parts.min_by_key(Vec::len)
 }
 
 /// Reads a list such as Slurm's `0,2`.

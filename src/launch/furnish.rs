@@ -31,6 +31,8 @@ pub struct Furnishing<'a> {
     pub variables: Variables,
     /// The host's paths that have been mounted.
     pub binds: Vec<Bind>,
+    /// The GPU driver's files in the container that this step joins.
+    running_driver: Vec<Carried>,
 }
 
 impl<'a> Furnishing<'a> {
@@ -59,6 +61,7 @@ impl<'a> Furnishing<'a> {
             assembly,
             variables,
             binds: Vec::new(),
+            running_driver: Vec::new(),
         })
     }
 
@@ -155,7 +158,7 @@ impl<'a> Furnishing<'a> {
 
     /// Covers what belongs to the step that started a running container. Returns the user's
     /// mounts under `/dev`, to be put back after this step's devices.
-    pub fn for_joining(&self, mounts_in_dev: &[PathBuf]) -> Result<Vec<Carried>> {
+    pub fn for_joining(&mut self, mounts_in_dev: &[PathBuf]) -> Result<Vec<Carried>> {
         let carry =
             |target: &Path| Some(Carried(self.assembly.open(target).ok()?, target.to_owned()));
         let shared: Vec<_> = standard::SHARED_IN_DEV
@@ -166,6 +169,8 @@ impl<'a> Furnishing<'a> {
             .iter()
             .filter_map(|path| carry(path))
             .collect();
+        let driver = devices::driver_directories();
+        self.running_driver = driver.iter().filter_map(|path| carry(path)).collect();
         let _ = self.assembly.apply(&Operation::Detach {
             target: "/proc/driver/nvidia".into(),
         });
@@ -184,6 +189,11 @@ impl<'a> Furnishing<'a> {
             settings: &self.launcher.site.settings.devices,
         })?;
         self.apply(additions.operations)?;
+        // A launcher that has no GPU may still load the driver, as its workers do.
+        let is_missing = |carried: &Carried| self.assembly.root().kind(&carried.1).is_none();
+        if self.running_driver.iter().all(is_missing) {
+            self.apply(self.running_driver.iter().map(Carried::mount))?;
+        }
         self.variables.apply(&additions.environment);
         self.bind(&request.step_mounts)?;
         Ok(additions.visible)

@@ -42,6 +42,8 @@ pub struct Component {
     pub task_prolog: Option<PathBuf>,
     /// Whether srun sends the program to the nodes.
     pub broadcasts: bool,
+    /// Whether srun was given `--gres-flags=allow-task-sharing`.
+    pub shares_gpus: bool,
     /// With a node's name added, the file that tells srun of a failed save.
     pub failure_note: Option<PathBuf>,
 }

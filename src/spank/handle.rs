@@ -152,6 +152,22 @@ impl Spank<'_> {
         })
     }
 
+    /// The year, month and patch level of the Slurm that has loaded the plugin.
+    pub fn slurm_version(&self) -> Result<[u32; 3]> {
+        let mut text: *const c_char = std::ptr::null();
+        // SAFETY: this item yields a C string that lasts as long as the process.
+        let text = unsafe {
+            let status = ffi::spank_get_item(self.handle, ffi::S_SLURM_VERSION, &mut text);
+            ensure!(status == 0, "Slurm did not tell its version");
+            strings(&text, 1)
+                .pop()
+                .unwrap_or_default()
+                .to_string_lossy()
+        };
+        let mut parts = text.split(|c: char| !c.is_ascii_digit());
+        Ok([(); 3].map(|()| parts.next().and_then(|n| n.parse().ok()).unwrap_or(0)))
+    }
+
     /// The step's command line.
     pub fn command(&self) -> Result<Vec<OsString>> {
         let (mut count, mut list): (c_int, *const *const c_char) = (0, std::ptr::null());

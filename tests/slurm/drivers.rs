@@ -69,7 +69,9 @@ fn the_driver_loads_in_every_layout_and_is_never_saved() {
     );
     first.wait().success();
     let _first = hold(&alice, &format!("{named} --gres=gpu:1"), "", "");
-    assert_eq!(alice.run(&format!("{named} {LOAD}")).lines(), ["absent"; 2]);
+    assert_eq!(alice.run(&format!("{named} {LOAD}")).lines(), loaded());
+    let nodes = format!("{named} sh -c 'nvidia-smi libcuda.so.1; ! ls /dev | grep nvidia'");
+    assert_eq!(alice.run(&nodes).lines(), loaded()[..1]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod entrypoint;
 mod failures;
 mod frameworks;
 mod gpus;
+mod gres;
 mod images;
 mod inside;
 mod mounts;

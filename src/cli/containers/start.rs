@@ -19,6 +19,7 @@ use crate::launch::{
     self, Launcher, Mode, Request, StartupMode, Switches, UserNamespace, WantedContainer,
     WantedImage,
 };
+use crate::plugin::gres;
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Namespaces;
 use crate::runtime::plan::Operation;
@@ -62,7 +63,7 @@ impl Start {
         let allocation = if hides_gpus {
             Allocation::default()
         } else {
-            Allocation::everything(&site.settings.devices)
+            gres::of_caller(environment, &site.settings.devices)
         };
         let mount =
             |text: &OsString| Operation::from_spec(&mount_spec(text)?, environment.path("HOME"));
@@ -103,7 +104,13 @@ impl Start {
         let launcher = Launcher::new(site, environment, store, Program::this()?, None)?;
         let launched = launcher.launch(&request)?;
         let mut variables = launched.variables.clone();
-        variables.apply(&launched.own_gpus);
+        let mut own_gpus = launched.own_gpus.clone();
+        // A value that is given counts the container's GPUs. One that is passed on does not yet.
+        own_gpus.retain(|change| {
+            let chosen = request.chosen_variables.get(change.name());
+            chosen.is_none() || chosen == environment.get(change.name())
+        });
+        variables.apply(&own_gpus);
         let command = launched.startup.command_line(&self.words[1..]);
         launcher.hand_over(launched)?;
         become_command(&command, &variables)

@@ -3,8 +3,8 @@
 use super::report::{Finding, Topic::Gpus};
 use super::slurm::Slurm;
 use crate::config::devices::{DeviceSettings, GpuPolicy};
-use crate::devices::{Capabilities, Driver, Host, UVM_NODE, Vendor};
-use crate::plugin::gres;
+use crate::devices::{Capabilities, Driver, Gpu, Host, UVM_NODE, Vendor};
+use crate::plugin::gres::node::Inventory;
 
 pub fn check(settings: &DeviceSettings, slurm: Option<&Slurm>) -> Vec<Finding> {
     let (host, mut findings, mut detected) = (Host::this_machine(), Vec::new(), 0);
@@ -47,10 +47,13 @@ fn nvidia_driver(host: &Host, settings: &DeviceSettings) -> Vec<Finding> {
 
 fn allocation(host: &Host, slurm: &Slurm, detected: usize) -> Vec<Finding> {
     let node = &slurm.node;
-    let listed = match gres::node::gpus(host, &slurm.conf, node) {
-        Ok(listed) => listed.unwrap_or_default(),
+    let inventory = match Inventory::read(host, &slurm.conf, node) {
+        Ok(inventory) => inventory,
         Err(error) => return vec![Gpus.fault(format!("{error:#}"), "mend gres.conf")],
     };
+    let others = inventory.others.iter().flat_map(|(_, devices)| devices);
+    let others: Vec<&Gpu> = others.filter(|device| device.is_known_kind()).collect();
+    let listed: Vec<&Gpu> = inventory.gpus.iter().chain(others.clone()).collect();
     if listed.is_empty() {
         let unlisted = Gpus.warning(
             format!("Slurm knows no GPU's file on {node}, so no job's container gets one"),
@@ -67,13 +70,21 @@ fn allocation(host: &Host, slurm: &Slurm, detected: usize) -> Vec<Finding> {
             "load the GPU's driver, or correct gres.conf",
         ),
     };
-    let constraint = match slurm.constrains_devices() {
-        true => Gpus.ok("Slurm's device cgroup keeps jobs from each other's GPUs"),
-        false => Gpus.warning(
-            "a container has only its step's GPUs, but nothing stops a user who mounts the \
-             host's /dev or runs without a container",
-            "set ConstrainDevices=yes in cgroup.conf and TaskPlugin=task/cgroup in slurm.conf",
-        ),
+    let fix = "set ConstrainDevices=yes in cgroup.conf and TaskPlugin=task/cgroup in slurm.conf";
+    let constraint = if inventory.is_constrained {
+        Gpus.ok("Slurm's device cgroup keeps jobs from each other's GPUs")
+    } else if !others.is_empty() || inventory.is_no_consume {
+        let state = "Slurm does not tell a step which GPUs of another gres than gpu, or of \
+                     gpu:no_consume, are its own, so no container gets one of those";
+        Gpus.fault(state, fix)
+    } else {
+        let mut state = "a container has only its step's GPUs, but nothing stops a user who \
+                         mounts the host's /dev or runs without a container"
+            .to_owned();
+        if inventory.renumbered(host).is_some() {
+            state += "; and jobs count the GPUs in another order than gres.conf's";
+        }
+        Gpus.warning(state, fix)
     };
     vec![files, constraint]
 }

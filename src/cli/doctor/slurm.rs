@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::report::{Finding, Topic};
 use crate::environment::Environment;
-use crate::plugin::gres::conf::{Line, Reader};
+use crate::plugin::gres::conf::{Line, Reader, last};
 use crate::spank::release::Release;
 
 /// Those of packages, of a configless node, of older Debian and of a build from source.
@@ -73,14 +73,6 @@ impl Slurm {
             .into()
     }
 
-    /// Whether the device cgroup keeps a job from other jobs' GPUs.
-    pub fn constrains_devices(&self) -> bool {
-        let cgroup = self.read("cgroup.conf".as_ref()).unwrap_or_default();
-        let switch = last(&cgroup, "ConstrainDevices").unwrap_or_default();
-        let is_on = ["yes", "true", "up", "1"].contains(&&*switch.to_lowercase());
-        is_on && (self.setting("TaskPlugin")).is_some_and(|plugins| plugins.contains("cgroup"))
-    }
-
     pub fn check_release(&self) -> Finding {
         let Some(version) = self.version() else {
             return Topic::Slurm.warning(
@@ -120,8 +112,4 @@ impl Slurm {
             text.split_whitespace().nth(1).map(Into::into)
         })
     }
-}
-
-fn last<'a>(lines: &'a [Line], key: &str) -> Option<&'a str> {
-    lines.iter().rev().find_map(|line| line.get(key))
 }

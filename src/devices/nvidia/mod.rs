@@ -53,7 +53,7 @@ pub fn is_gpu_node(node: &Path) -> bool {
 }
 
 /// One of the step's own directories of libraries.
-fn directory(name: &str) -> PathBuf {
+pub(super) fn directory(name: &str) -> PathBuf {
     Path::new(STEP_DIRECTORY).join("nvidia").join(name)
 }
 

@@ -102,6 +102,39 @@ fn hip_counts_among_what_rocr_leaves() {
 }
 
 #[test]
+fn a_tasks_list_counts_within_the_step_or_the_node() {
+    let names = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
+    let mut scene = Scene::new(&nvidia_machine(), &Tree::new(), &[1, 2]);
+    // Only "1" can be read both ways.
+    for (within_step, expected) in [(false, ["0", "0", "1"]), (true, ["0", "1", "1"])] {
+        scene.allocation.grant.counts_within_step = within_step;
+        let chosen = |list| selections(&scene, names, list, &[])[0].clone();
+        assert_eq!(["0", "1", "2"].map(chosen), expected);
+        assert_eq!(["0,1", "1,2", "0,3"].map(chosen), ["0,1"; 3]);
+    }
+}
+
+#[test]
+fn libraries_count_gpus_of_one_model_in_their_own_order() {
+    let counted = |machine: &Tree, listed: &[&str]| {
+        let scene = Scene::new(machine, &Tree::new(), &[]);
+        let listed = Vec::from_iter(listed.iter().map(|name| Gpu::new([format!("/dev/{name}")])));
+        let gpus = Gpu::as_libraries_count(&scene.host, &listed)?;
+        let nodes = gpus.iter().map(|gpu| gpu.nodes[0].display().to_string());
+        Some(Vec::from_iter(nodes).join(" ").replace("/dev/", ""))
+    };
+    let (nvidia, two) = (Tree::new().nvidia_gpus(), ["nvidia0", "nvidia1"]);
+    assert_eq!(counted(&nvidia, &two).unwrap(), "nvidia2 nvidia3");
+    assert_eq!(counted(&nvidia.clone().mig(), &["nvidia0"]), None);
+    let display = "/proc/driver/nvidia/gpus/0000:07:00.0/information";
+    let mixed = nvidia.file(display, "Model: T400\nDevice Minor: 2\n");
+    assert_eq!(counted(&mixed, &two).unwrap(), "nvidia3 nvidia0");
+    assert_eq!(counted(&mixed, &["nvidia0", "nvidia2"]), None);
+    let amd = counted(&Tree::new().amd_gpus(2, 1), &["dri/card1", "dri/card9"]);
+    assert_eq!(amd.unwrap(), "dri/card9 dri/card1");
+}
+
+#[test]
 fn fabrics_come_without_gpus_and_can_be_narrowed() {
     let machine = (Tree::new().fabrics().node("/dev/odd1", 1, 1)).node("/dev/other", 1, 2);
     let mut scene = Scene::new(&machine, &Tree::new(), &[]);

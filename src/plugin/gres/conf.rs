@@ -28,6 +28,11 @@ impl Line {
     }
 }
 
+/// The value that holds for `key`.
+pub(crate) fn last<'a>(lines: &'a [Line], key: &str) -> Option<&'a str> {
+    lines.iter().rev().find_map(|line| line.get(key))
+}
+
 /// Reads the files of one cluster.
 pub struct Reader<'a> {
     /// The directory of slurm.conf, which relative names start from.
@@ -49,6 +54,14 @@ impl<'a> Reader<'a> {
         Ok(lines)
     }
 
+    /// For the files that Slurm does without.
+    pub(crate) fn read_if_present(&mut self, name: &str) -> Result<Vec<Line>> {
+        match self.directory.join(name).exists() {
+            true => self.read(name.as_ref()),
+            false => Ok(Vec::new()),
+        }
+    }
+
     fn read_into(&mut self, lines: &mut Vec<Line>, file: &Path, depth: usize) -> Result<()> {
         let path = self.directory.join(file);
         ensure!(
@@ -62,7 +75,10 @@ impl<'a> Reader<'a> {
             match line.0.trim().split_once(char::is_whitespace) {
                 Some((word, name)) if word.eq_ignore_ascii_case("include") => {
                     let name = name.trim().trim_matches('"').replace("%c", &self.cluster);
-                    self.read_into(lines, name.as_ref(), depth + 1)?;
+                    // Slurm has no globs, and goes on without such a line.
+                    if !name.contains('*') {
+                        self.read_into(lines, name.as_ref(), depth + 1)?;
+                    }
                 }
                 _ => {
                     if let Some(name) = line.get("ClusterName") {

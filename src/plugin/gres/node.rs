@@ -1,55 +1,147 @@
-//! A node's GPUs, in the order in which slurmd numbers them.
+//! A node's GPUs and other devices, in the order in which slurmd numbers them.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::conf::{Line, Reader};
+use super::autodetect::Method;
+use super::conf::{Line, Reader, last};
 use super::hostlist;
-use crate::devices::{Detected, Gpu, Host, Vendor};
+use crate::devices::{Gpu, Host};
 
-/// One `gpu` entry of a node's `Gres=` in slurm.conf.
-struct Share {
-    kind: Option<String>,
-    count: usize,
+const GPU: &str = "gpu";
+/// These hand out parts of the GPUs, under the GPUs' own numbers.
+const SHARED: [&str; 2] = ["mps", "shard"];
+
+/// What Slurm's files say of one node's gres.
+#[derive(Default)]
+pub(crate) struct Inventory {
+    /// Whether Slurm sets and clears the variables that name a step's GPUs.
+    pub manages_gpus: bool,
+    /// Those of the gres `gpu`.
+    pub gpus: Vec<Gpu>,
+    /// Whether slurm.conf counts GPUs on the node, with files or without.
+    pub counts_gpus: bool,
+    /// Whether the GPUs are `no_consume`, so that no step is given particular ones.
+    pub is_no_consume: bool,
+    /// Whether `mps` or `shard` is among the gres.
+    pub has_shared_gres: bool,
+    /// Whether slurmd has tried each way to detect GPUs, with an outcome that depends on its build.
+    pub order_is_guessed: bool,
+    /// Whether Slurm selects some of the GPUs by UUID.
+    pub uses_uuids: bool,
+    /// Whether Slurm sets `CUDA_VISIBLE_DEVICES` or its kin.
+    pub sets_vendor_variables: bool,
+    /// The devices of each other gres that has files.
+    pub others: Vec<(String, Vec<Gpu>)>,
+    pub is_constrained: bool,
 }
 
-/// A GPU that gres.conf names, and its type.
+/// One entry of a node's `Gres=` in slurm.conf.
+pub(super) struct Share {
+    name: String,
+    pub kind: Option<String>,
+    pub count: usize,
+    is_no_consume: bool,
+}
+
+/// A device that gres.conf names, and its type.
 type Named = (Gpu, Option<String>);
 
 /// None if the node has no GPU that Slurm knows a file for.
 pub fn gpus(host: &Host, slurm_conf: &Path, node: &str) -> Result<Option<Vec<Gpu>>> {
-    let directory = slurm_conf.parent().unwrap_or(Path::new("/"));
-    let mut reader = Reader::new(directory);
-    let slurm = reader.read(slurm_conf)?;
-    let types = slurm.iter().filter_map(|line| line.get("GresTypes"));
-    let is_managed = types.flat_map(|list| list.split(',')).any(is_gpu);
-    let gres_conf = directory.join("gres.conf");
-    if !is_managed || !gres_conf.exists() {
-        return Ok(None);
-    }
-    let mut gres = reader.read(&gres_conf)?;
-    gres.retain(|line| {
-        line.get("NodeName")
-            .is_none_or(|list| hostlist::contains(list, node))
-    });
-
-    let shares = shares(&slurm, node);
-    let mut gpus = configured(named(host, &gres), shares.as_deref());
-    match detect(host, &gres) {
-        Some(detected) => complete(&mut gpus, &detected, shares.as_deref()),
-        None if gpus.is_empty() => return Ok(None),
-        None => {}
-    }
-    Ok(Some(gpus).filter(|_| shares.is_none_or(|shares| !shares.is_empty())))
+    let gpus = Inventory::read(host, slurm_conf, node)?.gpus;
+    Ok(Some(gpus).filter(|gpus| !gpus.is_empty()))
 }
 
-fn is_gpu(name: &str) -> bool {
-    name.eq_ignore_ascii_case("gpu")
+impl Inventory {
+    pub fn read(host: &Host, slurm_conf: &Path, node: &str) -> Result<Self> {
+        let mut reader = Reader::new(slurm_conf.parent().unwrap_or(Path::new("/")));
+        let slurm = reader.read(slurm_conf)?;
+        let types = slurm.iter().filter_map(|line| line.get("GresTypes"));
+        let names = types.flat_map(|list| list.split(','));
+        let names: Vec<String> = names.map(str::to_lowercase).collect();
+        if names.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut gres = reader.read_if_present("gres.conf")?;
+        gres.retain(|line| {
+            line.get("NodeName")
+                .is_none_or(|list| hostlist::contains(list, node))
+        });
+        let mut inventory = Self {
+            is_constrained: constrains_devices(&slurm, &reader.read_if_present("cgroup.conf")?),
+            ..Self::default()
+        };
+        let entries = entries(&slurm, node);
+        for name in names {
+            let shares = entries.map(|entries| Share::all(entries, &name));
+            let lines: Vec<&Line> = gres.iter().filter(|line| is_of(line, &name)).collect();
+            let devices = configured(named(host, &lines), shares.as_deref());
+            if name == GPU {
+                // A dynamic node that is told nothing of its GPUs looks for them.
+                let unasked = (entries.is_none() && lines.is_empty()).then_some(Method::Full);
+                let method = Method::chosen_in(&gres).or(unasked);
+                inventory.gpus = devices;
+                inventory.describe_gpus(host, method, &gres, shares.as_deref());
+            } else if SHARED.contains(&&*name) {
+                inventory.has_shared_gres = true;
+            } else if !devices.is_empty() {
+                inventory.others.push((name, devices));
+            }
+        }
+        Ok(inventory)
+    }
+
+    fn describe_gpus(
+        &mut self,
+        host: &Host,
+        method: Option<Method>,
+        gres: &[Line],
+        shares: Option<&[Share]>,
+    ) {
+        let has_flag = |flag: &str| {
+            let mut lists = gres.iter().filter_map(|line| line.get("Flags"));
+            lists.any(|list| list.to_lowercase().contains(flag))
+        };
+        let mut counted = shares.into_iter().flatten();
+        self.manages_gpus = true;
+        self.counts_gpus = counted.clone().any(|share| share.count > 0);
+        self.is_no_consume = counted.any(|share| share.is_no_consume);
+        self.sets_vendor_variables = !has_flag("no_gpu_env");
+        let may_have_gpus = self.counts_gpus || shares.is_none();
+        if let Some(method) = method.filter(|&method| may_have_gpus && method != Method::Off) {
+            method.complete(host, &mut self.gpus, shares);
+            self.order_is_guessed = method == Method::Full;
+            self.uses_uuids = has_flag("env_uuid") || self.gpus.iter().any(Gpu::is_mig_instance);
+        }
+    }
+
+    /// The GPUs that a job outside a container uses under each of Slurm's numbers, where those are
+    /// not the ones in [`Self::gpus`]. With no cgroup, the number is all that steers such a job, and
+    /// its GPU library counts in an order of its own.
+    pub fn renumbered(&self, host: &Host) -> Option<Vec<Gpu>> {
+        let is_by_number = self.sets_vendor_variables && !self.uses_uuids && !self.is_constrained;
+        let counted = is_by_number.then(|| Gpu::as_libraries_count(host, &self.gpus));
+        counted.flatten().filter(|counted| *counted != self.gpus)
+    }
 }
 
-/// None for a dynamic node, which slurm.conf does not define.
-fn shares(slurm: &[Line], node: &str) -> Option<Vec<Share>> {
+/// Whether the device cgroup keeps a job from other jobs' devices.
+fn constrains_devices(slurm: &[Line], cgroup: &[Line]) -> bool {
+    let switch = last(cgroup, "ConstrainDevices").unwrap_or_default();
+    ["yes", "true", "up", "1"].contains(&&*switch.to_lowercase())
+        && last(cgroup, "CgroupPlugin") != Some("disabled")
+        && last(slurm, "TaskPlugin").is_some_and(|plugins| plugins.contains("cgroup"))
+}
+
+fn is_of(line: &Line, gres: &str) -> bool {
+    line.get("Name")
+        .is_some_and(|name| name.eq_ignore_ascii_case(gres))
+}
+
+/// The node's `Gres=`. None for a dynamic node, which slurm.conf does not define.
+fn entries<'a>(slurm: &'a [Line], node: &str) -> Option<&'a str> {
     let mut default = None;
     for line in slurm {
         match line.get("NodeName") {
@@ -57,8 +149,7 @@ fn shares(slurm: &[Line], node: &str) -> Option<Vec<Share>> {
                 default = line.get("Gres").or(default)
             }
             Some(list) if hostlist::contains(list, node) => {
-                let entries = line.get("Gres").or(default).unwrap_or_default().split(',');
-                return Some(entries.filter_map(Share::parse).collect());
+                return Some(line.get("Gres").or(default).unwrap_or_default());
             }
             _ => {}
         }
@@ -67,26 +158,34 @@ fn shares(slurm: &[Line], node: &str) -> Option<Vec<Share>> {
 }
 
 impl Share {
-    /// Reads `gpu[:TYPE][:no_consume][:COUNT][(S:SOCKETS)]`.
+    fn all(entries: &str, gres: &str) -> Vec<Self> {
+        let shares = entries.split(',').filter_map(Self::parse);
+        shares.filter(|share| share.name == gres).collect()
+    }
+
+    /// Reads `NAME[:TYPE][:no_consume][:COUNT][(S:SOCKETS)]`.
     fn parse(entry: &str) -> Option<Self> {
         let mut fields: Vec<&str> = entry.split('(').next()?.split(':').collect();
+        let is_no_consume = fields.contains(&"no_consume");
         fields.retain(|field| *field != "no_consume");
         let count = fields.last()?.parse().ok();
         fields.truncate(fields.len() - usize::from(count.is_some()));
-        is_gpu(fields.first()?).then(|| Self {
+        Some(Self {
+            name: fields.first()?.to_lowercase(),
             kind: fields.get(1).map(|kind| kind.to_lowercase()),
             count: count.unwrap_or(1),
+            is_no_consume,
         })
     }
 }
 
-fn named(host: &Host, gres: &[Line]) -> Vec<Named> {
+fn named(host: &Host, lines: &[&Line]) -> Vec<Named> {
     let nodes = |list: &str| -> Vec<PathBuf> {
         let names = hostlist::expand(list).into_iter();
         names.map(|name| host.resolve(name.as_ref())).collect()
     };
     let mut named = Vec::new();
-    for line in gres.iter().filter(|l| l.get("Name").is_some_and(is_gpu)) {
+    for line in lines {
         let kind = line.get("Type").map(str::to_lowercase);
         if let Some(list) = line.get("MultipleFiles") {
             named.push((Gpu::new(nodes(list)), kind));
@@ -112,48 +211,4 @@ fn configured(mut named: Vec<Named>, shares: Option<&[Share]>) -> Vec<Gpu> {
         gpus.extend(fitting.take(share.count).map(|(gpu, _)| gpu));
     }
     gpus
-}
-
-/// What `AutoDetect` finds, in its order; none if it is off.
-fn detect(host: &Host, gres: &[Line]) -> Option<Vec<Detected>> {
-    let settings = gres.iter().filter(|line| line.get("AutoDetect").is_some());
-    let setting = settings.max_by_key(|line| line.get("NodeName").is_some())?;
-    let method = setting.get("AutoDetect")?.to_lowercase();
-    Some(match method.as_str() {
-        "off" => return None,
-        "nvml" => Vendor::Nvidia.detect(host),
-        "rsmi" => Vendor::Amd.detect(host),
-        "oneapi" => Vendor::Intel.detect(host),
-        // This one knows of no MIG instances, and of no links to sort by.
-        "nvidia" => {
-            let mut cards = Vendor::Nvidia.detect(host);
-            cards.iter_mut().for_each(|card| card.gpu.nodes.truncate(1));
-            cards.dedup();
-            cards.sort_by_key(|card| file_order(&card.gpu));
-            cards
-        }
-        _ => Vendor::KNOWN.iter().flat_map(|v| v.detect(host)).collect(),
-    })
-}
-
-/// Sorts names that differ only in a final number by that number.
-fn file_order(gpu: &Gpu) -> Vec<(usize, PathBuf)> {
-    let nodes = gpu.nodes.iter();
-    nodes.map(|n| (n.as_os_str().len(), n.clone())).collect()
-}
-
-/// Makes up slurm.conf's count from the detected GPUs, and puts all in their order.
-fn complete(gpus: &mut Vec<Gpu>, detected: &[Detected], shares: Option<&[Share]>) {
-    let count = shares.map_or(usize::MAX, |s| s.iter().map(|share| share.count).sum());
-    let has_wanted_type = |found: &Detected| {
-        let model = found.model.as_deref().unwrap_or_default();
-        let model = model.to_lowercase().replace(' ', "_");
-        let mut kinds = shares.into_iter().flatten().filter_map(|s| s.kind.as_ref());
-        kinds.any(|kind| model.contains(kind))
-    };
-    let mut spare: Vec<&Detected> = detected.iter().filter(|d| !gpus.contains(&d.gpu)).collect();
-    spare.sort_by_cached_key(|found| (!has_wanted_type(found), file_order(&found.gpu)));
-    spare.truncate(count.saturating_sub(gpus.len()));
-    gpus.extend(spare.into_iter().map(|found| found.gpu.clone()));
-    gpus.sort_by_key(|gpu| detected.iter().position(|found| found.gpu == *gpu));
 }

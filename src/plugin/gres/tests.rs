@@ -7,19 +7,18 @@ fn granted(slurm_conf: &str, gres_conf: &str, indexes: &str) -> Result<String> {
     let top = tempfile::tempdir()?;
     let machine = (Tree::new().nvidia_gpus().mig().amd_gpus(1, 2))
         .link("/dev/first", "nvidia0")
-        .file("/etc/slurm.conf", "ClusterName=Big\nInclude %c.conf\n")
+        .file(
+            "/etc/slurm.conf",
+            "ClusterName=Big\nInclude %c.conf\nInclude *.d\n",
+        )
+        .file("/etc/cgroup.conf", "ConstrainDevices=yes\n")
         .file("/etc/big.conf", slurm_conf)
         .file("/etc/gres.conf", gres_conf);
     machine.write_to(top.path());
     let host = Host::at(top.path().canonicalize()?);
-    let job = Environment::from_iter([
-        ("SLURM_STEP_GPUS", indexes),
-        ("SLURM_JOB_GPUS", "0,1,2,3"),
-        ("SLURM_TOPOLOGY_ADDR", "spine.leaf.n7"),
-        ("SLURM_TOPOLOGY_ADDR_PATTERN", "switch.switch.node"),
-    ]);
+    let job = Environment::from_iter([("SLURM_STEP_GPUS", indexes), ("SLURM_JOB_GPUS", "0,1,2,3")]);
     let (conf, settings) = (host.path("/etc/slurm.conf"), DeviceSettings::default());
-    let allocation = allocated(&host, &job, Holder::Step, &conf, &settings)?;
+    let allocation = allocated(&host, &job, Holder::Step, &conf, Some("n7"), &settings)?;
     let nodes = allocation.gpus().flat_map(|gpu| &gpu.nodes);
     let names = nodes.filter_map(|node| node.file_name()?.to_str());
     Ok(Vec::from_iter(names).join(" "))
@@ -49,7 +48,9 @@ fn indexes_lead_to_the_files_that_slurmd_numbers_so() {
         ("gpu:4", "Name=gpu Count=4", "0", ""),
         ("fpga:1", typed, "0", ""),
     ] {
-        let slurm_conf = format!("GresTypes=gpu\nNodeName=DEFAULT Gres={gres}\nNodeName=n[1-9]");
+        let slurm_conf = format!(
+            "TaskPlugin=task/cgroup\nGresTypes=gpu\nNodeName=DEFAULT Gres={gres}\nNodeName=n[1-9]"
+        );
         let found = granted(&slurm_conf, gres_conf, indexes).unwrap();
         assert_eq!(found, expected, "{gres}: {gres_conf}");
     }
@@ -60,5 +61,8 @@ fn the_variable_counts_only_where_slurm_manages_it() {
     let gres_conf = "Name=gpu File=/dev/nvidia[0-3]";
     assert_eq!(granted("NodeName=n7", gres_conf, "0").unwrap(), "");
     let error = granted("GresTypes=gpu\nNodeName=n7 Gres=gpu:2", gres_conf, "2").unwrap_err();
-    assert!(error.to_string().contains("give n7 2 GPUs"), "{error}");
+    assert!(
+        error.to_string().contains("give this node 2 GPUs"),
+        "{error}"
+    );
 }

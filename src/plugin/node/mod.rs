@@ -6,7 +6,7 @@ mod ending;
 mod frameworks;
 mod host_programs;
 mod request;
-mod slurm_conf;
+pub(super) mod slurm_conf;
 mod step;
 mod task;
 mod wishes;

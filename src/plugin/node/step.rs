@@ -134,18 +134,16 @@ impl Step {
             mount_home: options.mount_home.unwrap_or(defaults.mount_home),
             writable: options.writable.unwrap_or(defaults.writable),
         };
+        let (conf, devices) = (slurm_conf::path(), &site.settings.devices);
+        let mut allocation = gres::allocation(&job, id.kind().is_script(), &conf, devices)?;
+        gres::note_tasks(&mut allocation, spank, wishes.shares_gpus)?;
         let create_namespace = || user_namespace::create_for(&user, switches.remap_root);
         let provide_runtime = |_| location::provide_directory(&arguments.runtime_path, &user);
         Ok(Some(Self {
             user_namespace: (!keeps_privileges(user.uid, &site, &job)?)
                 .then(create_namespace)
                 .transpose()?,
-            allocation: gres::allocation(
-                &job,
-                id.kind().is_script(),
-                &slurm_conf::path(),
-                &site.settings.devices,
-            )?,
+            allocation,
             runtime_directory: arguments
                 .importer
                 .as_ref()

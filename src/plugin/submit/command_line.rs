@@ -55,6 +55,14 @@ impl<'a> Segment<'a> {
         Some(Vec::from_iter(ranges?.into_iter().flatten())).filter(|groups| !groups.is_empty())
     }
 
+    /// Slurm adds up the flags of the variable and of each `--gres-flags`.
+    pub fn shares_gpus(&self, variables: &Environment) -> bool {
+        let given = (0..self.0.len())
+            .filter_map(|start| Self(&self.0[start..]).value("gres-flags", "gres-".len()));
+        let mut lists = given.chain(variables.text("SLURM_GRES_FLAGS").map(Into::into));
+        lists.any(|list| list.to_lowercase().contains("allow-task-sharing"))
+    }
+
     pub fn task_prolog(&self, variables: &Environment) -> Option<PathBuf> {
         let default = || variables.text("SLURM_TASK_PROLOG").map(Into::into);
         self.value("task-prolog", "task-p".len())

@@ -98,6 +98,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
                 .flatten(),
             has_scripts_image: choices.has_image_of(&of_job),
             choices: anchor_save(choices),
+            shares_gpus: segment.shares_gpus(variables),
             task_prolog: segment.task_prolog(variables),
             broadcasts: segment.broadcasts(variables),
         });
