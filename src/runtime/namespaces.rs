@@ -9,10 +9,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::fs::CWD;
+use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, OpenTreeFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Channel, Fd};
+use crate::sys::calls::{Call, Missing};
 use crate::sys::namespace::{CloneFlags, bring_up_loopback, setns, unshare};
 use crate::sys::process::Fork;
 
@@ -142,7 +144,13 @@ impl Namespaces {
                     "/",
                     MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
                 )?;
-                Ok(rustix::mount::open_tree(CWD, "/", flags)?)
+                rustix::mount::open_tree(CWD, "/", flags).map_err(|errno| match errno {
+                    Errno::NOSYS => anyhow!(
+                        "{}: until it is upgraded, run one step at a time in a container",
+                        Missing(Call::OpenTree)
+                    ),
+                    other => other.into(),
+                })
             });
             let _ = theirs.send(&copy.map(Fd::new).map_err(|error| format!("{error:#}")));
         })?;

@@ -1,5 +1,6 @@
 //! System calls that need `unsafe`, behind safe functions.
 
+pub(crate) mod calls;
 pub mod library;
 pub mod namespace;
 pub mod process;

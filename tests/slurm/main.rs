@@ -13,6 +13,7 @@ mod images;
 mod inside;
 mod mounts;
 mod named;
+mod old_kernels;
 mod options;
 mod relay;
 mod save;

@@ -10,6 +10,7 @@ use super::store::Place;
 use crate::channel::{Channel, Fd};
 use crate::runtime::root_mount::{Overlay, mount_fuse};
 use crate::runtime::{namespaces, user_namespace};
+use crate::sys::calls::{Call, Missing};
 use crate::sys::process::{Credentials, Fork};
 
 /// Root tries things as this user, in the way that the plugin does them for a job.
@@ -28,7 +29,20 @@ pub fn check(store: Option<&Place>) -> Vec<Finding> {
         vec![Kernel.fault(format!("cannot try a container: {error:#}"), fix)]
     });
     findings.extend(restrictions());
+    let missing = Call::ALL.into_iter().filter(|call| call.is_missing());
+    findings.extend(missing.map(without));
     findings
+}
+
+fn without(call: Call) -> Finding {
+    let missing = Missing(call);
+    match call {
+        Call::OpenTree => Kernel.warning(
+            format!("{missing}, so a running container cannot be joined or started again"),
+            "upgrade the kernel, or run one step at a time in a container",
+        ),
+        _ => Kernel.ok(format!("{missing}; older calls do its work")),
+    }
 }
 
 fn try_in_child(store: Option<&Place>) -> Result<Vec<Finding>> {

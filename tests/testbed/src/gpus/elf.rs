@@ -10,7 +10,7 @@ const TEXT_SIZE: usize = 64;
 const NOTE_SIZE: usize = 256;
 
 /// For the architecture of this program, which may be running under emulation.
-pub(super) fn compile(source: &str, options: &[&str]) -> Vec<u8> {
+pub fn compile(source: &str, options: &[&str]) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("a.c"), source).unwrap();
     let mut cc = Command::new(format!("{}-gcc", super::multiarch()));
