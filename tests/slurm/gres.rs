@@ -73,9 +73,10 @@ fn since_26_05_a_dynamic_node_finds_its_gpus_without_gres_conf() {
     assert_eq!(seen(&alice, bound, OPEN), ["nvidia0", "nvidia1"]);
 }
 
+/// In Debian's 24.11, slurmd dies of an undefined symbol in its own plugin for these.
 #[test]
-#[ignore = "needs Slurm 24.11: make test-releases"]
-fn since_24_11_neuron_devices_are_detected_as_slurm_does() {
+#[ignore = "needs Slurm 26.05: make test-releases"]
+fn since_26_05_neuron_devices_are_detected_as_slurm_does() {
     let devices = "mount -t tmpfs fake /sys/devices/virtual
         for n in 0 1; do
             mknod -m 666 /dev/neuron$n c 243 $n
