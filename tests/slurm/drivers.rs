@@ -11,7 +11,7 @@ fn loaded() -> [String; 2] {
     ["libcuda", "libnvidia-ml"].map(|stem| format!("{stem} {DRIVER_VERSION}"))
 }
 
-pub fn with_driver(tree: Tree, layout: Layout) -> ClusterBuilder {
+fn with_driver(tree: Tree, layout: Layout) -> ClusterBuilder {
     let builder = tree
         .nvidia_gpus()
         .nvidia_driver(layout)
@@ -273,7 +273,7 @@ fn a_variable_that_takes_all_gpus_away_or_is_refused_gets_a_warning() {
         let srun = push(&cluster, &format!("x{value}"), &image.clone().env(&setting));
         let count = format!("{srun} --gres=gpu:2 find /dev -name 'nvidia[0-9]'");
         let output = alice.run(&count);
-        assert_eq!(output.says("none of its 2 NVIDIA GPUs").success(), "");
+        assert_eq!(output.says("gets no NVIDIA GPU").success(), "");
         let output = alice.env("NVIDIA_VISIBLE_DEVICES", "all").run(&count);
         assert_eq!(output.lines().len(), 2);
         assert!(!output.stderr.contains("warning"), "{output}");

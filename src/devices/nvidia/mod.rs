@@ -88,12 +88,10 @@ impl<'a> Nvidia<'a> {
         let cards = Card::all(host);
         let selection = request.variable(SELECTION).unwrap_or("all");
         selection::narrow(members, &cards, selection);
-        let own = || members.iter().filter(|m| m.vendor == Vendor::Nvidia);
         if matches!(selection, "" | "void" | "none") {
             warn!(
-                "the container gets none of its {} NVIDIA GPUs, because {SELECTION} is \
-                 {selection:?} in the job or the image: export {SELECTION}=all to have them",
-                own().count()
+                "the container gets no NVIDIA GPU, because {SELECTION} is {selection:?} in the \
+                 job or the image: export {SELECTION}=all to have them"
             );
         }
         if matches!(selection, "" | "void") {
