@@ -1,6 +1,7 @@
 //! The `pyxis` command.
 
 mod containers;
+mod cuda_check;
 mod doctor;
 mod images;
 mod manual;
@@ -32,6 +33,9 @@ enum Command {
     Containers(containers::Command),
     /// Check this machine, and say how to fix what is wrong
     Doctor(doctor::Doctor),
+    /// Run a CUDA kernel on each GPU, and print their UUIDs
+    #[command(hide = true)]
+    CudaCheck,
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Write the man pages into a directory
@@ -92,6 +96,7 @@ fn run(command: Command) -> Result<()> {
         Command::Images(command) => command.run(&Context::load()?),
         Command::Containers(command) => command.run(&Context::load()?),
         Command::Doctor(command) => command.run(),
+        Command::CudaCheck => cuda_check::run(),
         Command::Completions(command) => command.run(Arguments::command()),
         Command::Manual(command) => command.run(Arguments::command()),
         Command::Version => print(env!("CARGO_PKG_VERSION")),

@@ -1,5 +1,6 @@
 //! End-to-end tests: real jobs, from ordinary users, on throwaway clusters. See docs/testing.md.
 
+mod acceptance;
 mod cluster;
 mod command;
 mod common;
@@ -15,6 +16,7 @@ mod mounts;
 mod named;
 mod old_kernels;
 mod options;
+mod real_drivers;
 mod relay;
 mod save;
 mod site;

@@ -66,17 +66,21 @@ pub struct Image {
     pub format: Format,
 }
 
+/// This program's architecture, as OCI images name it. Debian's names for the first two are the same.
+pub(crate) fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64le",
+        other => other,
+    }
+}
+
 impl Default for Image {
     fn default() -> Self {
-        let architecture = match std::env::consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            "powerpc64" => "ppc64le",
-            other => other,
-        };
         Self {
             layers: Vec::new(),
-            config: json!({ "os": "linux", "architecture": architecture, "config": {} }),
+            config: json!({ "os": "linux", "architecture": architecture(), "config": {} }),
             format: Format::default(),
         }
     }

@@ -15,6 +15,7 @@ mod archive;
 mod blob;
 mod certificates;
 mod cluster;
+pub mod downloads;
 pub mod fixtures;
 pub mod gpus;
 mod http;

@@ -69,10 +69,7 @@ pub fn nvidia(layout: Layout) -> String {
     ];
     text.extend(hooks.map(|arguments| nvidia_hook("  ", arguments)));
     text += "  mounts:\n";
-    let program = match layout {
-        Layout::Prefix(prefix) => format!("{prefix}/bin/nvidia-smi"),
-        _ => "/usr/bin/nvidia-smi".to_owned(),
-    };
+    let program = format!("{}/nvidia-smi", layout.program_directory());
     let libraries = Tree::nvidia_library_paths(layout).into_iter();
     let mounts = libraries.map(|path| (path.clone(), path));
     // The daemons' files were there when the spec was written.

@@ -7,7 +7,9 @@ pub mod cdi;
 pub mod elf;
 mod hardware;
 mod images;
+mod model;
 mod nvidia;
+mod real;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,8 +17,13 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 pub use self::images::{Distribution, ldconfig};
+pub use self::model::DriverFault;
 pub use self::nvidia::{DRIVER_VERSION, Layout};
+pub use self::real::RealDriver;
 use crate::{ClusterBuilder, Tar};
+
+/// What `make test-gpu` runs.
+pub const ACCEPTANCE_SCRIPT: &str = include_str!("../../../gpu/accept");
 
 /// The C library's directory under `lib` on Debian.
 pub fn multiarch() -> String {
@@ -60,6 +67,29 @@ impl Tree {
 
     pub fn node(self, path: &str, major: u32, minor: u32) -> Self {
         self.with(path, Entry::Node { major, minor })
+    }
+
+    /// Adds the files and links under this machine's `source`, in `directory`.
+    pub fn copy_of(self, source: &Path, directory: &str) -> Self {
+        fs::read_dir(source).unwrap().fold(self, |tree, entry| {
+            let entry = entry.unwrap();
+            let (source, metadata) = (entry.path(), entry.metadata().unwrap());
+            let path = format!("{directory}/{}", entry.file_name().display());
+            if metadata.is_dir() {
+                tree.copy_of(&source, &path)
+            } else if let Ok(target) = fs::read_link(&source) {
+                tree.link(&path, target.to_str().unwrap())
+            } else {
+                let (content, mode) = (fs::read(source).unwrap(), metadata.permissions().mode());
+                tree.with(
+                    &path,
+                    Entry::File {
+                        content,
+                        mode: mode & 0o777,
+                    },
+                )
+            }
+        })
     }
 
     /// Without the paths that start with `prefix`.

@@ -70,6 +70,14 @@ impl Layout {
         }
     }
 
+    pub(super) fn program_directory(self) -> String {
+        match self {
+            Self::Debian => "/usr/lib/nvidia/current".to_owned(),
+            Self::Prefix(prefix) => format!("{prefix}/bin"),
+            _ => "/usr/bin".to_owned(),
+        }
+    }
+
     /// Debian keeps the libraries whose sonames have the driver's version with the system's own.
     fn directory_of(self, soname_end: Option<&str>) -> String {
         match (self, soname_end) {
@@ -199,13 +207,10 @@ impl Tree {
             let library = elf::library_32("libcuda.so.1", "32 bits");
             self = self.file(&format!("{lib32}/libcuda.so.{DRIVER_VERSION}"), library);
         }
-        let (vdpau, program) = match layout {
-            Layout::Debian => {
-                self = self.debian_alternatives();
-                (lib.clone(), "/usr/lib/nvidia/current".to_owned())
-            }
-            _ => (format!("{lib}/vdpau"), format!("{usr}/bin")),
-        };
+        let (mut vdpau, program) = (format!("{lib}/vdpau"), layout.program_directory());
+        if layout == Layout::Debian {
+            (self, vdpau) = (self.debian_alternatives(), lib.clone());
+        }
         let vulkan = format!(r#"{{"ICD": {{"library_path": "{lib}/libGLX_nvidia.so.0"}}}}"#);
         let egl = r#"{"ICD": {"library_path": "libEGL_nvidia.so.0"}}"#;
         self.file(
