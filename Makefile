@@ -30,10 +30,12 @@ TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring deboots
 	iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
 	squashfs-tools squashfuse
 PACKAGING_PACKAGES = lintian rpm rpmlint
+AARCH64_PACKAGES = cpio debian-archive-keyring gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm \
+	qemu-user xz-utils
 BENCH_PACKAGES = charliecloud-runtime isal python3-pip skopeo time umoci
 
 .PHONY: all install install-enroot uninstall deb rpm tools demo shell test test-packages test-releases \
-	test-heavy soak bench lint clean
+	test-heavy test-gpu test-aarch64 soak bench lint clean
 
 all:
 	$(CARGO) build $(CARGO_FLAGS)
@@ -109,6 +111,15 @@ test-releases: tools
 test-heavy: tools
 	@tests/install-packages python3-pip
 	$(TEST) $(TESTS) -- --ignored --test-threads 1 heavy_
+
+# For a machine with real GPUs. It installs nothing, and needs no cargo once the program is built.
+test-gpu: $(PROGRAM)
+	tests/gpu/accept $(PROGRAM)
+
+test-aarch64:
+	@tests/install-packages $(BUILD_PACKAGES) $(AARCH64_PACKAGES)
+	tests/aarch64 env $(TEST) --lib
+	tests/aarch64 env $(TEST) --test sys -- --ignored
 
 soak: tools
 	$(CARGO) test $(CARGO_FLAGS) --test soak -- --ignored --nocapture

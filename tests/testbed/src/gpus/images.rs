@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Tree, elf, multiarch};
-use crate::{Compression, Image, Layer, check, fixtures};
+use crate::{Compression, Image, Layer, check, downloads, fixtures};
 
 /// Whose habits an image has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,13 @@ fn ldconfig_program() -> &'static str {
 /// Runs `ldconfig` on the tree at `root`.
 pub fn ldconfig(root: &Path, arguments: &[&str]) -> String {
     let mut command = Command::new(ldconfig_program());
+    // This machine's own would pass over the libraries of an emulated architecture.
+    if let Some(emulator) = std::env::var_os("PYXIS_TEST_EMULATOR") {
+        let package =
+            downloads::debian(&format!("libc-bin-{}", multiarch()), "bookworm", "libc-bin");
+        command = Command::new(emulator);
+        command.arg(package.join("sbin/ldconfig"));
+    }
     check(command.arg("-r").arg(root).args(arguments))
 }
 
