@@ -16,7 +16,7 @@ pub struct Release {
 }
 
 /// The releases from API version 37 on, one for each version.
-const KNOWN: [(u8, u8); 9] = [
+const KNOWN: [(u8, u8); 10] = [
     (21, 8),
     (22, 5),
     (23, 2),
@@ -26,6 +26,7 @@ const KNOWN: [(u8, u8); 9] = [
     (25, 5),
     (25, 11),
     (26, 5),
+    (26, 11),
 ];
 const FIRST_API_VERSION: c_long = 37;
 
@@ -87,6 +88,7 @@ mod tests {
         assert_eq!(number(37), Some(0x150800));
         assert_eq!(number(42), Some(0x180b00));
         assert_eq!(number(45), Some(0x1a0500));
-        assert_eq!(number(46), None);
+        assert_eq!(number(46), Some(0x1a0b00));
+        assert_eq!(number(47), None);
     }
 }
