@@ -25,6 +25,8 @@ STAGE = $(abspath $(PACKAGES))/stage-$@
 TEST_THREADS ?= 8
 TEST = RUST_TEST_THREADS=$(TEST_THREADS) $(CARGO) test $(CARGO_FLAGS) --no-fail-fast
 
+VM_PLATFORMS ?= 24.11 26.05 linux-5.10
+
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
 TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring debootstrap docker-registry \
 	iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
@@ -35,7 +37,7 @@ AARCH64_PACKAGES = cpio debian-archive-keyring gcc-aarch64-linux-gnu libc6-dev-a
 BENCH_PACKAGES = charliecloud-runtime isal python3-pip skopeo time umoci
 
 .PHONY: all install install-enroot uninstall deb rpm tools demo shell test test-packages test-releases \
-	test-heavy test-gpu test-aarch64 soak bench lint clean
+	test-vm test-heavy test-gpu test-aarch64 soak bench lint clean
 
 all:
 	$(CARGO) build $(CARGO_FLAGS)
@@ -103,10 +105,23 @@ test-packages: tools
 	@tests/install-packages $(PACKAGING_PACKAGES)
 	$(TEST) --test packages -- --ignored --skip heavy_ --skip on_debian_13
 
-# The binaries that were built here, under Slurm 24.11 from a Debian 13 root.
+# The binaries that were built here, under Slurm 24.11 from Debian 13 and 26.05 from Debian testing.
+# The latter is built without PMIx.
 test-releases: tools
-	PYXIS_TEST_SLURM=24.11 $(TEST) --test slurm $(TESTS)
+	@tests/install-packages mmdebstrap
+	PYXIS_TEST_SLURM=24.11 $(TEST) --test slurm $(TESTS) -- --include-ignored --skip heavy_ --skip since_26_05
+	PYXIS_TEST_SLURM=26.05 $(TEST) --test slurm $(TESTS) -- --include-ignored --skip heavy_ --skip through_pmix
 	$(TEST) --test packages -- --ignored on_debian_13
+
+# The Debian package that was built here, on each platform of an emulated site.
+test-vm: tools all
+	@tests/install-packages mmdebstrap
+	$(MAKE) deb
+	for platform in $(VM_PLATFORMS); do \
+		PYXIS_TEST_VM=$$platform PYXIS_TEST_DEB="$(abspath $(PACKAGES))/pyxis-rs_$(VERSION)_amd64.deb" \
+		$(TEST) --test vm $(TESTS) -- --ignored --test-threads 1 $$([ $$platform = 26.05 ] || echo --skip since_26_05) \
+		|| exit; \
+	done
 
 test-heavy: tools
 	@tests/install-packages python3-pip

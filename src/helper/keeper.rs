@@ -7,12 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use rustix::fs::AtFlags;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::chores::{Chore, Occupation};
 use super::relay::{Bind, Relay};
+use super::reserve::Reserve;
 use super::{Lifeline, StoreHandle};
 use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
@@ -100,6 +103,8 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
         lifeline,
         needs_sync,
     } = order;
+    // A step is of more use without a reserve than without a keeper.
+    let _reserve = lifeline.as_ref().map(|_| Reserve::start());
     let listener = Arc::new(UnixListener::from(door.listener.into_owned()?));
 
     let greeting = Greeting {
@@ -143,8 +148,9 @@ fn wait_until_deserted(mounts: &Fd) {
 /// The connections that come from this user, until the socket is shut down.
 pub(super) fn own_callers(listener: &UnixListener) -> impl Iterator<Item = UnixStream> {
     let is_own = |caller: &UnixStream| {
-        let peer = rustix::net::sockopt::socket_peercred(caller);
-        peer.is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+        // A caller in another PID namespace has the pid 0, which rustix takes for an error.
+        let peer = getsockopt(caller, PeerCredentials);
+        peer.is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
     };
     listener.incoming().map_while(Result::ok).filter(is_own)
 }

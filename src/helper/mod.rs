@@ -7,6 +7,7 @@ pub mod importer;
 pub mod keeper;
 mod program;
 pub mod relay;
+pub mod reserve;
 pub mod save;
 pub mod serve;
 mod store_handle;
@@ -24,7 +25,7 @@ pub use self::program::{Daemon, Program, without_loader_variables};
 pub use self::store_handle::StoreHandle;
 pub use self::supervision::{Lifeline, Mailbox, Roster, Supervision};
 use crate::channel::Channel;
-use crate::sys::process::become_daemon;
+use crate::sys::process::{become_daemon, restore_real_gid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kind {
@@ -33,6 +34,7 @@ pub enum Kind {
     Unpack,
     Copy,
     Keeper,
+    Reserve,
     Serve,
     Save,
     Chores,
@@ -61,6 +63,9 @@ pub fn run(kind: Kind) -> Result<()> {
         // Only the daemon itself can tell its id, or close the socket by dying.
         rustix::io::write(std::io::stdin(), &std::process::id().to_ne_bytes())?;
     }
+    if matches!(kind, Kind::Save | Kind::Chores) {
+        restore_real_gid()?;
+    }
     let orders = Channel::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -70,6 +75,7 @@ pub fn run(kind: Kind) -> Result<()> {
         Kind::Unpack => answer::<fetch::Unpack>(&orders),
         Kind::Copy => answer::<fetch::Copy>(&orders),
         Kind::Keeper => keeper::run(&orders),
+        Kind::Reserve => reserve::run(&orders),
         Kind::Serve => serve::run(&orders),
         Kind::Save => save::run(&orders),
         Kind::Chores => chores::run(&orders),

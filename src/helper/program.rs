@@ -131,13 +131,17 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Leaves the order, and its descriptors, to the helper alone.
-    pub fn order(&mut self, order: impl Serialize) -> Result<Pid> {
+    /// Calls `prepare` with the helper's id, and then leaves the order and its descriptors to the helper.
+    pub fn order(
+        &mut self,
+        order: impl Serialize,
+        prepare: impl FnOnce(Pid) -> Result<()>,
+    ) -> Result<()> {
         let mut pid = [0; 4];
         let told = rustix::io::retry_on_intr(|| rustix::io::read(&self.channel, &mut pid));
         let pid = Pid::from_raw(i32::from_ne_bytes(pid)).filter(|_| told == Ok(pid.len()));
-        pid.filter(|_| self.channel.send(&order).is_ok())
-            .ok_or_else(|| self.died())
+        prepare(pid.ok_or_else(|| self.died())?)?;
+        self.channel.send(&order).map_err(|_| self.died())
     }
 
     pub fn answer<T: DeserializeOwned>(&self) -> Result<T> {

@@ -6,13 +6,14 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::StoreHandle;
+use super::{StoreHandle, keeper};
 use crate::channel::{Channel, Fd};
 use crate::config::Settings;
 use crate::config::save::SaveSettings;
 use crate::environment::Environment;
 use crate::progress::display::{Style, show};
 use crate::runtime::ledger::Ledger;
+use crate::runtime::namespaces::{Namespaces, detach_every_tmpfs, enter_user};
 use crate::runtime::node::Node;
 use crate::runtime::root::Root;
 use crate::runtime::{occupants, user_namespace};
@@ -38,8 +39,9 @@ pub struct Save {
     pub lifetime: Lifetime,
     /// The container's base, if that is a file.
     pub image: Option<ImageFile>,
-    /// The step's mount namespace.
-    pub mounts: Fd,
+    pub namespaces: Namespaces,
+    /// The mount namespace of the step that it has joined.
+    pub joined: Option<Fd>,
     pub directory: Fd,
     #[serde(with = "crate::bytes_as_text")]
     pub path: PathBuf,
@@ -85,7 +87,10 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
         Lifetime::ThisStep | Lifetime::Lasting => how_to_recover(kept.label()),
     };
     leave_note(&advice);
-    occupants::kill_all(&save.mounts)?;
+    occupants::kill_all(&save.namespaces.mount)?;
+    if let Err(error) = save.free_memory(&store, &kept) {
+        warn!("the container's /tmp stays in memory during the save: {error:#}");
+    }
 
     if let Err(error) = save.write(&store, &kept, &settings.save) {
         if let Some(image) = save.image.as_ref().filter(|image| !image.is_copy) {
@@ -140,6 +145,21 @@ impl Save {
         )?))
     }
 
+    /// Unmounts the container's tmpfs mounts, unless another step runs in it. A job that was killed for
+    /// filling one leaves no memory for its slurmstepd or its other steps until then.
+    fn free_memory(&self, store: &Store, id: &ContainerId) -> Result<()> {
+        let Some(gate) = store.free_gate(id)? else {
+            return Ok(());
+        };
+        let [own_keeper] = &keeper::sockets(&gate.container)[..] else {
+            return Ok(());
+        };
+        // A step that wants the container from now on waits for the save, and starts it anew.
+        std::fs::remove_file(own_keeper)?;
+        let mut mounts = std::iter::once(&self.namespaces.mount).chain(&self.joined);
+        mounts.try_for_each(|mounts| detach_every_tmpfs(self.namespaces.user.as_ref(), mounts))
+    }
+
     fn write(&self, store: &Store, id: &ContainerId, settings: &SaveSettings) -> Result<()> {
         let container = store.container(id);
         let lower = match self.image.clone() {
@@ -154,6 +174,7 @@ impl Save {
             settings,
             source_date_epoch: self.source_date_epoch,
             style: self.style,
+            user_namespace: self.namespaces.user.as_ref(),
         };
         export.publish(&target, Overwrite::Replace)
     }
@@ -165,6 +186,8 @@ pub struct Export<'a> {
     pub settings: &'a SaveSettings,
     pub source_date_epoch: Option<i64>,
     pub style: Style,
+    /// The one to read the files in. An undumpable process cannot make its own.
+    pub user_namespace: Option<&'a Fd>,
 }
 
 impl Export<'_> {
@@ -174,7 +197,10 @@ impl Export<'_> {
         target.publish(overwrite, |file| {
             if !rustix::process::geteuid().is_root() {
                 // Where that is refused, most containers can be read all the same.
-                let _ = user_namespace::enter_new(false);
+                let _ = match self.user_namespace {
+                    Some(given) => enter_user(given),
+                    None => user_namespace::enter_new(false).map(drop),
+                };
             }
             let mut layers = self.lower.snapshot_layers()?;
             layers.push(Layer::Directory(self.container.files()));

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use crate::devices::Visible;
 use crate::environment::Change;
-use crate::runtime::namespaces::Namespaces;
+use crate::runtime::namespaces::{Namespaces, create_cgroup_namespace};
 use crate::sys::seccomp::pretend_id_changes;
 
 #[derive(Serialize, Deserialize)]
@@ -26,7 +27,11 @@ pub fn enter(namespaces: &Namespaces, directory: &std::path::Path) -> Result<()>
     change_directory(directory)
 }
 
+/// What each process gets for itself, once it is in the container's namespaces.
 pub(super) fn restrict(namespaces: &Namespaces) -> Result<()> {
+    if let Err(error) = create_cgroup_namespace() {
+        warn!("programs may not find the step's limits: {error:#}");
+    }
     match namespaces.user {
         Some(_) => pretend_id_changes().context("cannot install the seccomp filter"),
         None => Ok(()),

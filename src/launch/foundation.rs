@@ -190,7 +190,7 @@ impl Launcher<'_> {
                         copy_after,
                         lifeline: self.lifeline(),
                     };
-                    self.note_daemon(order.give_to(&mut server)?)?;
+                    order.give_to(&mut server, |pid| self.note_daemon(pid))?;
                     Lower::File(image)
                 }
                 Err(error) => {

@@ -174,6 +174,7 @@ impl<'a> Furnishing<'a> {
         let _ = self.assembly.apply(&Operation::Detach {
             target: "/proc/driver/nvidia".into(),
         });
+        self.apply(standard::own_proc(self.assembly.root()))?;
         self.apply(standard::step())?;
         self.apply(shared.iter().map(Carried::mount))?;
         Ok(users)

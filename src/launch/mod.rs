@@ -29,6 +29,7 @@ pub use self::request::{
 };
 pub use self::startup::{DEFAULT_PATH, Startup};
 use self::trace::Trace;
+use crate::channel::Fd;
 use crate::config::site::Site;
 use crate::devices::Visible;
 use crate::environment::{Change, Environment};
@@ -199,7 +200,7 @@ impl<'a> Launcher<'a> {
         if is_new {
             gate.commit()?;
         }
-        self.note_daemon(keeper.order(order)?)?;
+        keeper.order(order, |pid| self.note_daemon(pid))?;
         self.trace.phase("handing over to the keeper");
         Ok(())
     }
@@ -207,13 +208,12 @@ impl<'a> Launcher<'a> {
     fn leave_chore(&self, chore: &Chore) -> Result<()> {
         Ok(self
             .supervision
-            .map_or(Ok(()), |supervision| supervision.chores.post(chore))?)
+            .map_or(Ok(()), |supervision| supervision.add_chore(chore))?)
     }
 
     fn note_daemon(&self, pid: Pid) -> Result<()> {
-        Ok(self
-            .supervision
-            .map_or(Ok(()), |supervision| supervision.daemons.add(pid))?)
+        self.supervision
+            .map_or(Ok(()), |supervision| supervision.add_daemon(pid))
     }
 
     fn lifeline(&self) -> Option<Lifeline> {
@@ -224,6 +224,11 @@ impl<'a> Launcher<'a> {
 impl Launched {
     pub fn gate(&self) -> &Gate {
         &self.gate
+    }
+
+    /// The mount namespace of the step that this one has joined.
+    pub fn joined(&self) -> Option<&Fd> {
+        self.order.occupation.joined.as_ref()
     }
 
     /// The relay, if the container has stubs. The caller fills in what only it knows.

@@ -18,6 +18,7 @@ export_plugin! {
     slurm_spank_init_post_opt => init_post_opt, StopCommand;
     slurm_spank_local_user_init => submit::before_launch, StopCommand;
     slurm_spank_task_post_fork => node::note_task, Log;
+    slurm_spank_task_init_privileged => node::prepare_task, Log;
     slurm_spank_task_init => node::start_task, StopTask;
     slurm_spank_task_exit => node::end_task, Log;
     slurm_spank_exit => node::end_step, Log;
@@ -41,4 +42,9 @@ fn init_post_opt(spank: &Spank) -> Result<()> {
         Context::Stepd => node::prepare_step(spank),
         Context::Slurmd | Context::Other => Ok(()),
     }
+}
+
+/// SPANK gives sbatch, salloc and scrontab one context.
+fn is_command(name: &str) -> bool {
+    std::env::current_exe().is_ok_and(|program| program.ends_with(name))
 }

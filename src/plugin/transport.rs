@@ -44,6 +44,8 @@ pub struct Component {
     pub broadcasts: bool,
     /// Whether srun was given `--gres-flags=allow-task-sharing`.
     pub shares_gpus: bool,
+    /// Whether a task lasts until its cgroup is empty.
+    pub waits_for_children: bool,
     /// With a node's name added, the file that tells srun of a failed save.
     pub failure_note: Option<PathBuf>,
 }

@@ -2,17 +2,21 @@
 
 use std::fmt;
 use std::fs::File;
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::str::FromStr;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountPropagationFlags, OpenTreeFlags};
+use rustix::mount::{MountPropagationFlags, OpenTreeFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
+use super::mount_table;
+use super::occupants::wait_for_exit;
 use crate::channel::{Channel, Fd};
 use crate::sys::calls::{Call, Missing};
 use crate::sys::namespace::{CloneFlags, bring_up_loopback, setns, unshare};
@@ -84,6 +88,9 @@ impl fmt::Display for Isolation {
 
 const OWN: &str = "/proc/self/ns";
 
+/// The path of a mount may lead through a file server that does not answer.
+const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Namespaces {
     /// `None` for root with its real privileges.
@@ -138,12 +145,15 @@ impl Namespaces {
         // There is no way back out of a user namespace, so a child goes in.
         let _child = Fork::run(move || {
             let copy = self.enter().and_then(|()| {
-                // An unbindable mount would be left out.
+                // An unbindable mount would be left out of the copy, and making it shared lifts that.
+                // As slaves, the copies still receive the host's later mounts, such as automounts.
                 unshare(CloneFlags::CLONE_NEWNS)?;
-                rustix::mount::mount_change(
-                    "/",
-                    MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-                )?;
+                for propagation in [
+                    MountPropagationFlags::SHARED,
+                    MountPropagationFlags::DOWNSTREAM,
+                ] {
+                    rustix::mount::mount_change("/", propagation | MountPropagationFlags::REC)?;
+                }
                 rustix::mount::open_tree(CWD, "/", flags).map_err(|errno| match errno {
                     Errno::NOSYS => anyhow!(
                         "{}: until it is upgraded, run one step at a time in a container",
@@ -162,9 +172,53 @@ impl Namespaces {
     }
 }
 
+/// Unmounts every tmpfs of the mount namespace `mounts`, which belongs to the user namespace `user`.
+/// Those that are mounted nowhere else give their memory back. The caller must have one thread.
+pub(crate) fn detach_every_tmpfs(user: Option<&Fd>, mounts: &Fd) -> Result<()> {
+    let detach = || -> Result<()> {
+        // The container's `/proc` may be that of another PID namespace.
+        let process = File::open("/proc/self")?;
+        user.map_or(Ok(()), enter_user)?;
+        setns(mounts, CloneFlags::CLONE_NEWNS)?;
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let mut table = Vec::new();
+        File::from(rustix::fs::openat(
+            process,
+            "mountinfo",
+            flags,
+            Mode::empty(),
+        )?)
+        .read_to_end(&mut table)?;
+        for mount in mount_table::parse(&table)
+            .iter()
+            .rev()
+            .filter(|mount| mount.is_tmpfs)
+        {
+            // The kernel refuses the mounts that came from the host, which would stay in memory anyway.
+            let _ = rustix::mount::unmount(&mount.point, UnmountFlags::DETACH);
+        }
+        Ok(())
+    };
+    let child = Fork::run(|| drop(detach()))?;
+    wait_for_exit(child.pid(), Some(Instant::now() + DETACH_TIMEOUT));
+    Ok(())
+}
+
+/// Makes this process's cgroups the roots of the paths in its `/proc/self/cgroup`.
+pub(crate) fn create_cgroup_namespace() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWCGROUP)
+        .context("cannot create a cgroup namespace (see the sysctl user.max_cgroup_namespaces)")
+}
+
 pub fn enter_user(namespace: &Fd) -> Result<()> {
-    setns(namespace, CloneFlags::CLONE_NEWUSER)
-        .context("cannot enter the container's user namespace")
+    let entered = setns(namespace, CloneFlags::CLONE_NEWUSER).map_err(|errno| match errno {
+        nix::errno::Errno::EPERM => anyhow!(
+            "it does not lie inside the caller's, as when Slurm gives each job its own \
+             (CLONE_NEWUSER): join a running container from the job that started it"
+        ),
+        other => other.into(),
+    });
+    entered.context("cannot enter the container's user namespace")
 }
 
 /// Gives this process a copy of its mounts. The host's later mounts still arrive, and none leave.

@@ -13,6 +13,7 @@ use rustix::fs::{CWD, StatVfsMountFlags, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags, MountFlags, MoveMountFlags};
 
+use super::mount_table;
 use super::root::descriptor_path;
 use super::user_namespace::Ids;
 use crate::sys::namespace::restrict_mount_tree;
@@ -144,10 +145,8 @@ fn remount(path: &Path, add: MountFlags, remove: MountFlags) -> io::Result<()> {
 }
 
 fn mounts_under(top: &Path) -> io::Result<Vec<PathBuf>> {
-    let table = std::fs::read("/proc/self/mountinfo")?;
-    let table = String::from_utf8_lossy(&table);
-    let points = table.lines().filter_map(|line| line.split(' ').nth(4));
-    let paths = points.map(crate::config::mount::unescape);
+    let mounts = mount_table::parse(&std::fs::read("/proc/self/mountinfo")?);
+    let paths = mounts.into_iter().map(|mount| mount.point);
     Ok(paths
         .filter(|path| path.starts_with(top) && path != top)
         .collect())

@@ -3,8 +3,10 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::AtFlags;
 use rustix::mount::MountFlags;
 
+use super::cgroup::{self, Membership};
 use super::namespaces::Isolation;
 use super::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY};
 use super::root::Root;
@@ -12,7 +14,6 @@ use super::root::Root;
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const INERT: MountFlags = PLAIN.union(MountFlags::NOEXEC);
 
-const CGROUPS: &str = "/sys/fs/cgroup";
 const LOCALTIME: &str = "/etc/localtime";
 
 /// The mounts under `/dev` that belong to the container rather than to one step in it.
@@ -31,7 +32,7 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
                 .with(INERT)
                 .read_only(),
         );
-        mounts.push(Mount::mirror(CGROUPS).read_only().optional());
+        mounts.push(Mount::mirror(cgroup::MOUNT_POINT).read_only().optional());
     } else {
         mounts.push(Mount::mirror("/sys").read_only());
     }
@@ -45,6 +46,12 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
         );
     }
     mounts.into_iter().map(Operation::from).collect()
+}
+
+/// For a step that joins from another PID namespace, and so does not find itself in the container's `/proc`.
+pub(crate) fn own_proc(root: &Root) -> Option<Mount> {
+    let is_listed = rustix::fs::statat(root, "proc/self", AtFlags::empty()).is_ok();
+    (!is_listed).then(|| Mount::mirror("/proc"))
 }
 
 /// A step's own directory, and a `/dev` without GPUs.
@@ -97,28 +104,19 @@ pub fn shared_in_dev(isolated: &[Isolation]) -> Vec<Operation> {
     ]
 }
 
-/// Puts the step's cgroups where programs look for their limits.
+/// Puts the step's cgroups where programs look for their limits. A process's own cgroup namespace makes
+/// the paths in `/proc/self/cgroup` agree.
 pub fn cgroups() -> Vec<Mount> {
-    let table = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let steps = Membership::of_self().into_iter().filter_map(step_cgroup);
     let bind = |(step, top)| Mount::bind(step, top).read_only().optional();
-    step_cgroups(&table).into_iter().map(bind).collect()
+    steps.map(bind).collect()
 }
 
-/// For each hierarchy in the text of `/proc/self/cgroup`, the step's directory and the top one.
-fn step_cgroups(table: &str) -> Vec<(PathBuf, PathBuf)> {
-    let is_unified = table.lines().count() == 1;
-    let directories = |line: &str| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        let top = match controllers {
-            "" if is_unified => PathBuf::from(CGROUPS),
-            "" => return None,
-            _ if controllers.starts_with("name=") => return None,
-            _ => Path::new(CGROUPS).join(controllers),
-        };
-        let step = path.rsplit_once("/task_").map_or(path, |(step, _)| step);
-        (!step.is_empty() && !step.starts_with("..")).then(|| (top.join(step), top))
-    };
-    table.lines().filter_map(directories).collect()
+/// The directory of a task's step, and the top one of that hierarchy.
+fn step_cgroup(task: Membership) -> Option<(PathBuf, PathBuf)> {
+    let path = task.path.to_str()?;
+    let step = path.rsplit_once("/task_").map_or(path, |(step, _)| step);
+    (!step.is_empty()).then(|| (task.hierarchy.join(step), task.hierarchy.clone()))
 }
 
 /// A bind would follow the image's link, and so change what that zone's own name means.
@@ -153,9 +151,13 @@ mod tests {
                 vec![("cpu,cpuacct/slurm/step_0", "cpu,cpuacct")],
             ),
         ] {
-            let under = |path| Path::new(CGROUPS).join(path);
+            let under = |path| Path::new(cgroup::MOUNT_POINT).join(path);
             let expected: Vec<_> = expected.iter().map(|(a, b)| (under(a), under(b))).collect();
-            assert_eq!(step_cgroups(table), expected);
+            let found: Vec<_> = Membership::parse(table)
+                .into_iter()
+                .filter_map(step_cgroup)
+                .collect();
+            assert_eq!(found, expected);
         }
     }
 }

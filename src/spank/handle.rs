@@ -233,7 +233,7 @@ impl Spank<'_> {
 }
 
 unsafe extern "C" fn on_option(position: c_int, value: *const c_char, _remote: c_int) -> c_int {
-    guard(OnFailure::StopCommand, || {
+    guard(OnFailure::RefuseOption, || {
         // SAFETY: the value is null or a C string that lasts for this call.
         let value = unsafe { strings(&value, 1) }.pop();
         match OPTION_HANDLER.get() {

@@ -25,6 +25,8 @@ pub enum OnFailure {
     StopCommand,
     /// The task exits, for the same reason: it would go on to run on the host.
     StopTask,
+    /// Slurm is told, and treats the option as a mistake of the user's.
+    RefuseOption,
 }
 
 /// The failure has been reported already, by this process or another.
@@ -47,6 +49,7 @@ pub fn guard(on_failure: OnFailure, work: impl FnOnce() -> anyhow::Result<()>) -
     match (on_failure, Context::current()) {
         (OnFailure::StopTask, _) => crate::sys::process::exit_now(1),
         (OnFailure::StopCommand, Context::Srun | Context::Allocator) => std::process::exit(1),
+        (OnFailure::RefuseOption, _) => -1,
         _ => 0,
     }
 }

@@ -7,23 +7,33 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::fs::{self, Gid, Mode, Uid};
 
+use super::{FORMAT_MARKER, root_squash};
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::sys::process::Credentials;
 
 const ENROOT_DATA: &str = "ENROOT_DATA_PATH";
 
-/// The `f_type` of NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS and two kinds of SMB.
-const NETWORK_FILE_SYSTEMS: [u32; 9] = [
-    0x6969,
-    0x0bd0_0bd0,
-    0x4750_4653,
-    0x1983_0326,
-    0x00c3_6400,
-    0xaad7_aaea,
-    0x1803_1977,
-    0xff53_4d42,
-    0xfe53_4d42,
+/// The `f_type` of each file system that several machines may have mounted.
+const NETWORK_FILE_SYSTEMS: [u32; 18] = [
+    0x6969,      // NFS
+    0x0bd0_0bd0, // Lustre
+    0x4750_4653, // GPFS
+    0x1983_0326, // BeeGFS
+    0x00c3_6400, // CephFS
+    0xaad7_aaea, // PanFS
+    0x1803_1977, // WekaFS
+    0xff53_4d42, // CIFS
+    0xfe53_4d42, // SMB2
+    0x6573_5546, // FUSE, and so virtiofs, GlusterFS, DAOS and JuiceFS
+    0x0102_1997, // 9p
+    0x2003_0528, // OrangeFS
+    0x0116_1970, // GFS2
+    0x7461_636f, // OCFS2
+    0x5346_414f, // OpenAFS
+    0x6b41_4653, // kAFS
+    0x7375_7245, // Coda
+    0x786f_4256, // VirtualBox's shared folders
 ];
 
 /// The calling user's store for jobs on this machine.
@@ -54,12 +64,26 @@ pub fn for_commands(site: &Site, environment: &Environment) -> Result<PathBuf> {
     Ok(data.map_or(usual, |data| for_this_machine(data.join("pyxis"))))
 }
 
-/// Locks and sockets do not reach across machines, so each has a store of its own.
+/// Locks and sockets do not reach across machines, so each has a store of its own. A store that is at
+/// `directory` itself stays in use: release 0.1.0 took some network file systems for local ones.
 pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
-    match is_on_network(nearest_existing(&directory)) {
+    match is_on_network(nearest_existing(&directory)) && !is_store(&directory) {
         true => directory.join(&*rustix::system::uname().nodename().to_string_lossy()),
         false => directory,
     }
+}
+
+fn is_store(directory: &Path) -> bool {
+    directory.join(FORMAT_MARKER).is_symlink()
+}
+
+/// Whether the store at `directory` is one that other machines may use at the same time.
+pub(crate) fn is_shared_between_machines(directory: &Path) -> bool {
+    let node = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    is_store(directory) && is_on_network(directory) && !directory.ends_with(node)
 }
 
 pub fn is_on_network(path: &Path) -> bool {
@@ -70,12 +94,20 @@ pub fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|path| path.exists()).unwrap_or(path)
 }
 
+/// The directory in which root makes the users' stores, unless enroot.conf says where they are.
+pub(crate) fn of_all_users(site: &Site) -> Option<&Path> {
+    let is_enroots =
+        site.settings.store.path.is_none() && site.enroot.values().contains(ENROOT_DATA);
+    (!is_enroots).then(|| site.settings.store.root())
+}
+
 /// Has root make the directory of a user's store, where the user could not.
 pub fn provide(site: &Site, user: &Credentials) -> Result<()> {
-    if site.settings.store.path.is_none() && site.enroot.values().contains(ENROOT_DATA) {
+    let Some(stores) = of_all_users(site) else {
         return Ok(());
-    }
-    provide_directory(site.settings.store.root(), user).map(drop)
+    };
+    let explain = |error| root_squash::explain(error, &stores.join(user.uid.to_string()), stores);
+    provide_directory(stores, user).map(drop).map_err(explain)
 }
 
 /// Has root make `parent/UID` for a user alone.

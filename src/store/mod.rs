@@ -14,6 +14,7 @@ pub mod lock;
 mod names;
 mod pull;
 mod request;
+pub(crate) mod root_squash;
 mod save_target;
 mod scratch;
 mod shelf;
@@ -95,6 +96,8 @@ impl Area {
     }
 }
 
+const FORMAT_MARKER: &str = "format";
+
 #[derive(Clone, Debug)]
 pub struct Store {
     path: PathBuf,
@@ -118,6 +121,7 @@ impl Store {
         };
         furnish()
             .map_err(|error| store.explain_full_disk(error))
+            .map_err(|error| root_squash::explain(error, &store.path, settings.store.root()))
             .with_context(|| format!("cannot use the store {}", directory.display()))?;
         Ok(store)
     }
@@ -138,7 +142,7 @@ impl Store {
 
     /// The version is a link's target, because a link appears whole or not at all.
     fn check_format(&self) -> Result<()> {
-        let (marker, ours) = (self.path.join("format"), FORMAT_VERSION.to_string());
+        let (marker, ours) = (self.path.join(FORMAT_MARKER), FORMAT_VERSION.to_string());
         let found = match fs::read_link(&marker) {
             Err(e) if e.kind() == ErrorKind::NotFound => match symlink(&ours, &marker) {
                 Err(e) if e.kind() != ErrorKind::AlreadyExists => Err(e),
@@ -187,6 +191,7 @@ fn own_private_directory(path: &Path) -> Result<()> {
     let uid = rustix::process::geteuid().as_raw();
     let found = match fs::symlink_metadata(path) {
         Err(e) if e.kind() == ErrorKind::NotFound => {
+            root_squash::refuse(path, "root's store must belong to root")?;
             // Root's store may be the first in the directory of all stores.
             if let Some(parent) = path.parent().filter(|_| uid == 0) {
                 location::make_open_to_all(parent)?;

@@ -18,13 +18,10 @@ use super::worker::work_as;
 use super::{Selection, Store};
 use crate::config::Settings;
 use crate::config::store::{StoreSettings, days};
-use crate::sys::process::Credentials;
+use crate::sys::process::{Credentials, NO_GROUP};
 
 /// Its time is when root last went through the users' stores.
 const STAMP: &str = "swept";
-
-/// The kernel's id for a group that owns nothing.
-const NO_GROUP: u32 = 65534;
 
 /// Whether root should run [`prune_all_users`] now. It says so once a day at most, and the first
 /// call only starts the clock.

@@ -1,14 +1,17 @@
 //! Forking, starting programs, and ending without clean-up.
 
-use std::ffi::{OsStr, c_int, c_void};
+use std::ffi::{CString, OsStr, c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Gid, Uid};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
@@ -22,6 +25,9 @@ const CHECKPOINT_SIGNALS: [c_int; 6] = [
     libc::SIGUSR2,
 ];
 
+/// The kernel's id for a group that owns nothing.
+pub(crate) const NO_GROUP: u32 = 65534;
+
 /// A user's ids, for root to take on.
 #[derive(Clone, Debug)]
 pub struct Credentials {
@@ -33,9 +39,13 @@ pub struct Credentials {
 impl Credentials {
     /// Becomes this user for good. Allocates nothing, so it is safe after a fork.
     pub fn assume(&self) -> io::Result<()> {
+        self.assume_with_real_gid(self.gid)
+    }
+
+    fn assume_with_real_gid(&self, real_gid: u32) -> io::Result<()> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         nix::unistd::setgroups(&self.groups)?;
-        nix::unistd::setresgid(gid, gid, gid)?;
+        nix::unistd::setresgid(Gid::from_raw(real_gid), gid, gid)?;
         Ok(nix::unistd::setresuid(uid, uid, uid)?)
     }
 }
@@ -212,13 +222,64 @@ impl CommandSetup for Command {
     fn in_session(&mut self, limits: Vec<(Resource, Rlimit)>, umask: u32) -> &mut Self {
         before_exec(self, move || {
             rustix::process::setsid()?;
-            rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
+            rustix::process::umask(Mode::from_raw_mode(umask));
             for &(resource, limit) in &limits {
                 let _ = rustix::process::setrlimit(resource, limit);
             }
             Ok(())
         })
     }
+}
+
+/// What root gives a helper beyond [`CommandSetup`]. Call these before the helper becomes the user.
+pub(crate) trait HelperSetup {
+    /// Moves it into `cgroup`. If the kernel refuses, it stays in the caller's.
+    fn in_cgroup(&mut self, cgroup: &Path) -> io::Result<&mut Self>;
+    fn first_for_oom_killer(&mut self) -> &mut Self;
+    /// As [`CommandSetup::as_user`], and the user's own processes can never trace it. The program must
+    /// call [`restore_real_gid`].
+    fn as_user_undumpable(&mut self, user: Credentials) -> &mut Self;
+}
+
+impl HelperSetup for Command {
+    fn in_cgroup(&mut self, cgroup: &Path) -> io::Result<&mut Self> {
+        let members = CString::new(cgroup.join("cgroup.procs").into_os_string().into_vec())?;
+        Ok(write_before_exec(self, members, b"0"))
+    }
+
+    fn first_for_oom_killer(&mut self) -> &mut Self {
+        write_before_exec(self, c"/proc/self/oom_score_adj".into(), b"1000")
+    }
+
+    fn as_user_undumpable(&mut self, user: Credentials) -> &mut Self {
+        // `execve` makes a process dumpable unless its real and effective ids differ. A `prctl` in the
+        // new program would leave a moment in which it can be traced.
+        let unused_gid = if user.gid == NO_GROUP {
+            NO_GROUP - 1
+        } else {
+            NO_GROUP
+        };
+        before_exec(self, move || user.assume_with_real_gid(unused_gid))
+    }
+}
+
+/// Makes the real gid the effective one. An undumpable process stays so.
+pub(crate) fn restore_real_gid() -> io::Result<()> {
+    let gid = Gid::effective();
+    Ok(nix::unistd::setresgid(gid, gid, gid)?)
+}
+
+/// Has the new process write `text` to a file of the kernel's, and go on if that fails.
+fn write_before_exec<'a>(
+    command: &'a mut Command,
+    path: CString,
+    text: &'static [u8],
+) -> &'a mut Command {
+    before_exec(command, move || {
+        let file = rustix::fs::open(&*path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+        let _ = file.and_then(|file| rustix::io::write(file, text));
+        Ok(())
+    })
 }
 
 fn before_exec(

@@ -179,3 +179,16 @@ fn a_job_that_locks_its_own_files_is_cleaned_up() {
     .success();
     assert_tidy(cluster(), &user);
 }
+
+#[test]
+fn the_clean_up_keeps_no_cgroup_of_a_job() {
+    let cluster = start(Cluster::builder().nodes(1));
+    let files = "sh -c 'mkdir /many; cd /many; seq 2000 | xargs touch'";
+    let jobs = format!("for job in $(seq 10); do {BUSYBOX} {files}; done");
+    cluster.user("alice").run(&jobs).success();
+    cluster.assert_clean();
+    let left = cluster
+        .node(1)
+        .run("find /sys/fs/cgroup -type d -name 'job_*'");
+    assert_eq!(left.success(), "");
+}

@@ -21,7 +21,7 @@ fn example(text: &str) -> &'static str {
 }
 
 #[test]
-fn an_mpi_program_reduces_across_two_nodes() {
+fn an_mpi_program_reduces_across_two_nodes_through_pmix() {
     let user = user();
     cluster().registry().push("team/mpi", &fixtures::open_mpi());
     user.write("allreduce.py", example("mpi4py"));
@@ -39,14 +39,21 @@ fn an_mpi_program_reduces_across_two_nodes() {
             "node2: rank 3, sum 6"
         ]
     );
+}
 
+#[test]
+fn a_pmi2_program_finds_its_peers() {
+    let user = user();
+    cluster()
+        .registry()
+        .push("team/pmi2", &fixtures::open_mpi());
     user.write(
         "pmi2.py",
         "import ctypes as c\npmi = c.CDLL('libpmi2.so.0')\nspawned, size, rank, app = (c.c_int() for _ in range(4))\n\
          assert pmi.PMI2_Init(*map(c.byref, (spawned, size, rank, app))) == 0\nassert pmi.PMI2_KVS_Fence() == 0\n\
          print(f'{rank.value} of {size.value}')\npmi.PMI2_Finalize()\n",
     );
-    let srun = "srun -N2 --mpi=pmi2 --container-image=registry.example/team/mpi --container-mount-cwd python3 pmi2.py";
+    let srun = "srun -N2 --mpi=pmi2 --container-image=registry.example/team/pmi2 --container-mount-cwd python3 pmi2.py";
     assert_eq!(user.run(srun).sorted_lines(), ["0 of 2", "1 of 2"]);
 }
 

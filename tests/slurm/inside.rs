@@ -174,6 +174,14 @@ fn a_task_finds_its_steps_cgroup_at_the_top() {
 }
 
 #[test]
+fn each_task_has_a_cgroup_namespace_that_leads_to_the_top() {
+    let paths = user().run(&format!(
+        "{BUSYBOX} -N1 -n2 sh -c 'cut -d: -f3 /proc/self/cgroup | uniq'"
+    ));
+    assert_eq!(paths.lines(), ["/"; 2]);
+}
+
+#[test]
 fn changes_stay_in_a_writable_container_and_a_read_only_one_takes_none() {
     let user = user();
     let srun = srun_in(
@@ -245,6 +253,22 @@ fn slurms_own_files_are_visible() {
         ["sent"; 2]
     );
     assert_eq!(user.read("scratch/file"), "kept\n");
+}
+
+#[test]
+fn a_program_sent_to_a_directory_comes_without_the_rest_of_it() {
+    let user = user();
+    user.write("sent/secret", "");
+    user.write(
+        "program",
+        "#!/bin/sh\nls -A ${0%/*} | sed s/$SLURM_JOB_ID/JOB/\n",
+    );
+    for destination in ["--bcast=$HOME/sent/", "--bcast"] {
+        let listed = user.run(&format!(
+            "{BUSYBOX} -w node1 --container-env=HOME=/root {destination} ./program"
+        ));
+        assert_eq!(listed.lines(), ["slurm_bcast_JOB.0_node1"]);
+    }
 }
 
 #[test]

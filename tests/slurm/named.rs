@@ -208,3 +208,21 @@ fn job_scope_ends_containers_with_their_job() {
     assert_eq!(stored(&cluster, &alice, "containers"), ["pyxis_lasting"]);
     cluster.assert_clean();
 }
+
+#[test]
+fn the_hosts_later_mounts_reach_a_step_that_has_joined() {
+    let cluster = start(Cluster::builder().nodes(1));
+    let alice = cluster.user("alice");
+    alice.run("mkdir -p data/later").success();
+    let first = hold(
+        &alice,
+        &format!("{BOX} --container-image=busybox --container-mounts=./data:/data"),
+        "",
+        "",
+    );
+    let second = hold(&alice, &format!("{BOX}:exec"), "", "cat /data/later/file");
+    let mount = "cd /home/alice/data; mount -t tmpfs later later; echo mounted >later/file";
+    cluster.node(1).run(mount).success();
+    assert_eq!(second.wait().lines(), ["ready", "mounted"]);
+    first.wait().success();
+}

@@ -273,3 +273,38 @@ fn the_programs_arguments_are_not_sruns() {
     user.run(&format!("{BUSYBOX} --no-container true"))
         .fails_with("contradicts");
 }
+
+#[test]
+fn a_component_that_cannot_be_told_apart_does_not_run() {
+    let user = user();
+    let step = "srun --container-image=busybox echo ran : --no-container echo ran";
+    let forged = "export SLURM_JOB_ID_{HET,PACK}_GROUP_{0,1}=1";
+    let output = user.run(&format!("{forged}; {step}"));
+    assert_eq!(output.fails_with("cannot tell which component").stdout, "");
+}
+
+#[test]
+#[ignore = "needs Slurm 24.11: make test-releases"]
+fn since_24_11_scrontab_refuses_the_options_that_it_would_drop() {
+    let cluster = start(
+        Cluster::builder()
+            .nodes(1)
+            .slurm_conf("ScronParameters=enable"),
+    );
+    let alice = cluster.user("alice");
+    alice.write(
+        "table",
+        "#SCRON --container-image=busybox\n0 0 1 1 * hostname\n",
+    );
+    alice
+        .run("scrontab table")
+        .fails_with("make the job's command `srun --container-image ...`");
+    assert_eq!(alice.run("squeue --noheader").success(), "");
+
+    alice.write(
+        "table",
+        "0 0 1 1 * srun --container-image=busybox cat /etc/os-release\n",
+    );
+    let output = alice.run("scrontab table; squeue --noheader --format=%j");
+    assert_eq!(output.success(), "srun");
+}

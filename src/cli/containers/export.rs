@@ -61,6 +61,7 @@ impl Export {
             settings: &context.site.settings.save,
             source_date_epoch: save::source_date_epoch(&context.environment)?,
             style: Style::Auto,
+            user_namespace: None,
         };
         export.publish(
             &target,

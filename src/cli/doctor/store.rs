@@ -11,7 +11,7 @@ use super::report::{Finding, Topic};
 use super::slurm::Slurm;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::store::{Store, location};
+use crate::store::{Store, location, root_squash};
 
 const MOVE: &str = "set `path` under [store] in pyxis.toml to a directory on";
 
@@ -37,6 +37,7 @@ pub fn check(place: Result<Place>, site: &Site, slurm: Option<&Slurm>) -> Vec<Fi
             let fix = format!("mend that, or {MOVE} a local disk");
             vec![Topic::Store.fault(format!("{error:#}"), fix)]
         });
+    findings.extend(slurm.and_then(|_| stores_of_jobs(site)));
     findings.extend(
         site.settings
             .store
@@ -72,7 +73,9 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
             format!("remount it with exec, or {MOVE} another file system"),
         ));
     }
-    let cost = if location::is_on_network(&place.nearest) {
+    let cost = if location::is_shared_between_machines(&place.path) {
+        Some("is on a network file system, and is damaged if two machines use it at once")
+    } else if location::is_on_network(&place.nearest) {
         Some("is on a network file system, where unpacking is slow")
     } else if rustix::fs::statfs(&place.nearest)?.f_type == libc::TMPFS_MAGIC {
         Some("is on a tmpfs, so images take memory and are lost at a reboot")
@@ -96,6 +99,27 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
     Ok(findings)
 }
 
+/// Whether a user who has no store yet would get one on a file server.
+fn stores_of_jobs(site: &Site) -> Option<Finding> {
+    let stores = location::of_all_users(site)?;
+    let nearest = location::nearest_existing(stores);
+    let is_open = nearest == stores && nearest.metadata().ok()?.mode() & 0o022 != 0;
+    if is_open || !location::is_on_network(nearest) {
+        return None;
+    }
+    let (path, fix) = (stores.display(), root_squash::advice(stores));
+    if root_squash::applies_to(stores) {
+        let problem =
+            format!("root cannot make users' stores in {path}, which is exported with root_squash");
+        return Some(Topic::Store.fault(problem, fix));
+    }
+    let problem = format!(
+        "jobs use {path} on a network file system, where root cannot make users' stores under \
+         root_squash; only root's `pyxis doctor` can test that"
+    );
+    (!rustix::process::geteuid().is_root()).then(|| Topic::Store.warning(problem, fix))
+}
+
 fn shared_cache(cache: &Path) -> Finding {
     let path = cache.display();
     let problem = match cache.metadata() {
@@ -103,6 +127,15 @@ fn shared_cache(cache: &Path) -> Finding {
         Ok(found) if found.uid() != 0 => "it does not belong to root".into(),
         Ok(found) if found.mode() & 0o022 != 0 && found.mode() & 0o1000 == 0 => {
             "users could replace each other's images".into()
+        }
+        Ok(_) if root_squash::applies_to(cache) => {
+            return Topic::Store.warning(
+                format!(
+                    "the shared cache {path} is exported with root_squash: jobs can use it, but \
+                     `pyxis pull --site --shared` fails on this host"
+                ),
+                "add site images from a host that it is exported to with no_root_squash",
+            );
         }
         Ok(_) => return Topic::Store.ok(format!("the shared cache is {path}")),
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
+use super::helpers::{self, RunAs};
 use super::step::StepId;
 use crate::channel::Channel;
 use crate::config::site::Site;
@@ -62,11 +63,8 @@ impl EarlyCheck {
             may_run_programs: false,
         })?;
         // slurmstepd sleeps whenever it has reaped a child that is not a task.
-        let mut command = program.command(Kind::Resolve, theirs);
-        command
-            .as_user(user.clone())
-            .orphaned()
-            .stderr(std::process::Stdio::null());
+        let mut command = helpers::command(program, Kind::Resolve, theirs, RunAs::UserInJob(user))?;
+        command.orphaned().stderr(std::process::Stdio::null());
         command.spawn()?.wait()?;
         Ok(Self(ours))
     }

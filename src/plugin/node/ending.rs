@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::Pid;
 
+use super::helpers::{self, RunAs};
 use super::slurm_conf;
 use super::step::{Step, StepKind};
 use crate::helper::chores::Chore;
@@ -20,7 +21,7 @@ use crate::runtime::occupants::wait_for_exit;
 use crate::spank::Spank;
 use crate::store::container::rescue_name;
 use crate::store::is_node_sweep_due;
-use crate::sys::process::{CommandSetup, Credentials};
+use crate::sys::process::CommandSetup;
 
 /// A daemon that is still there at Slurm's last SIGKILL costs the step a second anyway.
 const DAEMONS_TIME: Duration = Duration::from_secs(1);
@@ -73,8 +74,8 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
 }
 
 fn save(step: &Step) -> Result<()> {
-    // After a SIGKILL Slurm counts the time until it drains the node, and under cgroup v1 the signal
-    // misses slurmstepd's own children.
+    // After a SIGKILL Slurm counts the time until it drains the node, and the signal misses the helper,
+    // which is outside the step's cgroup.
     let is_out_of_time = || {
         let grace = || slurm_conf::unkillable_step_timeout() * 2 / 3;
         step.progress
@@ -91,7 +92,7 @@ fn save(step: &Step) -> Result<()> {
         &step.program,
         Kind::Save,
         &step.supervision.save,
-        Some(&step.user),
+        RunAs::UserOutsideJob(&step.user),
         Stdio::inherit(),
     );
     let mut helper = started.with_context(|| format!("the save failed; {}", recovery()))?;
@@ -125,8 +126,7 @@ pub fn end_step(step: &Step) -> Result<()> {
     step.supervision.cut_lifeline();
     step.supervision.save.empty();
     step.board.clear();
-    // The job's next step waits for this process to end. The step's cgroup has gone by now, and
-    // does not hold the helper.
+    // The job's next step waits for this process to end.
     let patience = match step.id.kind() {
         StepKind::Batch => CHORES_TIME,
         _ => Duration::ZERO,
@@ -135,15 +135,23 @@ pub fn end_step(step: &Step) -> Result<()> {
         do_chores(
             &step.program,
             &step.supervision.chores,
-            Some(&step.user),
+            RunAs::UserOutsideJob(&step.user),
             patience,
+        )?;
+    }
+    if !step.supervision.importer_chores.is_empty() {
+        do_chores(
+            &step.program,
+            &step.supervision.importer_chores,
+            RunAs::UserInJob(&step.user),
+            CHORES_TIME,
         )?;
     }
     if is_node_sweep_due(&step.site.settings.store) {
         do_chores(
             &step.program,
             &single(&Chore::SweepNode)?,
-            None,
+            RunAs::Root,
             Duration::ZERO,
         )?;
     }
@@ -158,7 +166,7 @@ pub fn end_job(spank: &Spank) -> Result<()> {
     do_chores(
         &Program::for_plugin()?,
         &chores,
-        Some(&spank.user()?),
+        RunAs::UserOutsideJob(&spank.user()?),
         EPILOG_TIME,
     )
 }
@@ -170,13 +178,8 @@ fn single(chore: &Chore) -> Result<Mailbox> {
 }
 
 /// A helper that takes longer than `patience` goes on alone.
-fn do_chores(
-    program: &Program,
-    chores: &Mailbox,
-    user: Option<&Credentials>,
-    patience: Duration,
-) -> Result<()> {
-    let mut helper = start(program, Kind::Chores, chores, user, Stdio::null())?;
+fn do_chores(program: &Program, chores: &Mailbox, run_as: RunAs, patience: Duration) -> Result<()> {
+    let mut helper = start(program, Kind::Chores, chores, run_as, Stdio::null())?;
     wait_for_exit(Pid::from_child(&helper), Some(Instant::now() + patience));
     let _ = helper.try_wait();
     Ok(())
@@ -186,14 +189,10 @@ fn start(
     program: &Program,
     kind: Kind,
     orders: &Mailbox,
-    user: Option<&Credentials>,
+    run_as: RunAs,
     errors: Stdio,
 ) -> Result<Child> {
-    let mut command = program.command(kind, orders.door()?);
-    if let Some(user) = user {
-        command.as_user(user.clone());
-    }
-    command
+    helpers::command(program, kind, orders.door()?, run_as)?
         .stderr(errors)
         .outlasting_signals()
         .spawn()

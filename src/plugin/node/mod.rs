@@ -1,10 +1,14 @@
 //! In slurmstepd and its tasks.
 
 mod board;
+mod cgroup;
+mod component;
 mod early_check;
 mod ending;
 mod frameworks;
+mod helpers;
 mod host_programs;
+mod oom_score;
 mod request;
 pub(super) mod slurm_conf;
 mod step;
@@ -55,6 +59,10 @@ pub fn note_task(spank: &Spank) -> Result<()> {
         step.tasks.add(pid)?;
     }
     Ok(())
+}
+
+pub fn prepare_task(_: &Spank) -> Result<()> {
+    Ok(step().map_or(Ok(()), |_| oom_score::open())?)
 }
 
 pub fn start_task(spank: &Spank) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Turns a step's options into a request for a container. This runs as the user.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -241,11 +242,27 @@ impl<'a> Situation<'a> {
             Some(script) if self.step.id.kind() == StepKind::Batch => {
                 mounts.push(Mount::mirror(script).read_only())
             }
-            Some(sent) if self.step.wishes.broadcasts => {
-                mounts.push(Mount::mirror(sent).optional())
+            Some(destination) if self.step.wishes.broadcasts => {
+                let sent = self.broadcast_files(destination);
+                mounts.extend(sent.map(|path| Mount::mirror(path).optional()))
             }
             _ => {}
         }
         Ok(mounts.into_iter().map(Operation::from).collect())
+    }
+
+    /// The program that `--bcast` has sent, and the directory of `--send-libs`.
+    fn broadcast_files(&self, mut program: OsString) -> [OsString; 2] {
+        // Slurm names the file in a destination directory only after `task_init`.
+        if program.as_bytes().ends_with(b"/") {
+            program.push(format!(
+                "slurm_bcast_{}_{}",
+                self.step.id,
+                self.facts().node
+            ));
+        }
+        let mut libraries = program.clone();
+        libraries.push("_libs");
+        [program, libraries]
     }
 }

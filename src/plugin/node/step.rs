@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::board::Board;
 use super::early_check::{EarlyCheck, tag_to_check};
 use super::ending::Progress;
-use super::{slurm_conf, wishes};
+use super::{cgroup, slurm_conf, wishes};
 use crate::channel::Fd;
 use crate::config::site::{Site, SitePaths};
 use crate::devices::Allocation;
@@ -110,7 +110,7 @@ impl Step {
         if id.kind() == StepKind::Batch && !Arguments::supports_sbatch(spank) {
             return Ok(None);
         }
-        let wishes = wishes::receive(spank, id.kind(), &job)?;
+        let wishes = wishes::receive(spank, id, &job)?;
         if !wishes.choices.wants_container() {
             return Ok(None);
         }
@@ -151,7 +151,12 @@ impl Step {
                 .transpose()?,
             program,
             early_check,
-            supervision: Supervision::new()?,
+            supervision: Supervision::new(
+                wishes
+                    .waits_for_children
+                    .then(cgroup::open_taskless)
+                    .transpose()?,
+            )?,
             board: Board::new()?,
             tasks: Roster::new()?,
             progress: Progress::default(),

@@ -1,14 +1,15 @@
 //! Puts a task in its container, as the user.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::thread::CpuSet;
 
 use super::board::Role;
 use super::request::Situation;
 use super::step::Step;
-use super::{frameworks, host_programs, wishes};
+use super::{frameworks, host_programs, oom_score, wishes};
 use crate::channel::Fd;
 use crate::environment::{Change, Environment};
+use crate::helper::reserve::OomScores;
 use crate::helper::save::{Lifetime, Save, source_date_epoch};
 use crate::launch::entrance::{self, Entrance};
 use crate::launch::{Launched, Launcher};
@@ -21,6 +22,7 @@ pub fn start(spank: &Spank, step: &Step) -> Result<()> {
     // `proctrack/linuxproc` sends no signal to a process that is named like slurmstepd.
     rustix::thread::set_name(c"pyxis-task")?;
     let job = spank.environment()?;
+    let oom_scores = OomScores::for_own_cgroup();
     let variables = match step.board.wait_for_role()? {
         Role::Follower(entrance) => {
             let own_gpus = entrance.gpus.task_environment(&job);
@@ -34,6 +36,10 @@ pub fn start(spank: &Spank, step: &Step) -> Result<()> {
             built?.1
         }
     };
+    oom_scores
+        .as_ref()
+        .map_or(Ok(()), oom_score::raise)
+        .context("cannot set the task's oom_score_adj")?;
     host_programs::replace_script_launcher()?;
     spank.change_environment(&job.changes_to(&variables))
 }
@@ -121,7 +127,8 @@ fn order_save(
         step,
         lifetime,
         image: launched.image.clone(),
-        mounts: launched.namespaces.mount.clone(),
+        namespaces: launched.namespaces.clone(),
+        joined: launched.joined().cloned(),
         directory: Fd::new(directory),
         path,
         source_date_epoch,

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
-use super::step::StepKind;
+use super::component;
+use super::step::{StepId, StepKind};
 use crate::environment::{Change, Environment};
 use crate::image::Digest;
 use crate::plugin::options::{Choices, Setting, take_typed};
@@ -17,7 +18,8 @@ use crate::spank::Spank;
 static SCRIPTS_COMPONENTS: OnceLock<Vec<Component>> = OnceLock::new();
 
 /// This step's part of the request. The request goes no further than the step.
-pub fn receive(spank: &Spank, kind: StepKind, job: &Environment) -> Result<Component> {
+pub fn receive(spank: &Spank, id: StepId, job: &Environment) -> Result<Component> {
+    let kind = id.kind();
     let carrier = if kind == StepKind::Batch {
         BATCH_REQUEST
     } else {
@@ -41,14 +43,10 @@ pub fn receive(spank: &Spank, kind: StepKind, job: &Environment) -> Result<Compo
     };
     spank.change_environment(&carrier.write(None, job)?)?;
     let own = match kind {
-        StepKind::Ordinary if components.len() > 1 => {
-            own_component(&components, spank.job_id()?, job)
-        }
-        _ => components.first(),
+        StepKind::Ordinary => component::identify(&components, id, job)?,
+        _ => (components.first()).context("the step's container options have been lost")?,
     };
-    let own = own
-        .cloned()
-        .context("the step's container options have been lost")?;
+    let own = own.clone();
     if kind.is_script()
         && components
             .iter()
@@ -57,37 +55,6 @@ pub fn receive(spank: &Spank, kind: StepKind, job: &Environment) -> Result<Compo
         SCRIPTS_COMPONENTS.get_or_init(|| components);
     }
     Ok(own)
-}
-
-fn own_component<'a>(
-    components: &'a [Component],
-    id: u32,
-    job: &Environment,
-) -> Option<&'a Component> {
-    let id = id.to_string();
-    // srun uses the older word when it has made the allocation itself.
-    let is_own = |component: &&Component| {
-        let name = |word| format!("SLURM_JOB_ID_{word}_GROUP_{}", component.group);
-        ["HET", "PACK"]
-            .iter()
-            .any(|word| job.text(&name(word)) == Some(&id))
-    };
-    // Of the parts of a step in an ordinary job, only slurmstepd's title tells: `[12.0+1]`.
-    let by_title = || {
-        let title = std::fs::read_to_string("/proc/self/cmdline").ok()?;
-        components.get(
-            title
-                .split_once('+')?
-                .1
-                .split_once(']')?
-                .0
-                .parse::<usize>()
-                .ok()?,
-        )
-    };
-    by_title()
-        .or_else(|| components.iter().find(is_own))
-        .or(components.first())
 }
 
 pub fn bequeath_from_host(spank: &Spank) -> Result<()> {

@@ -8,12 +8,13 @@ mod table;
 use std::ffi::{OsStr, OsString};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub use self::choices::{Choice, Choices, Rank};
 pub use self::parsed::Options;
 pub use self::pattern::{JobFacts, Pattern};
 pub use self::table::{Effect, FLAGS, Flag, Setting};
+use super::is_command;
 use crate::spank::{OptionSpec, Spank};
 
 /// An option as Slurm has parsed it.
@@ -38,6 +39,13 @@ pub(super) fn register(spank: &Spank) -> Result<()> {
 
 fn note(position: usize, value: Option<&OsStr>) -> Result<()> {
     let flag = FLAGS.get(position).context("unknown option")?;
+    // scrontab takes the options of plugins, and passes none of them to its jobs.
+    ensure!(
+        flag.setting == Setting::OnHost || !is_command("scrontab"),
+        "#SCRON lines cannot have --{0}, and the job would run on the host: make the job's command \
+         `srun --{0} ...`",
+        flag.name
+    );
     let value = value.unwrap_or_default().to_owned();
     TYPED
         .lock()

@@ -73,6 +73,10 @@ impl<'a> Segment<'a> {
     pub fn broadcasts(&self, variables: &Environment) -> bool {
         variables.contains("SLURM_BCAST") || self.0.iter().any(|word| is_option(word, "bcast", 2))
     }
+
+    pub fn waits_for_children(&self) -> bool {
+        (self.0.iter()).any(|word| is_option(word, "wait-for-children", "wait-f".len()))
+    }
 }
 
 /// Whether `word` is the long option `name`, which may be cut short to `shortest` letters.

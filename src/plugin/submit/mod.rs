@@ -14,6 +14,7 @@ use tracing::warn;
 
 use self::command_line::Segment;
 use super::arguments::Arguments;
+use super::is_command;
 use super::options::{Choices, FLAGS, Options, Rank, Setting, Typed, take_typed};
 use super::transport::{BATCH_REQUEST, Component, FORESEEN, INHERITED, REQUEST, inherited_by};
 use crate::config::site::{Site, SitePaths};
@@ -101,6 +102,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
             shares_gpus: segment.shares_gpus(variables),
             task_prolog: segment.task_prolog(variables),
             broadcasts: segment.broadcasts(variables),
+            waits_for_children: segment.waits_for_children(),
         });
     }
     submission.typed = Some(typed);
@@ -172,7 +174,7 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
     let now = Environment::of_process();
     let changes = if Context::current() == Context::Srun {
         REQUEST.write(Some(&components.to_vec()), &now)?
-    } else if std::env::current_exe().is_ok_and(|program| program.ends_with("salloc")) {
+    } else if is_command("salloc") {
         let inheritance = inheritance(components, &std::env::current_dir().unwrap_or_default());
         INHERITED.write(Some(&inheritance), &now)?
     } else {

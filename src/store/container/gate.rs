@@ -53,7 +53,8 @@ impl Store {
         self.pass(id, FlockOperation::LockExclusive)
     }
 
-    pub(super) fn free_gate(&self, id: &ContainerId) -> Result<Option<Gate>> {
+    /// `None` also if another process is at the gate.
+    pub(crate) fn free_gate(&self, id: &ContainerId) -> Result<Option<Gate>> {
         self.pass(id, FlockOperation::NonBlockingLockExclusive)
     }
 

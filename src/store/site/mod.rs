@@ -14,7 +14,7 @@ use super::inventory::prune_shelves;
 use super::location::make_open_to_all;
 use super::shelf::{Owner, Shelf};
 use super::worker::work_as;
-use super::{ImageId, Pruned, PullRequest, Selection, Store, is_full_disk};
+use super::{ImageId, Pruned, PullRequest, Selection, Store, is_full_disk, root_squash};
 use crate::config::site::Site;
 use crate::config::store::StoreSettings;
 use crate::environment::Environment;
@@ -35,12 +35,17 @@ impl Reach {
             rustix::process::geteuid().is_root(),
             "only root can change the site's images"
         );
-        match self {
-            Self::Node => Ok(settings.root()),
+        let parent = match self {
+            Self::Node => settings.root(),
             Self::Cluster => (settings.shared_cache.as_deref()).context(
                 "there is no shared cache: set `shared_cache` under [store] in pyxis.toml",
-            ),
+            )?,
+        };
+        // A pull for the cluster also works in the node's own directory.
+        for directory in [parent, settings.root()] {
+            root_squash::refuse(directory, "site images must belong to root")?;
         }
+        Ok(parent)
     }
 }
 

@@ -139,8 +139,9 @@ pub fn debian_13_root() -> PathBuf {
 
 /// The same from Debian testing, with Slurm 26.05.
 pub fn debian_testing_root() -> PathBuf {
-    root("debian-testing-slurm-tools", |root| {
-        let packages = format!("mount netbase passwd python3 {SLURM_PACKAGES} {HOST_TOOLS}");
+    root("debian-testing-slurm-host-tools", |root| {
+        let packages =
+            format!("bsdutils mount netbase passwd python3 {SLURM_PACKAGES} {HOST_TOOLS}");
         check(&mut mmdebstrap(root, DEBIAN_TESTING, &packages));
     })
 }

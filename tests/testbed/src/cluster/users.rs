@@ -53,7 +53,8 @@ fn system_entries(file: &str) -> String {
 pub(super) fn passwd(base: &str) -> String {
     let entry = |account: Account| {
         let Account { name, uid } = &account;
-        format!("{name}:x:{uid}:{uid}:{name}:{}:/bin/bash\n", account.home())
+        // With an `x`, `su` would want an entry in /etc/shadow, and Slurm runs it for `--export=NONE`.
+        format!("{name}:*:{uid}:{uid}:{name}:{}:/bin/bash\n", account.home())
     };
     let ours: String = [Account::named("root")]
         .into_iter()

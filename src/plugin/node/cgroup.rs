@@ -1,0 +1,85 @@
+//! The cgroups that Slurm makes, and the places in them for our own processes.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::runtime::cgroup::{Membership, Version};
+
+/// The cgroups that slurmstepd itself moves to before it removes those of its job: one for each
+/// hierarchy in which it is inside the job.
+pub fn outside_job() -> Vec<PathBuf> {
+    let memberships = Membership::of_self();
+    memberships.iter().filter_map(outside_job_in).collect()
+}
+
+fn outside_job_in(stepd: &Membership) -> Option<PathBuf> {
+    match stepd.version {
+        Version::V1 => ancestor(&stepd.path, "job_").map(|_| stepd.hierarchy.clone()),
+        // From Slurm 26.05 on, the name of a job's directory has no prefix.
+        Version::V2 => {
+            let job = ancestor(&stepd.path, "step_")?.parent()?;
+            Some(stepd.hierarchy.join(job.with_file_name("system")))
+        }
+    }
+}
+
+/// Opens `cgroup.procs` of the cgroup in which Slurm keeps those processes of a step that belong to no
+/// task. The kernel checks a write to it against the rights of root, who opened it.
+pub fn open_taskless() -> Result<File> {
+    let cgroup = Membership::of_self().iter().find_map(taskless_in);
+    let cgroup = cgroup.context("--wait-for-children needs proctrack/cgroup and cgroup v2")?;
+    // Slurm makes it only when it forks the first task, and removes it with the step.
+    let open = || -> io::Result<File> {
+        fs::create_dir_all(&cgroup)?;
+        File::options()
+            .write(true)
+            .open(cgroup.join("cgroup.procs"))
+    };
+    open().with_context(|| format!("cannot open the cgroup {}", cgroup.display()))
+}
+
+fn taskless_in(stepd: &Membership) -> Option<PathBuf> {
+    let step = ancestor(&stepd.path, "step_").filter(|_| stepd.version == Version::V2)?;
+    Some(stepd.hierarchy.join(step).join("user/task_special"))
+}
+
+/// The nearest directory on `path` whose name starts with `prefix`.
+fn ancestor<'a>(path: &'a Path, prefix: &str) -> Option<&'a Path> {
+    path.ancestors().find(|directory| {
+        let name = directory.file_name().and_then(|name| name.to_str());
+        name.is_some_and(|name| name.starts_with(prefix))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_helper_goes_where_slurmstepd_goes() {
+        for (table, expected) in [
+            (
+                "0::/system.slice/slurmstepd.scope/job_7/step_batch/slurm\n",
+                vec!["system.slice/slurmstepd.scope/system"],
+            ),
+            (
+                "0::/system.slice/n1_slurmstepd.scope/sF71MAQ27P5R00/step_0/slurm\n",
+                vec!["system.slice/n1_slurmstepd.scope/system"],
+            ),
+            ("0::/system.slice/slurmd.service\n", vec![]),
+            (
+                "4:freezer:/slurm/uid_9/job_7\n3:memory:/slurm/uid_9/job_7/step_0\n\
+                 2:pids:/system.slice/slurmd.service\n0::/system.slice/slurmd.service\n",
+                vec!["freezer", "memory"],
+            ),
+        ] {
+            let memberships = Membership::parse(table);
+            let found: Vec<_> = memberships.iter().filter_map(outside_job_in).collect();
+            let under = |path| Path::new("/sys/fs/cgroup").join(path);
+            assert_eq!(found, Vec::from_iter(expected.into_iter().map(under)));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Starting helpers from slurmstepd, whose children would otherwise inherit its cgroups and its shield
+//! against the OOM killer.
+
+use std::os::fd::OwnedFd;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::cgroup;
+use crate::helper::{Kind, Program};
+use crate::sys::process::{CommandSetup, Credentials, HelperSetup};
+
+#[derive(Clone, Copy)]
+pub enum RunAs<'a> {
+    /// In slurmstepd's cgroups. Slurm cannot remove those until the helper has ended.
+    UserInJob(&'a Credentials),
+    /// Outside the job's cgroups, so that it neither needs the job's memory nor keeps its cgroups from
+    /// being removed. No device filter holds there: the helper must run no program of the user's.
+    UserOutsideJob(&'a Credentials),
+    /// Outside the job's cgroups as well.
+    Root,
+}
+
+pub fn command(
+    program: &Program,
+    kind: Kind,
+    orders: impl Into<OwnedFd>,
+    run_as: RunAs,
+) -> Result<Command> {
+    let mut command = program.command(kind, orders);
+    if !matches!(run_as, RunAs::UserInJob(_)) {
+        for cgroup in cgroup::outside_job() {
+            command.in_cgroup(&cgroup)?;
+        }
+        // Leaving a cpuset would give it the processors of other jobs.
+        command.on_cpus(rustix::thread::sched_getaffinity(None)?);
+    }
+    command.first_for_oom_killer();
+    match run_as {
+        RunAs::UserInJob(user) => command.as_user(user.clone()),
+        RunAs::UserOutsideJob(user) => command.as_user_undumpable(user.clone()),
+        RunAs::Root => &mut command,
+    };
+    Ok(command)
+}

@@ -1,0 +1,110 @@
+//! The everyday jobs, under cgroup v2 and with homes on NFS.
+
+use testbed::vm::Platform;
+
+use crate::common::*;
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn the_platform_is_the_one_that_was_asked_for_and_the_doctor_finds_no_fault() {
+    let (slurm, linux) = match Platform::chosen() {
+        Platform::Slurm2411 => (" 24.11.", "6.12."),
+        Platform::Slurm2605 => (" 26.05.", ""),
+        Platform::Linux510 => (" 24.11.", "5.10."),
+    };
+    let found =
+        root("sinfo --version; uname -r; stat -fc %T /sys/fs/cgroup /home; cat /proc/1/comm")
+            .lines();
+    println!("{found:?}");
+    assert!(
+        found[0].contains(slurm) && found[1].starts_with(linux),
+        "{found:?}"
+    );
+    assert_eq!(found[2..], ["cgroup2fs", "nfs", "systemd"]);
+    root("touch /home/alice/file").fails_with("Permission denied");
+    let report = root("pyxis doctor").success();
+    assert!(report.contains("can load the plugin"), "{report}");
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_container_has_its_own_gpus_and_the_device_filter_holds() {
+    let other = hold("srun --quiet --gres=gpu:2", "", "");
+    let gpus = alice(&format!(
+        "{BUSYBOX} --gres=gpu:2 sh -c 'ls /dev/nvidia[0-9]; echo $CUDA_VISIBLE_DEVICES'"
+    ));
+    assert_eq!(gpus.lines(), ["/dev/nvidia2", "/dev/nvidia3", "0,1"]);
+
+    // Without a driver, a GPU that the filter allows gives ENXIO.
+    let usable = "sh -c 'echo $SLURM_PROCID $(cat /host/nvidia[0-9] 2>&1 | grep -v permitted | grep -o nvidia.)'";
+    let on_host = format!("{BUSYBOX} --container-mounts=/dev:/host");
+    assert_eq!(
+        alice(&format!("{on_host} --gres=gpu:2 {usable}")).lines(),
+        ["0 nvidia2 nvidia3"]
+    );
+    assert_eq!(
+        alice(&format!("{on_host} -n2 --gpus-per-task=1 {usable}")).sorted_lines(),
+        ["0 nvidia2", "1 nvidia3"]
+    );
+    assert_eq!(
+        alice(&format!(
+            "{BUSYBOX} sh -c 'ls /dev | grep -c nvidia || true'"
+        ))
+        .success(),
+        "0"
+    );
+    other.release().success();
+    assert_clean();
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_batch_script_starts_a_step_whose_saved_image_runs() {
+    let job = alice(
+        "printf '%s\\n' '#!/bin/sh' 'srun --container-save=saved.sqsh sh -c \"echo work >/result\"' >job
+        sbatch --quiet --wait --output=job.out --container-image=busybox job
+        srun --quiet --container-image=./saved.sqsh cat /result",
+    );
+    assert_eq!(job.success(), "work");
+    assert_clean();
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_cancelled_job_is_saved() {
+    let step = spawn(&format!(
+        "{BUSYBOX} --job-name=doomed --container-save=cancelled.sqsh sh -c 'echo work >/result; echo ready; sleep 900'"
+    ));
+    step.wait_for_output("ready\n");
+    alice("scancel --name=doomed").success();
+    assert_ne!(step.wait().code, 0);
+    assert_clean();
+    assert_eq!(
+        alice("unsquashfs -cat cancelled.sqsh result").success(),
+        "work"
+    );
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_named_container_is_joined_and_kept() {
+    let named = format!("{BUSYBOX} --container-name=joined --container-remap-root");
+    let first = hold(&named, "echo kept >/file; echo shared >/tmp/file", "");
+    assert_eq!(alice(&format!("{named} cat /tmp/file")).success(), "shared");
+    first.release().success();
+    assert_eq!(alice(&format!("{named} cat /file")).success(), "kept");
+    assert_clean();
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_read_only_mount_covers_the_mounts_under_it() {
+    let _tree = change(
+        "mount --mkdir -t tmpfs below /srv/tree/below",
+        "umount /srv/tree/below",
+    );
+    alice(&format!(
+        "{BUSYBOX} --container-mounts=/srv/tree:/tree:ro touch /tree/below/file"
+    ))
+    .fails_with("Read-only file system");
+}
