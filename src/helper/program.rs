@@ -18,13 +18,14 @@ use super::{Errand, Kind};
 use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
 use crate::runtime::root::descriptor_path;
-use crate::sys::process::CommandSetup;
+use crate::sys::process::{CommandSetup, HelperSetup};
 
 /// The `pyxis` program. It is held open, so an upgrade during a step changes nothing for it.
 #[derive(Clone)]
 pub struct Program {
     file: Fd,
     cpus: Option<CpuSet>,
+    daemons_cgroup: Option<Fd>,
 }
 
 impl Program {
@@ -64,13 +65,24 @@ impl Program {
         Ok(Self {
             file: Fd::new(file),
             cpus: None,
+            daemons_cgroup: None,
         })
     }
 
     /// The same, with helpers free to use these processors rather than the caller's.
     pub fn on_cpus(&self, cpus: Option<CpuSet>) -> Self {
-        let file = self.file.clone();
-        Self { file, cpus }
+        Self {
+            cpus,
+            ..self.clone()
+        }
+    }
+
+    /// The same, with daemons that start in the cgroup of this `cgroup.procs`.
+    pub fn with_daemons_in(self, daemons_cgroup: Option<Fd>) -> Self {
+        Self {
+            daemons_cgroup,
+            ..self
+        }
     }
 
     /// A helper with no variables, and no descriptors but `orders` and standard error.
@@ -114,7 +126,11 @@ impl Program {
     /// Starts a helper that outlives the caller and is nobody's child.
     pub fn start_daemon(&self, kind: Kind, errors: Stdio) -> Result<Daemon> {
         let (channel, theirs) = Channel::pair()?;
-        let spawned = self.plain_command(kind, theirs).stderr(errors).spawn();
+        let mut command = self.plain_command(kind, theirs);
+        if let Some(cgroup) = self.daemons_cgroup.clone() {
+            command.in_open_cgroup(cgroup);
+        }
+        let spawned = command.stderr(errors).spawn();
         Ok(Daemon {
             kind,
             channel,
@@ -131,17 +147,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Calls `prepare` with the helper's id, and then leaves the order and its descriptors to the helper.
-    pub fn order(
-        &mut self,
-        order: impl Serialize,
-        prepare: impl FnOnce(Pid) -> Result<()>,
-    ) -> Result<()> {
+    /// Leaves the order, and its descriptors, to the helper alone.
+    pub fn order(&mut self, order: impl Serialize) -> Result<Pid> {
         let mut pid = [0; 4];
         let told = rustix::io::retry_on_intr(|| rustix::io::read(&self.channel, &mut pid));
         let pid = Pid::from_raw(i32::from_ne_bytes(pid)).filter(|_| told == Ok(pid.len()));
-        prepare(pid.ok_or_else(|| self.died())?)?;
-        self.channel.send(&order).map_err(|_| self.died())
+        pid.filter(|_| self.channel.send(&order).is_ok())
+            .ok_or_else(|| self.died())
     }
 
     pub fn answer<T: DeserializeOwned>(&self) -> Result<T> {

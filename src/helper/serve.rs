@@ -30,15 +30,11 @@ pub struct Serve {
 
 impl Serve {
     /// Returns once the server has checked the image.
-    pub fn give_to(
-        self,
-        server: &mut Daemon,
-        prepare: impl FnOnce(Pid) -> Result<()>,
-    ) -> Result<()> {
-        server.order(self, prepare)?;
+    pub fn give_to(self, server: &mut Daemon) -> Result<Pid> {
+        let pid = server.order(self)?;
         server
             .answer::<Option<String>>()?
-            .map_or(Ok(()), |failure| Err(anyhow!(failure)))
+            .map_or(Ok(pid), |failure| Err(anyhow!(failure)))
     }
 }
 

@@ -6,7 +6,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::Context;
 use rustix::fs::OFlags;
 use rustix::net::Shutdown;
 use rustix::process::Pid;
@@ -25,31 +24,19 @@ pub struct Supervision {
     pub chores: Mailbox,
     /// For the chore that runs the site's importer, which has the job's variables.
     pub importer_chores: Mailbox,
-    /// The `cgroup.procs` for the daemons, if they must not stay in the cgroup of their task.
-    daemons_cgroup: Option<File>,
     lifeline: (Channel, Lifeline),
 }
 
 impl Supervision {
-    pub fn new(daemons_cgroup: Option<File>) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let (held, given) = Channel::pair()?;
         Ok(Self {
             daemons: Roster::new()?,
             save: Mailbox::new()?,
             chores: Mailbox::new()?,
             importer_chores: Mailbox::new()?,
-            daemons_cgroup,
             lifeline: (held, Lifeline(Fd::new(given))),
         })
-    }
-
-    pub fn add_daemon(&self, pid: Pid) -> anyhow::Result<()> {
-        self.daemons.add(pid)?;
-        if let Some(mut cgroup) = self.daemons_cgroup.as_ref() {
-            (cgroup.write_all(pid.to_string().as_bytes()))
-                .context("cannot move the container's daemons out of the task's cgroup")?;
-        }
-        Ok(())
     }
 
     pub fn add_chore(&self, chore: &Chore) -> io::Result<()> {

@@ -190,7 +190,7 @@ impl Launcher<'_> {
                         copy_after,
                         lifeline: self.lifeline(),
                     };
-                    order.give_to(&mut server, |pid| self.note_daemon(pid))?;
+                    self.note_daemon(order.give_to(&mut server)?)?;
                     Lower::File(image)
                 }
                 Err(error) => {

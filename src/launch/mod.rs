@@ -200,7 +200,7 @@ impl<'a> Launcher<'a> {
         if is_new {
             gate.commit()?;
         }
-        keeper.order(order, |pid| self.note_daemon(pid))?;
+        self.note_daemon(keeper.order(order)?)?;
         self.trace.phase("handing over to the keeper");
         Ok(())
     }
@@ -212,8 +212,9 @@ impl<'a> Launcher<'a> {
     }
 
     fn note_daemon(&self, pid: Pid) -> Result<()> {
-        self.supervision
-            .map_or(Ok(()), |supervision| supervision.add_daemon(pid))
+        Ok(self
+            .supervision
+            .map_or(Ok(()), |supervision| supervision.daemons.add(pid))?)
     }
 
     fn lifeline(&self) -> Option<Lifeline> {

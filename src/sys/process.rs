@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsStr, c_int, c_void};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -231,10 +231,12 @@ impl CommandSetup for Command {
     }
 }
 
-/// What root gives a helper beyond [`CommandSetup`]. Call these before the helper becomes the user.
+/// What a step's helpers get beyond [`CommandSetup`]. Root calls these before the helper becomes the user.
 pub(crate) trait HelperSetup {
     /// Moves it into `cgroup`. If the kernel refuses, it stays in the caller's.
     fn in_cgroup(&mut self, cgroup: &Path) -> io::Result<&mut Self>;
+    /// Moves it into the cgroup of an open `cgroup.procs`, or fails to start it.
+    fn in_open_cgroup(&mut self, members: impl AsFd + Send + Sync + 'static) -> &mut Self;
     fn first_for_oom_killer(&mut self) -> &mut Self;
     /// As [`CommandSetup::as_user`], and the user's own processes can never trace it. The program must
     /// call [`restore_real_gid`].
@@ -245,6 +247,12 @@ impl HelperSetup for Command {
     fn in_cgroup(&mut self, cgroup: &Path) -> io::Result<&mut Self> {
         let members = CString::new(cgroup.join("cgroup.procs").into_os_string().into_vec())?;
         Ok(write_before_exec(self, members, b"0"))
+    }
+
+    fn in_open_cgroup(&mut self, members: impl AsFd + Send + Sync + 'static) -> &mut Self {
+        before_exec(self, move || {
+            Ok(rustix::io::write(&members, b"0").map(drop)?)
+        })
     }
 
     fn first_for_oom_killer(&mut self) -> &mut Self {

@@ -77,11 +77,24 @@ pub fn store_setting(line: &str) -> Change {
     change(&add, "sed -i '/^.store.$/,$d' /etc/pyxis/pyxis.toml")
 }
 
+/// Runs `edit` in `/etc/slurm`, and starts Slurm anew.
+pub fn slurm_settings(edit: &str) -> Change {
+    let restart = "systemctl stop slurmd slurmctld; rm -rf /var/lib/slurm/slurmctld/node_state*
+        systemctl start slurmctld slurmd
+        until sinfo --noheader --format=%T | grep -qx idle; do sleep 1; done";
+    assert_clean();
+    change(
+        &format!("cp -a /etc/slurm /etc/slurm.before; cd /etc/slurm; {edit}\n{restart}"),
+        &format!("rm -r /etc/slurm; mv /etc/slurm.before /etc/slurm; {restart}"),
+    )
+}
+
 /// Asserts that soon no job, helper or job's cgroup is left, and that the node is in service.
 #[track_caller]
 pub fn assert_clean() {
     let left = root(
-        "left() {
+        "set +e
+        left() {
             squeue --noheader; pgrep --list-full --exact pyxis; sinfo --noheader --list-reasons
             find /sys/fs/cgroup/system.slice/*slurmstepd.scope -mindepth 1 -type d ! -name system
         }

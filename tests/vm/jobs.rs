@@ -28,37 +28,6 @@ fn the_platform_is_the_one_that_was_asked_for_and_the_doctor_finds_no_fault() {
 
 #[test]
 #[ignore = "`make test-vm`"]
-fn a_container_has_its_own_gpus_and_the_device_filter_holds() {
-    let other = hold("srun --quiet --gres=gpu:2", "", "");
-    let gpus = alice(&format!(
-        "{BUSYBOX} --gres=gpu:2 sh -c 'ls /dev/nvidia[0-9]; echo $CUDA_VISIBLE_DEVICES'"
-    ));
-    assert_eq!(gpus.lines(), ["/dev/nvidia2", "/dev/nvidia3", "0,1"]);
-
-    // Without a driver, a GPU that the filter allows gives ENXIO.
-    let usable = "sh -c 'echo $SLURM_PROCID $(cat /host/nvidia[0-9] 2>&1 | grep -v permitted | grep -o nvidia.)'";
-    let on_host = format!("{BUSYBOX} --container-mounts=/dev:/host");
-    assert_eq!(
-        alice(&format!("{on_host} --gres=gpu:2 {usable}")).lines(),
-        ["0 nvidia2 nvidia3"]
-    );
-    assert_eq!(
-        alice(&format!("{on_host} -n2 --gpus-per-task=1 {usable}")).sorted_lines(),
-        ["0 nvidia2", "1 nvidia3"]
-    );
-    assert_eq!(
-        alice(&format!(
-            "{BUSYBOX} sh -c 'ls /dev | grep -c nvidia || true'"
-        ))
-        .success(),
-        "0"
-    );
-    other.release().success();
-    assert_clean();
-}
-
-#[test]
-#[ignore = "`make test-vm`"]
 fn a_batch_script_starts_a_step_whose_saved_image_runs() {
     let job = alice(
         "printf '%s\\n' '#!/bin/sh' 'srun --container-save=saved.sqsh sh -c \"echo work >/result\"' >job

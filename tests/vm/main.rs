@@ -4,6 +4,7 @@
 mod cgroups;
 mod common;
 mod file_servers;
+mod gpus;
 mod jobs;
 mod memory;
 mod namespaces;

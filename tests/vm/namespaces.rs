@@ -2,20 +2,12 @@
 
 use crate::common::*;
 
-const RESTART: &str = "systemctl restart slurmctld slurmd
-    until sinfo --noheader --format=%T | grep -qx idle && srun --quiet -D / true; do sleep 1; done";
-
 fn job_namespaces(flags: &str) -> Change {
-    let enable = format!(
-        "printf '%s\\n' NamespaceType=namespace/linux PrologFlags=Contain >>/etc/slurm/slurm.conf
+    slurm_settings(&format!(
+        "printf '%s\\n' NamespaceType=namespace/linux PrologFlags=Contain >>slurm.conf
         echo 'defaults: {{auto_base_path: true, base_path: /var/job-tmp, shared: true, clone_ns_flags: [{flags}]}}' \
-            >/etc/slurm/namespace.yaml
-        {RESTART}"
-    );
-    change(
-        &enable,
-        &format!("cp /host/slurm.conf /etc/slurm; {RESTART}"),
-    )
+            >namespace.yaml"
+    ))
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::channel::Fd;
 use crate::runtime::cgroup::{Membership, Version};
 
 /// The cgroups that slurmstepd itself moves to before it removes those of its job: one for each
@@ -27,8 +28,9 @@ fn outside_job_in(stepd: &Membership) -> Option<PathBuf> {
 }
 
 /// Opens `cgroup.procs` of the cgroup in which Slurm keeps those processes of a step that belong to no
-/// task. The kernel checks a write to it against the rights of root, who opened it.
-pub fn open_taskless() -> Result<File> {
+/// task. The kernel checks a write to it against the rights of root, who opened it. So it could move any
+/// process, and must reach no process that the user can trace.
+pub fn open_taskless() -> Result<Fd> {
     let cgroup = Membership::of_self().iter().find_map(taskless_in);
     let cgroup = cgroup.context("--wait-for-children needs proctrack/cgroup and cgroup v2")?;
     // Slurm makes it only when it forks the first task, and removes it with the step.
@@ -38,7 +40,9 @@ pub fn open_taskless() -> Result<File> {
             .write(true)
             .open(cgroup.join("cgroup.procs"))
     };
-    open().with_context(|| format!("cannot open the cgroup {}", cgroup.display()))
+    open()
+        .map(Fd::new)
+        .with_context(|| format!("cannot open the cgroup {}", cgroup.display()))
 }
 
 fn taskless_in(stepd: &Membership) -> Option<PathBuf> {

@@ -85,6 +85,8 @@ pub struct Step {
     pub runtime_directory: Option<PathBuf>,
     pub program: Program,
     pub early_check: Option<EarlyCheck>,
+    /// The `cgroup.procs` for the daemons, if Slurm would wait for them in the cgroup of their task.
+    pub daemons_cgroup: Option<Fd>,
     pub supervision: Supervision,
     pub board: Board,
     pub tasks: Roster,
@@ -151,12 +153,8 @@ impl Step {
                 .transpose()?,
             program,
             early_check,
-            supervision: Supervision::new(
-                wishes
-                    .waits_for_children
-                    .then(cgroup::open_taskless)
-                    .transpose()?,
-            )?,
+            daemons_cgroup: (wishes.waits_for_children.then(cgroup::open_taskless)).transpose()?,
+            supervision: Supervision::new()?,
             board: Board::new()?,
             tasks: Roster::new()?,
             progress: Progress::default(),

@@ -76,7 +76,10 @@ fn build(spank: &Spank, step: &Step, job: &Environment) -> Result<(Entrance, Env
     {
         image.pull.pinned = check.digest();
     }
-    let program = step.program.on_cpus(cpus_of_step(step));
+    let program = step
+        .program
+        .on_cpus(cpus_of_step(step))
+        .with_daemons_in(step.daemons_cgroup.clone());
     let launcher = Launcher::new(&step.site, job, store, program, Some(&step.supervision))?;
     let mut launched = launcher.launch(&request)?;
 
