@@ -32,7 +32,7 @@ TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring deboots
 	iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
 	squashfs-tools squashfuse
 PACKAGING_PACKAGES = lintian rpm rpmlint
-AARCH64_PACKAGES = cpio debian-archive-keyring gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm \
+AARCH64_PACKAGES = cpio debian-archive-keyring gcc-aarch64-linux-gnu libc6-dev-arm64-cross mmdebstrap \
 	qemu-user xz-utils
 BENCH_PACKAGES = charliecloud-runtime isal python3-pip skopeo time umoci
 

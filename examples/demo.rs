@@ -21,12 +21,12 @@ srun python3 train.py
 
 const TOUR: &[(&str, &str)] = &[
     (
-        "The first job pulls its image.",
-        "srun --container-image=busybox cat /etc/os-release",
+        "The first job on a node pulls its image.",
+        "srun -w node1 --container-image=busybox cat /etc/os-release",
     ),
     (
-        "Later jobs start from the node's store.",
-        "srun --container-image=busybox cat /etc/os-release",
+        "Later jobs start from that node's store.",
+        "srun -w node1 --container-image=busybox cat /etc/os-release",
     ),
     (
         "Each node has four (fake) GPUs. The container has only the step's.",
@@ -61,9 +61,8 @@ fn main() {
     println!("Starting a cluster of two nodes. The first run also builds a Debian image.");
     let debian = fixtures::debian();
     let cluster = Cluster::builder().nvidia_gpus(4).start();
-    cluster
-        .registry()
-        .push("library/busybox", &fixtures::busybox());
+    let busybox = fixtures::busybox();
+    cluster.registry().push("library/busybox", &busybox);
     cluster.registry().push("library/debian", &debian);
     cluster.registry().push("team/train:v2", &debian);
     let alice = cluster.user("alice");
@@ -75,6 +74,8 @@ fn main() {
         open_shell(&alice);
     } else {
         tour(&alice);
+        let pulls = cluster.registry().downloads(&busybox.layers[0].blob);
+        assert_eq!(pulls, 1, "a job that claimed a cached start has pulled");
         cluster.assert_clean();
     }
 }

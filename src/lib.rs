@@ -27,6 +27,7 @@ pub mod channel;
 pub mod config;
 pub mod environment;
 pub mod log;
+mod mount_table;
 pub mod progress;
 #[allow(unsafe_code)]
 mod spank;

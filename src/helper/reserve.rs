@@ -57,7 +57,8 @@ impl Reserve {
         };
         let (ours, theirs) = Channel::pair()?;
         ours.send(&scores.reserve)?;
-        let mut command = Program::this()?.command(Kind::Reserve, theirs);
+        let program = Program::this()?;
+        let mut command = program.command(Kind::Reserve, theirs);
         Ok(Some(Self {
             process: command.outlasting_signals().stderr(Stdio::null()).spawn()?,
             _channel: ours,

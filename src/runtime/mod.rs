@@ -4,7 +4,6 @@ pub mod accounts;
 pub mod assembly;
 pub(crate) mod cgroup;
 pub mod ledger;
-mod mount_table;
 pub mod namespaces;
 pub mod node;
 pub mod occupants;

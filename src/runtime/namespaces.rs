@@ -15,9 +15,9 @@ use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, OpenTreeFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
-use super::mount_table;
 use super::occupants::wait_for_exit;
 use crate::channel::{Channel, Fd};
+use crate::mount_table;
 use crate::sys::calls::{Call, Missing};
 use crate::sys::namespace::{CloneFlags, bring_up_loopback, setns, unshare};
 use crate::sys::process::Fork;
@@ -192,7 +192,7 @@ pub(crate) fn detach_every_tmpfs(user: Option<&Fd>, mounts: &Fd) -> Result<()> {
         for mount in mount_table::parse(&table)
             .iter()
             .rev()
-            .filter(|mount| mount.is_tmpfs)
+            .filter(|mount| mount.kind == "tmpfs")
         {
             // The kernel refuses the mounts that came from the host, which would stay in memory anyway.
             let _ = rustix::mount::unmount(&mount.point, UnmountFlags::DETACH);

@@ -13,9 +13,9 @@ use rustix::fs::{CWD, StatVfsMountFlags, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags, MountFlags, MoveMountFlags};
 
-use super::mount_table;
 use super::root::descriptor_path;
 use super::user_namespace::Ids;
+use crate::mount_table;
 use crate::sys::namespace::restrict_mount_tree;
 
 pub struct Overlay<'a> {
@@ -145,7 +145,7 @@ fn remount(path: &Path, add: MountFlags, remove: MountFlags) -> io::Result<()> {
 }
 
 fn mounts_under(top: &Path) -> io::Result<Vec<PathBuf>> {
-    let mounts = mount_table::parse(&std::fs::read("/proc/self/mountinfo")?);
+    let mounts = mount_table::read()?;
     let paths = mounts.into_iter().map(|mount| mount.point);
     Ok(paths
         .filter(|path| path.starts_with(top) && path != top)

@@ -10,12 +10,13 @@ use rustix::fs::{self, Gid, Mode, Uid};
 use super::{FORMAT_MARKER, root_squash};
 use crate::config::site::Site;
 use crate::environment::Environment;
+use crate::mount_table;
 use crate::sys::process::Credentials;
 
 const ENROOT_DATA: &str = "ENROOT_DATA_PATH";
 
 /// The `f_type` of each file system that several machines may have mounted.
-const NETWORK_FILE_SYSTEMS: [u32; 18] = [
+const NETWORK_FILE_SYSTEMS: [u32; 17] = [
     0x6969,      // NFS
     0x0bd0_0bd0, // Lustre
     0x4750_4653, // GPFS
@@ -26,7 +27,6 @@ const NETWORK_FILE_SYSTEMS: [u32; 18] = [
     0xff53_4d42, // CIFS
     0xfe53_4d42, // SMB2
     0x6573_5546, // FUSE, and so virtiofs, GlusterFS, DAOS and JuiceFS
-    0x0102_1997, // 9p
     0x2003_0528, // OrangeFS
     0x0116_1970, // GFS2
     0x7461_636f, // OCFS2
@@ -88,6 +88,19 @@ pub(crate) fn is_shared_between_machines(directory: &Path) -> bool {
 
 pub fn is_on_network(path: &Path) -> bool {
     fs::statfs(path).is_ok_and(|found| NETWORK_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+        || is_on_9p(path)
+}
+
+/// 9p passes on the `f_type` of its server's disk, so only the mount table tells.
+fn is_on_9p(path: &Path) -> bool {
+    let is_9p = |device| {
+        let mounts = mount_table::read().unwrap_or_default();
+        mounts
+            .iter()
+            .any(|mount| mount.device == device && mount.kind == "9p")
+    };
+    // A disk's file system has a major number.
+    fs::stat(path).is_ok_and(|found| fs::major(found.st_dev) == 0 && is_9p(found.st_dev))
 }
 
 pub fn nearest_existing(path: &Path) -> &Path {

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::process::Command;
 
 use testbed::gpus::{ACCEPTANCE_SCRIPT, DriverFault, Layout, Tree};
-use testbed::{check, downloads};
+use testbed::{check, downloads, fixtures};
 
 const KERNEL: &str = "?reverse-depends(?exact-name(linux-image-arm64-16k))";
-/// Takes the unpacked kernel and system as its arguments, and runs in the directory above `root`.
+/// Takes the unpacked kernel, the system and QEMU's root as its arguments, and runs in the directory
+/// above `root`, in a mount namespace of its own.
 const BOOT: &str = "set -e
     cp -a \"$2/usr\" root
     mkdir root/modules
@@ -17,8 +18,11 @@ const BOOT: &str = "set -e
         xz -dc $module >root/modules/$(basename $module .xz)
     done
     (cd root; find . | cpio --quiet -o -H newc) >initrd
-    timeout 900 qemu-system-aarch64 -machine virt -cpu neoverse-n1 -m 2048 -nic none -nographic \
-        -no-reboot -kernel \"$1\"/boot/vmlinuz-* -initrd initrd -append 'quiet panic=-1' </dev/null";
+    cp \"$1\"/boot/vmlinuz-* kernel
+    mount --rbind /dev \"$3/dev\"
+    mount --bind . \"$3/mnt\"
+    timeout 900 chroot \"$3\" qemu-system-aarch64 -machine virt -cpu neoverse-n1 -m 2048 -nic none \
+        -nographic -no-reboot -kernel /mnt/kernel -initrd /mnt/initrd -append 'quiet panic=-1' </dev/null";
 
 fn write_root(root: &Path) {
     let read = |path: &Path| fs::read(path).unwrap();
@@ -49,8 +53,9 @@ fn containers_run_on_an_aarch64_kernel() {
     let system = downloads::debian("arm64-busybox", "trixie", "busybox libc6 libgcc-s1");
     let directory = tempfile::tempdir().unwrap();
     write_root(&directory.path().join("root"));
-    let mut boot = Command::new("sh");
-    boot.args(["-c", BOOT, "boot"]).args([kernel, system]);
+    let mut boot = Command::new("unshare");
+    boot.args(["--mount", "sh", "-c", BOOT, "boot"]);
+    boot.args([kernel, system, fixtures::qemu_root("qemu-system-arm")]);
     let console = check(boot.current_dir(&directory));
     println!("{console}");
     let results = console.lines().filter_map(|line| line.strip_prefix("= "));

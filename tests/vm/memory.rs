@@ -2,7 +2,8 @@
 
 use crate::common::*;
 
-/// Runs `command` until the OOM killer ends it, and asserts that the kernel spared slurmstepd.
+/// Runs `command` until the OOM killer ends it, and asserts that the kernel spared slurmstepd and
+/// the daemons.
 #[track_caller]
 fn exhaust(options: &str, command: &str) {
     root("dmesg --clear").success();
@@ -13,6 +14,9 @@ fn exhaust(options: &str, command: &str) {
     assert_clean();
     let log = root("dmesg").success();
     assert!(log.contains("Killed process"), "{log}");
+    let is_daemon =
+        |line: &&str| line.contains("Killed process") && line.ends_with("oom_score_adj:0");
+    assert_eq!(log.lines().find(is_daemon), None);
     assert!(
         !log.contains("(slurmstepd)") && !log.contains("no killable"),
         "{log}"
@@ -60,17 +64,19 @@ fn so_is_a_job_that_runs_from_a_file() {
 #[ignore = "`make test-vm`"]
 fn a_save_runs_outside_the_job_once_the_job_has_its_memory_back() {
     let fill = "dd if=/dev/zero of=/tmp/f bs=1M count=80 2>/dev/null";
-    let options = "--mem=200M --container-save=/tmp/slow/o.sqsh";
-    // A save to a frozen file system stops at its first write.
+    let options = "--mem=200M --container-save=/srv/slow/o.sqsh";
+    // The save stalls while the server of its target's file system is stopped.
     let _disk = change(
-        "truncate -s 64M /tmp/slow.disk; mke2fs -q -t ext4 /tmp/slow.disk
-        mount --mkdir -o loop /tmp/slow.disk /tmp/slow; chmod 1777 /tmp/slow",
-        "fsfreeze --unfreeze /tmp/slow || true; umount --lazy /tmp/slow",
+        "install -d -m 1777 /srv/slow; bindfs /srv/slow /srv/slow; pgrep --newest bindfs >/run/slow.pid",
+        "kill -CONT $(cat /run/slow.pid); umount --lazy /srv/slow",
     );
     let step = hold(&format!("{BUSYBOX} {options}"), fill, "");
     let shared_megabytes = "awk '$1 == \"shmem\" {print int($2 / 2^20)}' /sys/fs/cgroup/system.slice/*slurmstepd.scope/*/step_0/memory.stat";
     assert_eq!(
-        root(&format!("fsfreeze --freeze /tmp/slow; {shared_megabytes}")).success(),
+        root(&format!(
+            "kill -STOP $(cat /run/slow.pid); {shared_megabytes}"
+        ))
+        .success(),
         "80"
     );
 
@@ -79,7 +85,7 @@ fn a_save_runs_outside_the_job_once_the_job_has_its_memory_back() {
         let helper = root(&format!(
             "for attempt in $(seq 60); do [ $({shared_megabytes}) != 0 ] || break; sleep 1; done
             {shared_megabytes}; cd /proc/$(pgrep --oldest --full '^pyxis helper save')
-            basename $(cat cgroup); cat oom_score_adj; stat -c %U mem; fsfreeze --unfreeze /tmp/slow"
+            basename $(cat cgroup); cat oom_score_adj; stat -c %U mem; kill -CONT $(cat /run/slow.pid)"
         ));
         // The memory of an undumpable process belongs to root.
         assert_eq!(helper.lines(), ["0", "system", "1000", "root"]);

@@ -146,6 +146,13 @@ pub fn debian_testing_root() -> PathBuf {
     })
 }
 
+/// A root with one of Debian 13's QEMU packages. Installed on the machine, it could displace another QEMU.
+pub fn qemu_root(package: &str) -> PathBuf {
+    root(&format!("debian-13-{package}"), |root| {
+        check(&mut mmdebstrap(root, "trixie", package));
+    })
+}
+
 pub(crate) const DEBIAN_TESTING: &str = "forky";
 pub(crate) const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
 const HOST_TOOLS: &str =
@@ -159,7 +166,7 @@ pub(crate) fn mmdebstrap(root: &Path, release: &str, packages: &str) -> Command 
     command
 }
 
-pub(crate) fn root(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+fn root(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     directory(name, |root| {
         fs::set_permissions(root, PermissionsExt::from_mode(0o755)).unwrap();
         fill(root);

@@ -66,7 +66,10 @@ fn default_root() -> PathBuf {
         Ok("22.05") => fixtures::debian_12_root(),
         Ok("24.11") => fixtures::debian_13_root(),
         Ok("26.05") => fixtures::debian_testing_root(),
-        Ok(other) => panic!("PYXIS_TEST_SLURM is 22.05, 24.11 or 26.05, not {other}"),
+        Ok(root) if root.starts_with('/') => root.into(),
+        Ok(other) => {
+            panic!("PYXIS_TEST_SLURM is 22.05, 24.11, 26.05 or a root's path, not {other}")
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use rustix::fs::{CWD, FileType, mknodat};
 pub use self::platform::Platform;
 use crate::process::{Guard, poll_for, script};
 use crate::registry_storage::Storage;
-use crate::{Output, Pushable};
+use crate::{Output, Pushable, fixtures};
 
 /// How long anything may take under emulation. It ends a hung test, and is no measure of speed.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -32,7 +32,7 @@ pub struct Vm {
 impl Vm {
     /// Returns once the node takes jobs. Its users are `alice` and `bob`, and it has four fake GPUs.
     pub fn start(platform: Platform, package: &Path) -> Self {
-        let (qemu, disk) = (platform::qemu_root(), platform.disk());
+        let (qemu, disk) = (fixtures::qemu_root("qemu-system-x86"), platform.disk());
         let mut directory = tempfile::Builder::new();
         let directory = directory.prefix("pyxis-vm-").tempdir_in("/var/tmp");
         let directory = directory.unwrap().keep();

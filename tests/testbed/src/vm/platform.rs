@@ -50,10 +50,3 @@ impl Platform {
         })
     }
 }
-
-/// A root with QEMU, whose packages can conflict with the machine's own.
-pub(super) fn qemu_root() -> PathBuf {
-    fixtures::root("debian-13-qemu", |root| {
-        check(&mut mmdebstrap(root, "trixie", "qemu-system-x86"));
-    })
-}
