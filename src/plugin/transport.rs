@@ -31,7 +31,7 @@ pub const INHERITED: Carrier<Vec<Choices>> = Carrier("SLURM_PYXIS_INHERITED", Ph
 pub const FORESEEN: Carrier<Vec<Component>> = Carrier("SLURM_PYXIS_FORESEEN", PhantomData);
 
 /// A step, or one part of a heterogeneous one.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Component {
     /// The part of a heterogeneous job that it runs in.

@@ -7,15 +7,15 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::str::FromStr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, OpenTreeFlags, UnmountFlags};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde::{Deserialize, Serialize};
 
-use super::occupants::wait_for_exit;
 use crate::channel::{Channel, Fd};
 use crate::mount_table;
 use crate::sys::calls::{Call, Missing};
@@ -199,9 +199,14 @@ pub(crate) fn detach_every_tmpfs(user: Option<&Fd>, mounts: &Fd) -> Result<()> {
         }
         Ok(())
     };
-    let child = Fork::run(|| drop(detach()))?;
-    wait_for_exit(child.pid(), Some(Instant::now() + DETACH_TIMEOUT));
-    Ok(())
+    let (ours, theirs) = Channel::pair()?;
+    set_socket_timeout(&ours, Timeout::Recv, Some(DETACH_TIMEOUT))?;
+    let _child =
+        Fork::run(move || drop(theirs.send(&detach().map_err(|error| format!("{error:#}")))))?;
+    let outcome: Result<(), String> = ours
+        .receive()?
+        .context("the unmounting did not end in time")?;
+    outcome.map_err(|cause| anyhow!(cause))
 }
 
 /// Makes this process's cgroups the roots of the paths in its `/proc/self/cgroup`.

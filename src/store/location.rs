@@ -15,8 +15,8 @@ use crate::sys::process::Credentials;
 
 const ENROOT_DATA: &str = "ENROOT_DATA_PATH";
 
-/// The `f_type` of each file system that several machines may have mounted.
-const NETWORK_FILE_SYSTEMS: [u32; 17] = [
+/// The `f_type` of the usual file systems that several machines mount.
+const NETWORK_FILE_SYSTEMS: [u32; 9] = [
     0x6969,      // NFS
     0x0bd0_0bd0, // Lustre
     0x4750_4653, // GPFS
@@ -26,6 +26,10 @@ const NETWORK_FILE_SYSTEMS: [u32; 17] = [
     0x1803_1977, // WekaFS
     0xff53_4d42, // CIFS
     0xfe53_4d42, // SMB2
+];
+
+/// The same for those that release 0.1.0 took for local ones, as it did 9p.
+const FORMERLY_LOCAL: [u32; 8] = [
     0x6573_5546, // FUSE, and so virtiofs, GlusterFS, DAOS and JuiceFS
     0x2003_0528, // OrangeFS
     0x0116_1970, // GFS2
@@ -64,13 +68,27 @@ pub fn for_commands(site: &Site, environment: &Environment) -> Result<PathBuf> {
     Ok(data.map_or(usual, |data| for_this_machine(data.join("pyxis"))))
 }
 
-/// Locks and sockets do not reach across machines, so each has a store of its own. A store that is at
-/// `directory` itself stays in use: release 0.1.0 took some network file systems for local ones.
+/// Locks and sockets do not reach across machines, so each has a store of its own.
 pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
-    match is_on_network(nearest_existing(&directory)) && !is_store(&directory) {
-        true => directory.join(&*rustix::system::uname().nodename().to_string_lossy()),
-        false => directory,
+    let nearest = nearest_existing(&directory);
+    if !is_on_network(nearest) {
+        return directory;
     }
+    let own = directory.join(node_name());
+    let is_from_first_release =
+        !has_type(nearest, &NETWORK_FILE_SYSTEMS) && is_store(&directory) && !is_store(&own);
+    if is_from_first_release {
+        directory
+    } else {
+        own
+    }
+}
+
+fn node_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 fn is_store(directory: &Path) -> bool {
@@ -79,16 +97,15 @@ fn is_store(directory: &Path) -> bool {
 
 /// Whether the store at `directory` is one that other machines may use at the same time.
 pub(crate) fn is_shared_between_machines(directory: &Path) -> bool {
-    let node = rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned();
-    is_store(directory) && is_on_network(directory) && !directory.ends_with(node)
+    is_store(directory) && is_on_network(directory) && !directory.ends_with(node_name())
 }
 
 pub fn is_on_network(path: &Path) -> bool {
-    fs::statfs(path).is_ok_and(|found| NETWORK_FILE_SYSTEMS.contains(&(found.f_type as u32)))
-        || is_on_9p(path)
+    has_type(path, &[&NETWORK_FILE_SYSTEMS[..], &FORMERLY_LOCAL].concat()) || is_on_9p(path)
+}
+
+fn has_type(path: &Path, types: &[u32]) -> bool {
+    fs::statfs(path).is_ok_and(|found| types.contains(&(found.f_type as u32)))
 }
 
 /// 9p passes on the `f_type` of its server's disk, so only the mount table tells.

@@ -276,3 +276,18 @@ fn the_command_inside_a_step_has_that_steps_gpus() {
         );
     }
 }
+
+#[test]
+fn the_command_in_a_script_ignores_the_step_that_submitted_it() {
+    let cluster = start(one_node(false).nvidia_gpus(4));
+    let alice = cluster.user("alice");
+    let command = format!("pyxis start docker://busybox {GPUS}");
+    alice.write(
+        "job",
+        format!("#!/bin/sh\n{command}\nsrun --gres=gpu:1 {command}\n"),
+    );
+    let job = alice.run(
+        "srun --gres=gpu:1 sbatch --quiet --wait --gres=gpu:2 --output=out job; grep -v pyxis: out",
+    );
+    assert_eq!(job.lines(), [": nvidia1 nvidia2 [0,1]", ": nvidia1 [0]"]);
+}

@@ -275,12 +275,18 @@ fn the_programs_arguments_are_not_sruns() {
 }
 
 #[test]
-fn a_component_that_cannot_be_told_apart_does_not_run() {
+fn components_that_cannot_be_told_apart_run_only_if_they_are_alike() {
     let user = user();
     let step = "srun --container-image=busybox echo ran : --no-container echo ran";
     let forged = "export SLURM_JOB_ID_{HET,PACK}_GROUP_{0,1}=1";
     let output = user.run(&format!("{forged}; {step}"));
     assert_eq!(output.fails_with("cannot tell which component").stdout, "");
+
+    let alike = "srun --container-image=busybox cat /etc/os-release : cat /etc/os-release";
+    assert_eq!(
+        user.run(&format!("{forged}; {alike}")).lines(),
+        ["ID=busybox"; 2]
+    );
 }
 
 #[test]

@@ -192,3 +192,14 @@ fn exports_reach_steps_that_have_options_of_their_own() {
     ];
     assert_eq!(user.sbatch(options, script).wait().lines(), expected);
 }
+
+#[test]
+fn a_task_prolog_also_runs_for_the_later_components() {
+    let user = user();
+    user.write("prolog", "#!/bin/bash\necho export OWN=yes\n");
+    let task = "sh -c 'echo $OWN'";
+    let output = user.run(&format!(
+        "{BUSYBOX} --task-prolog=$HOME/prolog {task} : {task}"
+    ));
+    assert_eq!(output.lines(), ["yes"; 2]);
+}

@@ -147,3 +147,17 @@ fn plugstack_arguments_choose_an_importer_the_entrypoint_and_no_sbatch() {
         .sbatch("", "echo on host $ENTERED; srun sh -c 'echo $ENTERED'");
     assert_eq!(job.wait().lines(), ["on host", "yes"]);
 }
+
+#[test]
+fn an_importers_release_cannot_reach_the_gpus_of_other_jobs() {
+    let importer = "#!/bin/sh\ntest -r /dev/nvidia0; echo $1 $? >>~/calls; echo ~/image.sqsh\n";
+    let builder = Cluster::builder()
+        .nodes(1)
+        .nvidia_gpus(2)
+        .executable("/etc/importer", importer);
+    let cluster = start(builder.plugin_arguments("importer=/etc/importer"));
+    let alice = cluster.user("alice");
+    make_sqsh(&alice, "image.sqsh", "");
+    alice.run(&format!("{BUSYBOX} true")).success();
+    assert_eq!(alice.read("calls"), "get 1\nrelease 1\n");
+}

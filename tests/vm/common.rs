@@ -55,6 +55,15 @@ impl Held {
     }
 }
 
+impl Drop for Held {
+    /// A failed test must not leave its step to the tests after it.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let _ = alice("scancel --me");
+        }
+    }
+}
+
 /// Undoes a change of root's when it is dropped.
 pub struct Change(String);
 

@@ -107,3 +107,13 @@ fn a_store_that_was_taken_for_a_local_one_is_still_found() {
     );
     assert_clean();
 }
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_file_servers_own_store_is_not_that_of_its_clients() {
+    root("install -d -m 1777 /srv/nfs/shared/both").success();
+    for (stores, store) in [("/srv/nfs/shared/both", "."), ("/shared/both", "./node1")] {
+        let _stores = store_setting(&format!("path = \"{stores}\""));
+        alice(&format!("pyxis list; test -L {stores}/$UID/{store}/format")).success();
+    }
+}

@@ -71,7 +71,8 @@ fn a_save_runs_outside_the_job_once_the_job_has_its_memory_back() {
         "kill -CONT $(cat /run/slow.pid); umount --lazy /srv/slow",
     );
     let step = hold(&format!("{BUSYBOX} {options}"), fill, "");
-    let shared_megabytes = "awk '$1 == \"shmem\" {print int($2 / 2^20)}' /sys/fs/cgroup/system.slice/*slurmstepd.scope/*/step_0/memory.stat";
+    // To the nearest ten, as the kernel counts in batches.
+    let shared_megabytes = "awk '$1 == \"shmem\" {print int($2 / 2^20 / 10 + 0.5) * 10}' /sys/fs/cgroup/system.slice/*slurmstepd.scope/*/step_0/memory.stat";
     assert_eq!(
         root(&format!(
             "kill -STOP $(cat /run/slow.pid); {shared_megabytes}"

@@ -20,10 +20,12 @@ use self::node::Inventory;
 use super::node::slurm_conf;
 use crate::config::devices::{DeviceSettings, GpuPolicy};
 use crate::devices::{Allocation, Gpu, Grant, Holder, Host, parse_indexes, selected_numbers};
-use crate::environment::Environment;
+use crate::environment::{Change, Environment};
 use crate::spank::Spank;
 
 const NODE_NAME: &str = "SLURMD_NODENAME";
+const STEP_ID: &str = "SLURM_STEP_ID";
+const IN_SCRIPT: &str = "PYXIS_IN_JOB_SCRIPT";
 /// Slurm sets these with a part of a GPU, even where it then clears the GPU's number.
 const SIGNS_OF_A_SHARE: [&str; 2] = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"];
 /// Higher ids are those of batch scripts and their kin.
@@ -68,6 +70,16 @@ pub(super) fn note_tasks(
     Ok(())
 }
 
+/// A job that was submitted from a step inherits that step's variables, and its script would pass for
+/// the step. This marks such a script for [`of_caller`], and takes the mark from the steps under it.
+pub(super) fn mark_script(spank: &Spank, job: &Environment, is_script: bool) -> Result<()> {
+    match (is_script && job.contains(STEP_ID), job.contains(IN_SCRIPT)) {
+        (true, false) => spank.change_environment(&[Change::set(IN_SCRIPT, "1")]),
+        (false, true) => spank.change_environment(&[Change::unset(IN_SCRIPT)]),
+        _ => Ok(()),
+    }
+}
+
 /// The GPUs of the task that runs this command: all, where Slurm hands out none or has no part.
 pub(crate) fn of_caller(variables: &Environment, settings: &DeviceSettings) -> Allocation {
     let is_managed = settings.gpus == GpuPolicy::Allocated && variables.contains("SLURM_JOB_ID");
@@ -93,9 +105,9 @@ fn of_task(task: &Environment, node: &str, settings: &DeviceSettings) -> Result<
         // The container then has what the task can open, so the task's variables stay right.
         (Holder::Anyone, None)
     } else {
-        let step = task.text("SLURM_STEP_ID").and_then(|id| id.parse().ok());
+        let step = task.text(STEP_ID).and_then(|id| id.parse().ok());
         let mut granted = match step {
-            Some(..=LAST_STEP_ID) => indexes(task, Holder::Step),
+            Some(..=LAST_STEP_ID) if !task.contains(IN_SCRIPT) => indexes(task, Holder::Step),
             _ => indexes(task, Holder::Job),
         };
         // A script may have picked among its GPUs.

@@ -27,12 +27,23 @@ fn outside_job_in(stepd: &Membership) -> Option<PathBuf> {
     }
 }
 
-/// Opens `cgroup.procs` of the cgroup in which Slurm keeps those processes of a step that belong to no
-/// task. The kernel checks a write to it against the rights of root, who opened it. So it could move any
-/// process, and must reach no process that the user can trace.
+/// Under cgroup v2, the cgroup in which Slurm keeps those processes of a step that belong to no task.
+pub fn taskless() -> Option<PathBuf> {
+    let stepd = Membership::of_self()
+        .into_iter()
+        .find(|found| found.version == Version::V2)?;
+    Some(
+        stepd
+            .hierarchy
+            .join(ancestor(&stepd.path, "step_")?)
+            .join("user/task_special"),
+    )
+}
+
+/// Opens `cgroup.procs` of the [`taskless`] cgroup. The kernel checks a write to it against the rights of
+/// root, who opened it. So it could move any process, and must reach no process that the user can trace.
 pub fn open_taskless() -> Result<Fd> {
-    let cgroup = Membership::of_self().iter().find_map(taskless_in);
-    let cgroup = cgroup.context("--wait-for-children needs proctrack/cgroup and cgroup v2")?;
+    let cgroup = taskless().context("--wait-for-children needs proctrack/cgroup and cgroup v2")?;
     // Slurm makes it only when it forks the first task, and removes it with the step.
     let open = || -> io::Result<File> {
         fs::create_dir_all(&cgroup)?;
@@ -43,11 +54,6 @@ pub fn open_taskless() -> Result<Fd> {
     open()
         .map(Fd::new)
         .with_context(|| format!("cannot open the cgroup {}", cgroup.display()))
-}
-
-fn taskless_in(stepd: &Membership) -> Option<PathBuf> {
-    let step = ancestor(&stepd.path, "step_").filter(|_| stepd.version == Version::V2)?;
-    Some(stepd.hierarchy.join(step).join("user/task_special"))
 }
 
 /// The nearest directory on `path` whose name starts with `prefix`.

@@ -15,7 +15,7 @@ pub fn identify<'a>(
     job: &Environment,
 ) -> Result<&'a Component> {
     let own = match components {
-        [only] => Some(only),
+        [first, others @ ..] if others.iter().all(|other| is_alike(first, other)) => Some(first),
         _ if !components.iter().any(|one| one.choices.wants_container()) => components.first(),
         _ => match position_in_step(&bound_socket_paths(), id) {
             Some(position) => components.get(position),
@@ -26,6 +26,15 @@ pub fn identify<'a>(
         "cannot tell which component of the heterogeneous step this is, and so which container it \
          wants: keep the variables SLURM_JOB_ID_HET_GROUP_*, or give each component an srun of its own",
     )
+}
+
+/// Whether it makes no difference which of the two a node takes for its own.
+fn is_alike(one: &Component, other: &Component) -> bool {
+    let request = |component: &Component| Component {
+        group: 0,
+        ..component.clone()
+    };
+    request(one) == request(other)
 }
 
 /// In an ordinary job the components share one job id. slurmd tells them apart by the name of

@@ -70,7 +70,24 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
     for daemon in step.supervision.daemons.members() {
         wait_for_exit(daemon, Some(deadline));
     }
-    saved
+    saved.and(release_import(step))
+}
+
+/// The importer gets the job's variables, and so may run the user's code. That must happen now: under
+/// cgroup v1, slurmstepd has left the job's device filter by the time that it exits.
+fn release_import(step: &Step) -> Result<()> {
+    let chores = &step.supervision.importer_chores;
+    if chores.is_empty() {
+        return Ok(());
+    }
+    // A save may have taken two thirds of this.
+    let patience = CHORES_TIME.min(slurm_conf::unkillable_step_timeout() / 6);
+    do_chores(
+        &step.program,
+        chores,
+        RunAs::UserInJob(&step.user),
+        patience,
+    )
 }
 
 fn save(step: &Step) -> Result<()> {
@@ -137,14 +154,6 @@ pub fn end_step(step: &Step) -> Result<()> {
             &step.supervision.chores,
             RunAs::UserOutsideJob(&step.user),
             patience,
-        )?;
-    }
-    if !step.supervision.importer_chores.is_empty() {
-        do_chores(
-            &step.program,
-            &step.supervision.importer_chores,
-            RunAs::UserInJob(&step.user),
-            CHORES_TIME,
         )?;
     }
     if is_node_sweep_due(&step.site.settings.store) {

@@ -12,7 +12,7 @@ use crate::sys::process::{CommandSetup, Credentials, HelperSetup};
 
 #[derive(Clone, Copy)]
 pub enum RunAs<'a> {
-    /// In slurmstepd's cgroups. Slurm cannot remove those until the helper has ended.
+    /// Under the job's limits. With cgroup v2, it is among the processes that Slurm kills at the step's end.
     UserInJob(&'a Credentials),
     /// Outside the job's cgroups, so that it neither needs the job's memory nor keeps its cgroups from
     /// being removed. No device filter holds there: the helper must run no program of the user's.
@@ -28,7 +28,12 @@ pub fn command(
     run_as: RunAs,
 ) -> Result<Command> {
     let mut command = program.command(kind, orders);
-    if !matches!(run_as, RunAs::UserInJob(_)) {
+    if let RunAs::UserInJob(_) = run_as {
+        // Before the first task is forked there is no such cgroup, and the helper stays in slurmstepd's.
+        if let Some(cgroup) = cgroup::taskless() {
+            command.in_cgroup(&cgroup)?;
+        }
+    } else {
         for cgroup in cgroup::outside_job() {
             command.in_cgroup(&cgroup)?;
         }

@@ -104,6 +104,7 @@ impl Step {
             return Ok(None);
         }
         let (job, user) = (spank.environment()?, spank.user()?);
+        gres::mark_script(spank, &job, id.kind().is_script())?;
         let site = Site::load(SitePaths::default());
         // Also for a step on the host, which may run `pyxis pull`.
         let provided = site

@@ -92,6 +92,8 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
         let mut choices = typed.clone().over(of_job.clone());
         choices.add_variables(variables)?;
         check(spank, &choices)?;
+        // Slurm carries two of srun's own options over to the later components.
+        let previous = submission.components.last().cloned().unwrap_or_default();
         submission.components.push(Component {
             group,
             failure_note: in_srun
@@ -100,9 +102,9 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
             has_scripts_image: choices.has_image_of(&of_job),
             choices: anchor_save(choices),
             shares_gpus: segment.shares_gpus(variables),
-            task_prolog: segment.task_prolog(variables),
+            task_prolog: segment.task_prolog(variables).or(previous.task_prolog),
             broadcasts: segment.broadcasts(variables),
-            waits_for_children: segment.waits_for_children(),
+            waits_for_children: segment.waits_for_children() || previous.waits_for_children,
         });
     }
     submission.typed = Some(typed);
