@@ -1,4 +1,4 @@
-/* The part of the SPANK ABI that the plugin uses. It is the same from Slurm 21.08 to 26.05. */
+/* The part of the SPANK ABI that the plugin uses. It is the same from Slurm 21.08 to 26.11. */
 
 typedef struct spank_handle *spank_t;
 typedef int spank_err_t;
@@ -42,6 +42,7 @@ spank_context_t spank_context(void);
 spank_err_t spank_option_register(spank_t, struct spank_option *);
 spank_err_t spank_get_item(spank_t, spank_item_t, ...);
 spank_err_t spank_setenv(spank_t, const char *, const char *, int);
+spank_err_t spank_job_control_setenv(spank_t, const char *, const char *, int);
 spank_err_t spank_unsetenv(spank_t, const char *);
 void slurm_error(const char *, ...);
 void slurm_spank_log(const char *, ...);

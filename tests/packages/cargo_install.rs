@@ -12,7 +12,10 @@ fn heavy_cargo_install_gives_a_pyxis_that_starts_containers() {
     let out = scratch();
     let commit = "git clone -q \"$CHECKOUT\" repository; git -C repository checkout -qB installed";
     run_in(out.path(), commit);
-    let mut install = Command::new(env!("CARGO"));
+    // As on a laptop, which lacks Slurm's headers.
+    let hide_headers = "mount -t tmpfs empty /usr/include/slurm && exec \"$0\" \"$@\"";
+    let mut install = Command::new("unshare");
+    install.args(["--mount", "sh", "-c", hide_headers, env!("CARGO")]);
     install.args(["install", "--locked", "--debug", "--root", ".", "--git"]);
     install.arg(format!("file://{}/repository", out.path().display()));
     install.arg(env!("CARGO_PKG_NAME"));

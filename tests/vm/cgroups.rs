@@ -61,13 +61,13 @@ fn an_importers_release_stays_in_the_job_and_cannot_hold_the_node() {
     alice("pyxis import --output imported.sqsh docker://busybox").success();
     let _site = slurm_settings(
         r#"printf '%s\n' '#!/bin/sh' 'echo ~/imported.sqsh; [ $1 = get ] && exit' \
-            'basename $(cat /proc/self/cgroup) >~/released; exec setsid sleep 900' >importer
+            'grep -o /step_0/ /proc/self/cgroup >~/released; exec setsid sleep 900' >importer
         chmod 755 importer
         sed 's|$| importer=/etc/slurm/importer|' /usr/share/pyxis/pyxis.conf >plugstack.conf"#,
     );
     assert_eq!(
         alice(&format!("{BUSYBOX} true; cat released")).success(),
-        "task_special"
+        "/step_0/"
     );
     assert_clean();
 }

@@ -29,7 +29,8 @@ pub fn command(
 ) -> Result<Command> {
     let mut command = program.command(kind, orders);
     if let RunAs::UserInJob(_) = run_as {
-        // Before the first task is forked there is no such cgroup, and the helper stays in slurmstepd's.
+        // Where that cgroup is missing, the helper stays in slurmstepd's: before the tasks are forked, and
+        // up to Slurm 24.11, which kills the processes of both.
         if let Some(cgroup) = cgroup::taskless() {
             command.in_cgroup(&cgroup)?;
         }
