@@ -181,19 +181,11 @@ pub(crate) fn detach_every_tmpfs(user: Option<&Fd>, mounts: &Fd) -> Result<()> {
         user.map_or(Ok(()), enter_user)?;
         setns(mounts, CloneFlags::CLONE_NEWNS)?;
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(process, "mountinfo", flags, Mode::empty())?;
         let mut table = Vec::new();
-        File::from(rustix::fs::openat(
-            process,
-            "mountinfo",
-            flags,
-            Mode::empty(),
-        )?)
-        .read_to_end(&mut table)?;
-        for mount in mount_table::parse(&table)
-            .iter()
-            .rev()
-            .filter(|mount| mount.kind == "tmpfs")
-        {
+        File::from(file).read_to_end(&mut table)?;
+        let latest_first = mount_table::parse(&table).into_iter().rev();
+        for mount in latest_first.filter(|mount| mount.kind == "tmpfs") {
             // The kernel refuses the mounts that came from the host, which would stay in memory anyway.
             let _ = rustix::mount::unmount(&mount.point, UnmountFlags::DETACH);
         }
