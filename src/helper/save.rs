@@ -19,6 +19,7 @@ use crate::runtime::root::Root;
 use crate::runtime::{occupants, user_namespace};
 use crate::store::container::{Container, ContainerId, ImageFile, Lower, PREFIX, rescue_name};
 use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store};
+use crate::sys::host_name;
 
 /// When a container that is being saved would end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,10 +119,7 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
 }
 
 pub fn how_to_recover(name: &str) -> String {
-    let node = rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned();
+    let node = host_name();
     format!("the container is kept on {node}: run `pyxis export -o FILE {name}` there")
 }
 

@@ -11,6 +11,7 @@ use super::{FORMAT_MARKER, root_squash};
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::mount_table;
+use crate::sys::host_name;
 use crate::sys::process::Credentials;
 
 const ENROOT_DATA: &str = "ENROOT_DATA_PATH";
@@ -74,7 +75,7 @@ pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
     if !is_on_network(nearest) {
         return directory;
     }
-    let own = directory.join(node_name());
+    let own = directory.join(host_name());
     let is_from_first_release =
         !has_type(nearest, &NETWORK_FILE_SYSTEMS) && is_store(&directory) && !is_store(&own);
     if is_from_first_release {
@@ -84,20 +85,13 @@ pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
     }
 }
 
-fn node_name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned()
-}
-
 fn is_store(directory: &Path) -> bool {
     directory.join(FORMAT_MARKER).is_symlink()
 }
 
 /// Whether the store at `directory` is one that other machines may use at the same time.
 pub(crate) fn is_shared_between_machines(directory: &Path) -> bool {
-    is_store(directory) && is_on_network(directory) && !directory.ends_with(node_name())
+    is_store(directory) && is_on_network(directory) && !directory.ends_with(host_name())
 }
 
 pub fn is_on_network(path: &Path) -> bool {

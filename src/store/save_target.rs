@@ -247,8 +247,7 @@ fn proc_path(file: &File) -> PathBuf {
 }
 
 fn local_prefix() -> String {
-    let system = rustix::system::uname();
-    let host = system.nodename().to_string_lossy().replace('/', "_");
+    let host = crate::sys::host_name().replace('/', "_");
     format!("{PARTIAL_PREFIX}{host}+")
 }
 

@@ -7,3 +7,11 @@ pub mod namespace;
 pub mod process;
 pub mod seccomp;
 pub mod writeback;
+
+/// This machine's name, as the kernel has it.
+pub(crate) fn host_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
+}

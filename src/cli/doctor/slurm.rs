@@ -36,8 +36,7 @@ impl Slurm {
         let Some(conf) = environment.path("SLURM_CONF").or_else(usual) else {
             return Ok(None);
         };
-        let host = rustix::system::uname();
-        let host = host.nodename().to_string_lossy();
+        let host = crate::sys::host_name();
         let node = environment
             .text("SLURMD_NODENAME")
             .or(host.split('.').next());

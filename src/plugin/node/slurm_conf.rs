@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::plugin::gres::conf::Reader;
+use crate::plugin::gres::conf::{Reader, last};
 
 const USUAL_PLACES: [&str; 3] = [
     "/run/slurm/conf/slurm.conf",
@@ -30,11 +30,7 @@ fn value(key: &str) -> Option<String> {
     let lines = Reader::new(path.parent().unwrap_or(Path::new("/")))
         .read(&path)
         .ok()?;
-    lines
-        .iter()
-        .rev()
-        .find_map(|line| line.get(key))
-        .map(str::to_owned)
+    last(&lines, key).map(str::to_owned)
 }
 
 pub fn task_prolog() -> Option<PathBuf> {

@@ -11,6 +11,7 @@ use nix::unistd::{Group, User};
 use crate::store::entry;
 use crate::store::lock::Turn;
 use crate::store::shelf::Shelf;
+use crate::sys::host_name;
 use crate::sys::process::Credentials;
 
 /// Distributions give these ids to nobody, and a container's range of ids still has them.
@@ -59,7 +60,7 @@ impl Drop for Workspace {
 
 /// Stands for this node in file names.
 pub fn node_key() -> String {
-    entry::key(&[&rustix::system::uname().nodename().to_string_lossy()])
+    entry::key(&[&host_name()])
 }
 
 fn home_on(shelf: &Shelf) -> PathBuf {
