@@ -13,6 +13,7 @@ mod reference;
 mod registry;
 pub mod settings_files;
 mod source;
+mod variables;
 
 pub use config::ImageConfig;
 pub use digest::{Digest, Hasher, Verified};
@@ -23,3 +24,5 @@ pub use program::forbid_programs;
 pub use reference::Reference;
 pub use registry::{Patience, is_outage};
 pub use source::{Engine, LocalFormat, Source};
+#[allow(unused_imports)]
+pub(crate) use variables::registry_variables;
