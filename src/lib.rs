@@ -33,3 +33,6 @@ pub mod progress;
 mod spank;
 #[allow(unsafe_code)]
 pub mod sys;
+
+// Old names.
+mod deprecated;

@@ -13,7 +13,9 @@ use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
 use crate::runtime::accounts::Account;
 use crate::runtime::occupants;
-use crate::store::container::{ContainerId, Tenancy};
+use crate::store::container::{
+    ContainerId, InUseLock, SetupLock, remove_or_rescue, sweep_containers,
+};
 use crate::store::{Selection, Store, location, prune_all_users};
 
 /// How long the end of a job waits for its steps to let go of a container.
@@ -26,7 +28,8 @@ pub struct Occupation {
     pub mounts: Fd,
     /// That of the step that it has joined.
     pub joined: Option<Fd>,
-    pub tenancy: Tenancy,
+    #[serde(rename = "tenancy")]
+    pub in_use_lock: InUseLock,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,18 +63,18 @@ impl Chore {
             Self::Leave(Occupation {
                 mounts,
                 joined,
-                tenancy,
+                in_use_lock,
             }) => {
                 // `proctrack/linuxproc` leaves daemons running, and they would keep the mount.
                 occupants::kill_all(&mounts)?;
                 drop((mounts, joined));
-                drop(tenancy);
+                drop(in_use_lock);
                 Ok(())
             }
             Self::Release(importer) => importer.release(),
             Self::Sweep(handle) => {
                 let store = handle.open(&handle.site()?.settings)?;
-                let swept = store.sweep_containers();
+                let swept = sweep_containers(&store);
                 store.sweep();
                 swept
             }
@@ -100,10 +103,10 @@ fn end_job(job: u32) -> Result<()> {
     let store = Store::open(&directory, &site.settings)?;
     let names = store.container_names()?.into_iter();
     for name in names.filter(|name| name.belongs_to_job(job)) {
-        if let Some(gate) = store.existing_gate(&ContainerId::Named(name))?
-            && gate.wait_until_vacant(LEAVING_TIME)?
+        if let Some(setup_lock) = SetupLock::acquire_existing(&store, &ContainerId::Named(name))?
+            && setup_lock.wait_until_unused(LEAVING_TIME)?
         {
-            store.end(gate)?;
+            remove_or_rescue(&store, setup_lock)?;
         }
     }
     store.empty_trash()

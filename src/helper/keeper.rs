@@ -22,7 +22,7 @@ use crate::environment::Environment;
 use crate::runtime::namespaces::Namespaces;
 use crate::runtime::occupants;
 use crate::runtime::root::descriptor_path;
-use crate::store::container::{Container, Gate, unique_name};
+use crate::store::container::{Container, SetupLock, unique_name};
 
 const SOCKET_PREFIX: &str = "keeper-";
 /// A keeper answers at once unless its job is suspended.
@@ -65,13 +65,13 @@ pub struct Door {
 
 impl Door {
     /// Callers queue from now on, and are answered once the keeper has its order.
-    pub fn open(gate: &Gate) -> Result<Self> {
+    pub fn open(setup_lock: &SetupLock) -> Result<Self> {
         let name = format!("{SOCKET_PREFIX}{}", unique_name()?);
         // A socket's path must be short.
-        let listener = UnixListener::bind(descriptor_path(gate.directory()).join(&name));
+        let listener = UnixListener::bind(descriptor_path(setup_lock.directory()).join(&name));
         Ok(Self {
             listener: Fd::new(listener.context("cannot make a socket in the store")?),
-            directory: Fd::new(gate.directory().try_clone()?),
+            directory: Fd::new(setup_lock.directory().try_clone()?),
             name,
         })
     }
@@ -130,7 +130,7 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
     }
     let _ = rustix::fs::unlinkat(&door.directory, &*door.name, AtFlags::empty());
     if lifeline.is_none() {
-        // The doorman's copies of the namespaces must go before the tenancy does.
+        // The doorman's copies of the namespaces must go before the in-use lock does.
         rustix::net::shutdown(&*listener, rustix::net::Shutdown::Both)?;
         let _ = doorman.join();
         Chore::Leave(occupation).run()?;

@@ -17,7 +17,9 @@ use crate::runtime::namespaces::{Namespaces, detach_every_tmpfs, enter_user};
 use crate::runtime::node::Node;
 use crate::runtime::root::Root;
 use crate::runtime::{occupants, user_namespace};
-use crate::store::container::{Container, ContainerId, ImageFile, Lower, PREFIX, rescue_name};
+use crate::store::container::{
+    Container, ContainerId, ImageFile, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
+};
 use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store};
 use crate::sys::host_name;
 
@@ -109,11 +111,11 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
         save.name(),
         save.path.display()
     );
-    store.container(&kept).note_saved(&save.step);
+    store.container(&kept).mark_saved(&save.step);
     if save.lifetime == Lifetime::ThisStep
-        && let Some(gate) = store.existing_gate(&kept)?
+        && let Some(setup_lock) = SetupLock::acquire_existing(&store, &kept)?
     {
-        store.abandon(gate, &save.container)?;
+        undo_rescue(&store, setup_lock, &save.container)?;
     }
     Ok(())
 }
@@ -136,9 +138,10 @@ impl Save {
         if self.lifetime != Lifetime::ThisStep {
             return Ok(self.container.clone());
         }
-        let gate = store.existing_gate(&self.container)?;
-        Ok(ContainerId::Named(store.rescue(
-            gate.context("the container has gone")?,
+        let setup_lock = SetupLock::acquire_existing(store, &self.container)?;
+        Ok(ContainerId::Named(rescue(
+            store,
+            setup_lock.context("the container has gone")?,
             &self.step,
         )?))
     }
@@ -146,10 +149,10 @@ impl Save {
     /// Unmounts the container's tmpfs mounts, unless another step runs in it. A job that was killed for
     /// filling one leaves no memory for its slurmstepd or its other steps until then.
     fn free_memory(&self, store: &Store, id: &ContainerId) -> Result<()> {
-        let Some(gate) = store.free_gate(id)? else {
+        let Some(setup_lock) = SetupLock::try_acquire(store, id)? else {
             return Ok(());
         };
-        let [own_keeper] = &keeper::sockets(&gate.container)[..] else {
+        let [own_keeper] = &keeper::sockets(&setup_lock.container)[..] else {
             return Ok(());
         };
         // A step that wants the container from now on waits for the save, and starts it anew.
@@ -202,7 +205,7 @@ impl Export<'_> {
             }
             let mut layers = self.lower.snapshot_layers()?;
             layers.push(Layer::Directory(self.container.files()));
-            let edits = without_additions(&self.container.ledger(), &self.container.files())?;
+            let edits = without_additions(&self.container.undo_log(), &self.container.files())?;
             let label = format!("saving {}", target.path().display());
             show(&label, self.style, |progress| {
                 Snapshot { layers, edits }.write(

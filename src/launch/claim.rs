@@ -9,17 +9,17 @@ use tracing::{info, warn};
 use super::request::{Mode, WantedContainer, WantedImage};
 use crate::helper::keeper::{self, Running};
 use crate::store::Store;
-use crate::store::container::{ContainerId, Gate, JobRun, Record, Tenancy};
+use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
 
-/// The last tenant of a container may still be writing it to the disk, or exporting it.
+/// The last user of a container may still be writing it to the disk, or exporting it.
 const UNNOTICED_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// A step whose keeper was killed may run for days.
 const WAIT_FOR_KILLED: Duration = Duration::from_secs(25);
 
 pub struct Claim {
-    pub gate: Gate,
-    pub tenancy: Tenancy,
+    pub setup_lock: SetupLock,
+    pub in_use_lock: InUseLock,
     pub state: State,
 }
 
@@ -43,7 +43,11 @@ pub fn claim(
 ) -> Result<Claim> {
     let (name, given, mode, run) = match wanted {
         WantedContainer::Unnamed(label) => {
-            return new(store, store.gate(&ContainerId::fresh(label)?)?, None);
+            return new(
+                store,
+                SetupLock::acquire(store, &ContainerId::fresh(label)?)?,
+                None,
+            );
         }
         WantedContainer::Named {
             name,
@@ -53,22 +57,22 @@ pub fn claim(
         } => (name, given, *mode, *run),
     };
     let id = ContainerId::Named(name.clone());
-    let gate = match gate_of_step(store, given)? {
-        Some(gate) => Some(gate),
-        None if image.is_some() && mode != Mode::Exec => Some(store.gate(&id)?),
-        None => store.existing_gate(&id)?,
+    let setup_lock = match setup_lock_of_step(store, given)? {
+        Some(setup_lock) => Some(setup_lock),
+        None if image.is_some() && mode != Mode::Exec => Some(SetupLock::acquire(store, &id)?),
+        None => SetupLock::acquire_existing(store, &id)?,
     };
     let not_running =
         || format!("the container {given} is not running on this node, and :exec asks for that");
-    let record = gate
+    let record = setup_lock
         .as_ref()
-        .map(|gate| gate.container.record())
+        .map(|setup_lock| setup_lock.container.record())
         .transpose()?
         .flatten();
-    let (gate, record) = match (gate, record) {
-        (Some(gate), Some(record)) => (gate, record),
+    let (setup_lock, record) = match (setup_lock, record) {
+        (Some(setup_lock), Some(record)) => (setup_lock, record),
         _ if mode == Mode::Exec => bail!(not_running()),
-        (Some(gate), None) if image.is_some() => return new(store, gate, run),
+        (Some(setup_lock), None) if image.is_some() => return new(store, setup_lock, run),
         _ => bail!("the container {given} does not exist on this node: name an image to create it"),
     };
 
@@ -85,40 +89,40 @@ pub fn claim(
             image.name, record.image
         );
     }
-    let state = match keeper::greetings(&gate.container).next() {
+    let state = match keeper::greetings(&setup_lock.container).next() {
         Some(greeting) => State::Running {
             record,
             running: Box::new(greeting.container),
             joins: mode != Mode::NoExec,
         },
-        None if mode == Mode::Exec || !gate.id.is_named() => bail!(not_running()),
+        None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),
         None => {
-            wait_until_vacant(&gate)?;
+            wait_until_unused(&setup_lock)?;
             State::Idle(record)
         }
     };
     Ok(Claim {
-        tenancy: gate.share()?,
-        gate,
+        in_use_lock: setup_lock.lock_in_use()?,
+        setup_lock,
         state,
     })
 }
 
-fn new(store: &Store, gate: Gate, creator: Option<JobRun>) -> Result<Claim> {
-    wait_until_vacant(&gate)?;
-    let cleared = gate
+fn new(store: &Store, setup_lock: SetupLock, creator: Option<JobRun>) -> Result<Claim> {
+    wait_until_unused(&setup_lock)?;
+    let cleared = setup_lock
         .clear(store)
         .map_err(|error| store.explain_full_disk(error));
     cleared.context("cannot create the container")?;
     Ok(Claim {
-        tenancy: gate.share()?,
-        gate,
+        in_use_lock: setup_lock.lock_in_use()?,
+        setup_lock,
         state: State::New { creator },
     })
 }
 
-/// The gate of the running step that answers to `label`, which is `JOBID.STEPID`.
-fn gate_of_step(store: &Store, label: &str) -> Result<Option<Gate>> {
+/// The setup lock of the running step that answers to `label`, which is `JOBID.STEPID`.
+fn setup_lock_of_step(store: &Store, label: &str) -> Result<Option<SetupLock>> {
     if label
         .split_once('.')
         .is_none_or(|(job, _)| job.parse::<u32>().is_err())
@@ -130,19 +134,23 @@ fn gate_of_step(store: &Store, label: &str) -> Result<Option<Gate>> {
         .iter()
         .filter(|id| id.label() == label)
     {
-        let gate = store.existing_gate(id)?;
-        if let Some(gate) = gate.filter(|gate| keeper::greetings(&gate.container).next().is_some())
+        let setup_lock = SetupLock::acquire_existing(store, id)?;
+        if let Some(setup_lock) = setup_lock
+            .filter(|setup_lock| keeper::greetings(&setup_lock.container).next().is_some())
         {
-            return Ok(Some(gate));
+            return Ok(Some(setup_lock));
         }
     }
     Ok(None)
 }
 
 /// Call this only when no keeper answers.
-fn wait_until_vacant(gate: &Gate) -> Result<()> {
-    let (name, dead) = (gate.id.label(), keeper::sockets(&gate.container));
-    if !gate.wait_until_vacant(UNNOTICED_WAIT)? {
+fn wait_until_unused(setup_lock: &SetupLock) -> Result<()> {
+    let (name, dead) = (
+        setup_lock.id.label(),
+        keeper::sockets(&setup_lock.container),
+    );
+    if !setup_lock.wait_until_unused(UNNOTICED_WAIT)? {
         info!("waiting for the last user of the container {name} to leave it");
         let patience = if dead.is_empty() {
             LONGEST_WAIT
@@ -150,7 +158,7 @@ fn wait_until_vacant(gate: &Gate) -> Result<()> {
             WAIT_FOR_KILLED
         };
         ensure!(
-            gate.wait_until_vacant(patience)?,
+            setup_lock.wait_until_unused(patience)?,
             "the container {name} is busy: it is being saved, or runs in a step whose keeper was \
              killed; try again when that has ended"
         );

@@ -22,7 +22,7 @@ use crate::runtime::root::Root;
 use crate::runtime::root_mount::{Overlay, attach, mount_fuse, set_writable};
 use crate::runtime::user_namespace::Ids;
 use crate::store::Base;
-use crate::store::container::{Gate, ImageFile, JobRun, Lower, Record};
+use crate::store::container::{ImageFile, JobRun, Lower, Record, SetupLock};
 
 const COPY_AFTER_SECONDS: u32 = 60;
 /// The end of the step that started a container kills whatever is in its namespace just then.
@@ -53,18 +53,18 @@ impl Launcher<'_> {
         image: Option<&WantedImage>,
         style: Style,
     ) -> Result<Foundation> {
-        let container = &claim.gate.container;
+        let container = &claim.setup_lock.container;
         let (material, digest) = match &claim.state {
             State::New { creator } => {
                 let image = image.context("no image was named")?;
-                self.lay_new(&claim.gate, image, *creator, style)?
+                self.lay_new(&claim.setup_lock, image, *creator, style)?
             }
             State::Idle(record) => {
                 let base = container.base()?;
                 let lower = self.unpacked(self.store.open_base(base.clone())?, style)?;
                 let lower = match self.root_form()? {
                     RootForm::Copy if container.is_untouched() => {
-                        self.copy(&claim.gate, lower, style)?
+                        self.copy(&claim.setup_lock, lower, style)?
                     }
                     _ => lower,
                 };
@@ -98,16 +98,18 @@ impl Launcher<'_> {
 
     fn lay_new(
         &self,
-        gate: &Gate,
+        setup_lock: &SetupLock,
         image: &WantedImage,
         creator: Option<JobRun>,
         style: Style,
     ) -> Result<(Material, Option<Digest>)> {
         let obtained = self.obtain(image, style)?;
         let lower = match self.root_form()? {
-            RootForm::Copy => self.copy(gate, obtained.lower, style)?,
+            RootForm::Copy => self.copy(setup_lock, obtained.lower, style)?,
             // A named container must outlive the file.
-            RootForm::Overlay if gate.id.is_named() => self.unpacked(obtained.lower, style)?,
+            RootForm::Overlay if setup_lock.id.is_named() => {
+                self.unpacked(obtained.lower, style)?
+            }
             RootForm::Overlay => obtained.lower,
         };
         let record = Record {
@@ -117,8 +119,8 @@ impl Launcher<'_> {
         };
         let written = lower
             .base()
-            .write(gate.container.path())
-            .and_then(|()| gate.draft(&record));
+            .write(setup_lock.container.path())
+            .and_then(|()| setup_lock.stage_record(&record));
         written.map_err(|error| self.store.explain_full_disk(error))?;
         let material = match lower {
             Lower::File(image) => {
@@ -145,29 +147,29 @@ impl Launcher<'_> {
     }
 
     /// Gives an untouched container a copy of `lower`, and returns what it lies on from then on.
-    fn copy(&self, gate: &Gate, lower: Lower, style: Style) -> Result<Lower> {
-        lower.base().write(gate.container.path())?;
+    fn copy(&self, setup_lock: &SetupLock, lower: Lower, style: Style) -> Result<Lower> {
+        lower.base().write(setup_lock.container.path())?;
         let errand = Copy {
             store: self.handle.clone(),
-            container: gate.id.clone(),
+            container: setup_lock.id.clone(),
             image: lower.file().cloned(),
             style,
         };
         self.program.ask(&errand, self.job)?;
-        Base::None.write(gate.container.path())?;
+        Base::None.write(setup_lock.container.path())?;
         Ok(Lower::None)
     }
 
     /// Mounts the root, writable. Returns the image's file, if the container lies on one.
     pub(super) fn mount_root(
         &self,
-        gate: &Gate,
+        setup_lock: &SetupLock,
         foundation: Foundation,
     ) -> Result<Option<ImageFile>> {
         let Foundation {
             material, style, ..
         } = foundation;
-        let target = gate.container.mount_point();
+        let target = setup_lock.container.mount_point();
         let mut lower = match material {
             Material::Mounted(tree) => {
                 attach(tree.as_fd(), &target)
@@ -200,40 +202,40 @@ impl Launcher<'_> {
                         image.path.display()
                     );
                     let lower = self.unpacked(Lower::File(image), style)?;
-                    lower.base().write(gate.container.path())?;
+                    lower.base().write(setup_lock.container.path())?;
                     lower
                 }
             },
         };
-        if let Err(error) = self.mount_overlay(gate, &lower) {
-            if !gate.container.is_untouched() {
+        if let Err(error) = self.mount_overlay(setup_lock, &lower) {
+            if !setup_lock.container.is_untouched() {
                 return Err(error.context("cannot mount the container"));
             }
             warn!("copying the image, as an overlay cannot be had: {error:#}");
-            lower = self.copy(gate, lower, style)?;
+            lower = self.copy(setup_lock, lower, style)?;
         }
         if let Lower::None = lower {
-            rustix::mount::mount_bind(gate.container.files(), &target)
+            rustix::mount::mount_bind(setup_lock.container.files(), &target)
                 .context("cannot mount the container")?;
         }
         Ok(lower.file().cloned())
     }
 
-    fn mount_overlay(&self, gate: &Gate, lower: &Lower) -> Result<()> {
-        let target = gate.container.mount_point();
+    fn mount_overlay(&self, setup_lock: &SetupLock, lower: &Lower) -> Result<()> {
+        let target = setup_lock.container.mount_point();
         let (directory, layers) = match lower {
             Lower::Stored(_, lease) => (&lease.directory, &lease.layers),
             // The overlay covers the FUSE mount that it lies on.
             Lower::File(_) => (&target, &vec![PathBuf::from(".")]),
             Lower::None => return Ok(()),
         };
-        gate.renew_work_directory(&self.store)?;
+        setup_lock.renew_work_directory(&self.store)?;
         let overlay = Overlay {
             directory,
             layers,
-            upper: &gate.container.files(),
-            work: &gate.container.work(),
-            volatile: !gate.id.is_named(),
+            upper: &setup_lock.container.files(),
+            work: &setup_lock.container.work(),
+            volatile: !setup_lock.id.is_named(),
         };
         overlay.mount(&target)
     }

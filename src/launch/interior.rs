@@ -48,7 +48,10 @@ impl Launcher<'_> {
         plan: Plan,
     ) -> Result<Interior> {
         let (request, joins) = (plan.request, plan.joined.is_some());
-        let assembly = Assembly::new(&container.mount_point(), Ledger::open(&container.ledger())?)?;
+        let assembly = Assembly::new(
+            &container.mount_point(),
+            Ledger::open(&container.undo_log())?,
+        )?;
         if plan.is_idle {
             assembly.undo_earlier_starts()?;
         }

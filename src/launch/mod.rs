@@ -41,7 +41,7 @@ use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::{Namespaces, create_mount_namespace, enter_user};
 use crate::runtime::user_namespace;
 use crate::store::Store;
-use crate::store::container::{Gate, ImageFile};
+use crate::store::container::{ImageFile, SetupLock};
 
 pub struct Launcher<'a> {
     site: &'a Site,
@@ -54,7 +54,7 @@ pub struct Launcher<'a> {
     trace: Trace,
 }
 
-/// A container that this process is inside of. Others wait at its gate until it is handed over.
+/// A container that this process is inside of. Others wait for its setup lock until it is handed over.
 pub struct Launched {
     pub namespaces: Namespaces,
     pub directory: PathBuf,
@@ -68,7 +68,7 @@ pub struct Launched {
     /// Whether this start has made the container.
     pub is_new: bool,
     pub digest: Option<crate::image::Digest>,
-    gate: Gate,
+    setup_lock: SetupLock,
     keeper: Daemon,
     order: Keep,
 }
@@ -119,8 +119,8 @@ impl<'a> Launcher<'a> {
         self.trace.phase("finding the image");
 
         let Claim {
-            gate,
-            tenancy,
+            setup_lock,
+            in_use_lock,
             state,
         } = claim;
         let is_new = matches!(state, State::New { .. });
@@ -139,11 +139,11 @@ impl<'a> Launcher<'a> {
             joined: joined
                 .as_ref()
                 .map(|running| running.namespaces.mount.clone()),
-            tenancy,
+            in_use_lock,
         };
         self.leave_chore(&Chore::Leave(occupation.clone()))?;
-        let image = self.mount_root(&gate, foundation)?;
-        let door = Door::open(&gate)?;
+        let image = self.mount_root(&setup_lock, foundation)?;
+        let door = Door::open(&setup_lock)?;
         self.trace.phase("mounting the root");
 
         let plan = interior::Plan {
@@ -153,7 +153,7 @@ impl<'a> Launcher<'a> {
             is_idle,
             digest: digest.clone(),
         };
-        let interior = self.finish(&gate.container, &namespaces, plan);
+        let interior = self.finish(&setup_lock.container, &namespaces, plan);
         let Interior {
             directory,
             variables,
@@ -170,7 +170,7 @@ impl<'a> Launcher<'a> {
             occupation,
             relay,
             lifeline: self.lifeline(),
-            needs_sync: is_new && gate.id.is_named(),
+            needs_sync: is_new && setup_lock.id.is_named(),
         };
         Ok(Launched {
             namespaces,
@@ -182,7 +182,7 @@ impl<'a> Launcher<'a> {
             image,
             is_new,
             digest,
-            gate,
+            setup_lock,
             keeper,
             order,
         })
@@ -191,14 +191,14 @@ impl<'a> Launcher<'a> {
     /// Makes a new container exist, and leaves it to its keeper.
     pub fn hand_over(&self, launched: Launched) -> Result<()> {
         let Launched {
-            gate,
+            setup_lock,
             mut keeper,
             order,
             is_new,
             ..
         } = launched;
         if is_new {
-            gate.commit()?;
+            setup_lock.commit()?;
         }
         self.note_daemon(keeper.order(order)?)?;
         self.trace.phase("handing over to the keeper");
@@ -223,8 +223,8 @@ impl<'a> Launcher<'a> {
 }
 
 impl Launched {
-    pub fn gate(&self) -> &Gate {
-        &self.gate
+    pub fn setup_lock(&self) -> &SetupLock {
+        &self.setup_lock
     }
 
     /// The mount namespace of the step that this one has joined.

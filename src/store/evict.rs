@@ -102,7 +102,7 @@ impl Store {
 
     pub(super) fn evict(&self, goal: Goal) -> Result<Pruned> {
         // A full disk may have no room for the lock, and the lock only spares double work.
-        let _turn = self.turn("evict");
+        let _lock = self.lock("evict");
         if self.is_short_of(HEADROOM) {
             let _ = self
                 .discard_dead_scratch()

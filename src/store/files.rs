@@ -32,7 +32,7 @@ impl Store {
         let id = ImageId::of_file(identity);
         let destination = self.image_directory(&id);
         let unpack = || -> Result<()> {
-            let turn = self.turn(&id.0)?;
+            let lock = self.lock(&id.0)?;
             if entry::reserve(&destination)? {
                 return Ok(());
             }
@@ -50,7 +50,7 @@ impl Store {
             self.discard(&destination)?;
             let sealed = Sealed::new(scratch, destination.clone(), record, &HashMap::new())?;
             let _hold = entry::publish(vec![sealed])?;
-            drop(turn);
+            drop(lock);
             self.evict_after_growth();
             entry::reserve(&destination).map(drop)
         };
@@ -77,7 +77,7 @@ impl Store {
     /// Copies a file once for all callers. `None` if the store has no room for it.
     pub fn copy_file(&self, file: &File, identity: &FileIdentity) -> Result<Option<File>> {
         let copy = || -> Result<Option<File>> {
-            let _turn = self.turn(&identity.key())?;
+            let _lock = self.lock(&identity.key())?;
             if let Some(copy) = self.find_copy(identity)? {
                 return Ok(Some(copy));
             }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::entry::{self, Record, Sealed};
 use super::evict::Room;
-use super::lock::Turn;
+use super::lock::LockFile;
 use super::{Area, ImageId, PullRequest, Store};
 use crate::image::layer::{Form, Member, Notes, Stack, extract, limits};
 use crate::image::{Digest, Layer, Manifest, Origin, settings_files};
@@ -169,7 +169,7 @@ impl Download<'_> {
         let workers = cores.clamp(LAYERS_AT_ONCE.0, LAYERS_AT_ONCE.1);
         let next = AtomicUsize::new(0);
         let (sender, finished) = channel();
-        let work = |sender: Sender<(Sealed, Turn)>| {
+        let work = |sender: Sender<(Sealed, LockFile)>| {
             while let Some(layer) = layers.get(next.fetch_add(1, Relaxed))
                 && self.failure.get().is_none()
             {
@@ -183,16 +183,16 @@ impl Download<'_> {
                 self.note(started.map(drop).context("cannot start a thread"));
             }
             while let Ok(first) = finished.recv() {
-                let (batch, _turns): (_, Vec<Turn>) =
+                let (batch, _locks): (_, Vec<LockFile>) =
                     std::iter::once(first).chain(finished.try_iter()).unzip();
                 self.note(entry::publish(batch).map(|holds| self.keep(holds)));
             }
         });
     }
 
-    fn fetch(&self, layer: &Layer, finished: &Sender<(Sealed, Turn)>) -> Result<()> {
+    fn fetch(&self, layer: &Layer, finished: &Sender<(Sealed, LockFile)>) -> Result<()> {
         let destination = self.store.layer_directory(layer);
-        let turn = self.store.turn(layer.diff_id.hex())?;
+        let lock = self.store.lock(layer.diff_id.hex())?;
         if let Some(hold) = entry::hold(&destination)? {
             self.progress.advance(layer.size);
             self.keep([hold]);
@@ -219,7 +219,7 @@ impl Download<'_> {
         };
         let sealed = Sealed::new(scratch, destination, record, &extracted.checksums)?;
         finished
-            .send((sealed, turn))
+            .send((sealed, lock))
             .ok()
             .context("the pull has ended")
     }

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FlockOperation;
 
+#[allow(deprecated)]
+pub use crate::deprecated::store::Turn;
+
 /// Locks the file that is at `path` once the lock is granted. `None` means that there is no such
 /// file, or that the operation does not wait and the file is busy.
 pub fn lock_existing(path: &Path, operation: FlockOperation) -> io::Result<Option<File>> {
@@ -33,29 +36,29 @@ fn lock(path: &Path, create: bool, operation: FlockOperation) -> io::Result<Opti
     }
 }
 
-/// The sole right to do some work. Its file goes when the work ends.
+/// An exclusive lock on a file that exists only while the lock is held.
 #[derive(Debug)]
-pub struct Turn {
+pub struct LockFile {
     path: PathBuf,
     _file: File,
 }
 
-impl Turn {
-    pub fn wait(path: PathBuf) -> io::Result<Self> {
-        Self::take(path, FlockOperation::LockExclusive)?.ok_or(ErrorKind::WouldBlock.into())
+impl LockFile {
+    pub fn acquire(path: PathBuf) -> io::Result<Self> {
+        Self::open(path, FlockOperation::LockExclusive)?.ok_or(ErrorKind::WouldBlock.into())
     }
 
-    /// `None` if somebody else has the turn.
-    pub fn try_take(path: PathBuf) -> io::Result<Option<Self>> {
-        Self::take(path, FlockOperation::NonBlockingLockExclusive)
+    /// Returns `None` if another process holds the lock.
+    pub fn try_acquire(path: PathBuf) -> io::Result<Option<Self>> {
+        Self::open(path, FlockOperation::NonBlockingLockExclusive)
     }
 
-    fn take(path: PathBuf, operation: FlockOperation) -> io::Result<Option<Self>> {
+    fn open(path: PathBuf, operation: FlockOperation) -> io::Result<Option<Self>> {
         Ok(lock(&path, true, operation)?.map(|_file| Self { path, _file }))
     }
 }
 
-impl Drop for Turn {
+impl Drop for LockFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

@@ -37,13 +37,15 @@ pub use self::base::Base;
 pub use self::evict::Pruned;
 pub use self::images::{ImageId, Lease};
 pub use self::inventory::{Kind, Listed, Selection};
-use self::lock::Turn;
-pub use self::request::{JobKey, Located, PullRequest};
+use self::lock::LockFile;
+pub use self::request::{JobKey, Located, PullRequest, pin_known_digest};
 pub use self::save_target::{Overwrite, SaveTarget};
 pub use self::scratch::Scratch;
 pub use self::shelf::keep_in_shared_cache;
 pub use self::site::{Reach, prune_site, pull_site};
 pub use self::snapshot::{Edit, Layer, Snapshot};
+#[allow(unused_imports)]
+pub(crate) use self::users::prune_own;
 pub use self::users::{is_node_sweep_due, prune_all_users};
 pub use self::verify::{Damage, Verdict};
 use crate::config::Settings;
@@ -135,9 +137,9 @@ impl Store {
     }
 
     /// Waits for the sole right, among this store's users, to do `work`.
-    fn turn(&self, work: &str) -> Result<Turn> {
+    fn lock(&self, work: &str) -> Result<LockFile> {
         let path = self.area(Area::Locks).join(work);
-        Turn::wait(path.clone()).with_context(|| format!("cannot lock {}", path.display()))
+        LockFile::acquire(path.clone()).with_context(|| format!("cannot lock {}", path.display()))
     }
 
     /// The version is a link's target, because a link appears whole or not at all.

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::claim::Claim;
 use super::shelf::{Owner, Shelf};
-use super::{ImageId, Located, PullRequest, Scratch, Store, entry};
+use super::{ImageId, Located, PullRequest, Scratch, Store, entry, pin_known_digest};
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::{Digest, Origin, Patience, Source, is_outage};
@@ -108,14 +108,14 @@ impl Pull<'_> {
     }
 
     fn resolve(&self) -> Result<Digest> {
-        if let Some(digest) = self.store.settled_digest(self.request) {
+        if let Some(digest) = pin_known_digest(self.store, self.request) {
             return Ok(digest);
         }
         let Some(key) = self.request.pin_key() else {
             return self.ask();
         };
         // The turn only spares a request.
-        let _turn = self.store.turn(&key);
+        let _lock = self.store.lock(&key);
         if let Some(digest) = self.store.pins().get(&key) {
             return Ok(digest);
         }
@@ -181,7 +181,7 @@ impl Pull<'_> {
     fn fetch(&self, digest: &Digest) -> Result<Located> {
         let (store, platform) = (self.store, &self.request.platform);
         let id = ImageId::of(digest, platform);
-        let turn = store.turn(&id.0)?;
+        let lock = store.lock(&id.0)?;
         let shelf = self.shared();
         let claim = shelf.and_then(|shelf| self.claim(shelf, &id.0, || shelf.has(&id)));
         if let Some(located) = self.reserve(digest)? {
@@ -189,7 +189,7 @@ impl Pull<'_> {
         }
         store.discard(&store.image_directory(&id))?;
         let _hold = store.fetch_image(self.request, digest, self.origin()?, self.progress)?;
-        drop(turn);
+        drop(lock);
         if let Some((shelf, _claim)) = shelf.zip(claim) {
             let _ = self.share(shelf, &id).inspect_err(warn_unshared);
         }

@@ -85,7 +85,7 @@ impl Store {
     /// The image, if its digest is known without asking and it is at hand.
     pub fn find(&self, request: &PullRequest) -> Result<Option<Located>> {
         request.source.check_allowed(&self.settings.registries)?;
-        let digest = self.settled_digest(request);
+        let digest = pin_known_digest(self, request);
         let located = digest.and_then(|digest| self.locate(&digest, &request.platform));
         if let Some(Located::Stored { digest, .. }) =
             located.as_ref().filter(|_| request.pinned.is_some())
@@ -94,19 +94,6 @@ impl Store {
             let _ = self.names().set(request, digest);
         }
         Ok(located)
-    }
-
-    /// The digest that the name gives, or that the job has used for it. It records `pinned`.
-    pub fn settled_digest(&self, request: &PullRequest) -> Option<Digest> {
-        let key = request.pin_key();
-        let Some(given) = request.source.digest().or(request.pinned.as_ref()) else {
-            return self.pins().get(&key?);
-        };
-        // The caller's digest beats an earlier pin, so that all nodes of a step agree.
-        if let Some(key) = key {
-            self.pins().set(&key, given);
-        }
-        Some(given.clone())
     }
 
     pub(super) fn locate(&self, digest: &Digest, platform: &Platform) -> Option<Located> {
@@ -125,4 +112,18 @@ impl Store {
     pub(super) fn pins(&self) -> Pins {
         Pins(self.area(Area::Pins))
     }
+}
+
+/// Returns the image's digest if no registry needs to be asked: the one in the request, which this
+/// also pins for the job, or else the job's earlier pin.
+pub fn pin_known_digest(store: &Store, request: &PullRequest) -> Option<Digest> {
+    let key = request.pin_key();
+    let Some(given) = request.source.digest().or(request.pinned.as_ref()) else {
+        return store.pins().get(&key?);
+    };
+    // The caller's digest beats an earlier pin, so that all nodes of a step agree.
+    if let Some(key) = key {
+        store.pins().set(&key, given);
+    }
+    Some(given.clone())
 }

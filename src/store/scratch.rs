@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::lock::Turn;
+use super::lock::LockFile;
 use super::{Area, Store, make_private_directory, trash};
 
 /// A temporary directory. It goes to the trash when dropped, or when its owner has died.
@@ -14,7 +14,7 @@ use super::{Area, Store, make_private_directory, trash};
 pub struct Scratch {
     path: PathBuf,
     trash: PathBuf,
-    _owner: Turn,
+    _owner: LockFile,
 }
 
 impl Scratch {
@@ -46,7 +46,7 @@ impl Store {
     pub fn scratch(&self) -> Result<Scratch> {
         let make = || -> io::Result<Scratch> {
             let path = self.area(Area::Scratch).join(trash::unique_name()?);
-            let _owner = Turn::wait(owner_lock(&path))?;
+            let _owner = LockFile::acquire(owner_lock(&path))?;
             make_private_directory(&path)?;
             let trash = self.area(Area::Trash);
             Ok(Scratch {
@@ -63,7 +63,7 @@ impl Store {
     pub(super) fn discard_dead_scratch(&self) -> Result<()> {
         for entry in fs::read_dir(self.area(Area::Scratch))? {
             let directory = entry?.path().with_extension("");
-            if let Some(_turn) = Turn::try_take(owner_lock(&directory))? {
+            if let Some(_lock) = LockFile::try_acquire(owner_lock(&directory))? {
                 self.discard(&directory)?;
             }
         }

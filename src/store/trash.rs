@@ -31,7 +31,7 @@ impl Store {
                 return Ok(());
             }
             // A full disk may have no room for the lock, and the lock only spares double work.
-            let _turn = self.turn("trash");
+            let _lock = self.lock("trash");
             clear(trash.as_fd(), trash.as_fd(), 0)
         };
         empty().with_context(|| format!("cannot empty {}", path.display()))

@@ -48,32 +48,36 @@ pub fn prune_all_users(settings: &Settings, selection: &Selection) -> Result<()>
         "only root can prune for all users"
     );
     let cache = settings.store.shared_cache.as_deref();
-    let stores = owners(settings.store.root());
     let mut users = cache.map(owners).unwrap_or_default();
-    users.extend(&stores);
+    users.extend(owners(settings.store.root()));
     let mut failures = 0;
     for (uid, gid) in users {
-        let prune = || {
-            if stores.contains_key(&uid) {
-                let directory = for_this_machine(settings.store.user_directory(uid));
-                Store::open(&directory, settings)?.prune(selection)?;
-            }
-            if let Some(shelf) = cache.and_then(|cache| Shelf::open(cache, Owner::User(uid)).ok()) {
-                shelf.evict(&settings.store);
-            }
-            Ok(())
-        };
         let user = Credentials {
             uid,
             gid,
             groups: Vec::new(),
         };
-        if let Err(error) = work_as(&user, prune) {
+        if let Err(error) = work_as(&user, || prune_own(settings, selection)) {
             warn!("uid {uid}: {error:#}");
             failures += 1;
         }
     }
     ensure!(failures == 0, "cannot prune for {failures} of the users");
+    Ok(())
+}
+
+/// Prunes the calling user's store on this node, and applies the limits to their directory in the
+/// shared cache. It creates neither.
+pub(crate) fn prune_own(settings: &Settings, selection: &Selection) -> Result<()> {
+    let uid = rustix::process::geteuid().as_raw();
+    let directory = settings.store.user_directory(uid);
+    if fs::symlink_metadata(&directory).is_ok_and(|found| found.is_dir() && found.uid() == uid) {
+        Store::open(&for_this_machine(directory), settings)?.prune(selection)?;
+    }
+    let cache = settings.store.shared_cache.as_deref();
+    if let Some(shelf) = cache.and_then(|cache| Shelf::open(cache, Owner::User(uid)).ok()) {
+        shelf.evict(&settings.store);
+    }
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use crate::helper::Program;
 use crate::image::Source;
 use crate::launch::{Launcher, WantedImage};
 use crate::progress::display::{Style, show};
-use crate::store::container::{Container, ContainerId, ContainerName, Record};
+use crate::store::container::{Container, ContainerId, ContainerName, Record, SetupLock};
 use crate::store::{Base, Layer, Scratch, Store};
 
 /// The last command in a container may have only just ended.
@@ -133,20 +133,22 @@ impl Naming {
         record: &Record,
         files: Option<Scratch>,
     ) -> Result<()> {
-        let gate = store.gate(id)?;
-        self.check_free(id, &gate.container)?;
+        let setup_lock = SetupLock::acquire(store, id)?;
+        self.check_free(id, &setup_lock.container)?;
         ensure!(
-            gate.wait_until_vacant(LEAVING_TIME)?,
+            setup_lock.wait_until_unused(LEAVING_TIME)?,
             "the container {} is in use",
             id.label()
         );
-        gate.clear(store).context("cannot create the container")?;
-        files.map_or(Ok(()), |files| files.publish(gate.container.files()))?;
-        base.write(gate.container.path())?;
-        gate.draft(record)?;
-        gate.commit()?;
-        Container::sync_records(gate.container.path())?;
-        drop(gate);
+        setup_lock
+            .clear(store)
+            .context("cannot create the container")?;
+        files.map_or(Ok(()), |files| files.publish(setup_lock.container.files()))?;
+        base.write(setup_lock.container.path())?;
+        setup_lock.stage_record(record)?;
+        setup_lock.commit()?;
+        Container::sync_records(setup_lock.container.path())?;
+        drop(setup_lock);
         store.empty_trash()
     }
 }

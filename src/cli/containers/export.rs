@@ -9,7 +9,7 @@ use super::{named, running_unnamed};
 use crate::cli::Context;
 use crate::helper::save;
 use crate::progress::display::Style;
-use crate::store::container::{ContainerId, Lower};
+use crate::store::container::{ContainerId, Lower, SetupLock};
 use crate::store::{Overwrite, SaveTarget};
 
 #[derive(Args)]
@@ -41,11 +41,10 @@ impl Export {
                 .output
                 .unwrap_or_else(|| format!("{}.sqsh", self.name).into()),
         )?;
-        let gate = store
-            .existing_gate(&id)?
+        let setup_lock = SetupLock::acquire_existing(&store, &id)?
             .context("the container has just been removed")?;
-        let (container, _tenancy) = (gate.container.clone(), gate.share()?);
-        drop(gate);
+        let (container, _in_use_lock) = (setup_lock.container.clone(), setup_lock.lock_in_use()?);
+        drop(setup_lock);
         let lower = match self.changes_only {
             true => Lower::None,
             false => container

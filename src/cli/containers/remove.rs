@@ -9,7 +9,7 @@ use super::named;
 use crate::cli::Context;
 use crate::environment::parse_switch;
 use crate::helper::keeper;
-use crate::store::container::{ContainerId, ContainerName};
+use crate::store::container::{ContainerId, ContainerName, SetupLock};
 
 /// The last step in a container may still be writing it to the disk.
 const LEAVING_TIME: Duration = Duration::from_secs(60);
@@ -35,16 +35,18 @@ impl Remove {
             if !self.force && !is_confirmed(&name)? {
                 return Ok(());
             }
-            let Some(gate) = store.existing_gate(&ContainerId::Named(name.clone()))? else {
+            let Some(setup_lock) =
+                SetupLock::acquire_existing(&store, &ContainerId::Named(name.clone()))?
+            else {
                 return Ok(());
             };
             let is_running =
-                keeper::greetings(&gate.container).any(|step| !step.processes().is_empty());
+                keeper::greetings(&setup_lock.container).any(|step| !step.processes().is_empty());
             ensure!(
-                !is_running && gate.wait_until_vacant(LEAVING_TIME)?,
+                !is_running && setup_lock.wait_until_unused(LEAVING_TIME)?,
                 "the container {name} is in use: see `pyxis list --fancy`"
             );
-            gate.discard(&store)
+            setup_lock.discard(&store)
         };
         let mut failures: Vec<_> = self
             .names

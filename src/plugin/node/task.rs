@@ -16,7 +16,7 @@ use crate::launch::{Launched, Launcher};
 use crate::plugin::arguments::Scope;
 use crate::spank::Spank;
 use crate::store::container::ContainerId;
-use crate::store::{SaveTarget, Store, location};
+use crate::store::{SaveTarget, Store, location, pin_known_digest};
 
 pub fn start(spank: &Spank, step: &Step) -> Result<()> {
     // `proctrack/linuxproc` sends no signal to a process that is named like slurmstepd.
@@ -72,7 +72,7 @@ fn build(spank: &Spank, step: &Step, job: &Environment) -> Result<(Entrance, Env
 
     let store = Store::open(&location::for_jobs(&step.site, job)?, &step.site.settings)?;
     if let Some((image, check)) = request.image.as_mut().zip(step.early_check.as_ref())
-        && store.settled_digest(&image.pull).is_none()
+        && pin_known_digest(&store, &image.pull).is_none()
     {
         image.pull.pinned = check.digest();
     }
@@ -111,14 +111,14 @@ fn order_save(
     target: SaveTarget,
     source_date_epoch: Option<i64>,
 ) -> Result<Save> {
-    let (gate, step) = (launched.gate(), situation.step.id.to_string());
-    let lifetime = match (&gate.id, situation.step.arguments.scope) {
+    let (setup_lock, step) = (launched.setup_lock(), situation.step.id.to_string());
+    let lifetime = match (&setup_lock.id, situation.step.arguments.scope) {
         (ContainerId::Named(_), Scope::Global) => Lifetime::Lasting,
         (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
         _ => Lifetime::Longer,
     };
     if lifetime != Lifetime::Lasting {
-        gate.expect_save(&step)?;
+        setup_lock.expect_save(&step)?;
     }
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
@@ -126,7 +126,7 @@ fn order_save(
     let note = situation.step.wishes.failure_note.as_ref();
     Ok(Save {
         store: launcher.store_handle().clone(),
-        container: gate.id.clone(),
+        container: setup_lock.id.clone(),
         step,
         lifetime,
         image: launched.image.clone(),

@@ -12,7 +12,7 @@ use crate::image::{Digest, Source};
 use crate::plugin::node::job_key;
 use crate::plugin::options::Setting;
 use crate::plugin::transport::Component;
-use crate::store::{PullRequest, Store, location};
+use crate::store::{PullRequest, Store, location, pin_known_digest};
 
 /// Where that fails, each node resolves the tag, and says what is wrong.
 pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) {
@@ -55,7 +55,7 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
         job: Some(job_key(job, variables)),
         ..PullRequest::new(source.clone())
     };
-    let settled = |request: &PullRequest| store.as_ref()?.settled_digest(request);
+    let settled = |request: &PullRequest| pin_known_digest(store.as_ref()?, request);
     if let Some(digest) = settled(&request) {
         return Ok(Some(digest));
     }

@@ -1,9 +1,9 @@
 //! Containers as they are stored: a directory each, with their own files and a record.
 
-mod gate;
+mod cleanup;
+mod locks;
 mod lower;
 mod name;
-mod sweep;
 
 use std::fs::File;
 use std::io;
@@ -12,12 +12,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::gate::{Gate, Tenancy};
+pub use self::cleanup::{remove_or_rescue, rescue, rescue_name, sweep_containers, undo_rescue};
+pub use self::locks::{InUseLock, SetupLock};
 pub use self::lower::{ImageFile, Lower};
 pub use self::name::{ContainerName, PREFIX};
-pub use self::sweep::rescue_name;
 use super::entry::{names_in, read_json};
 use super::{Area, Base, Store, make_private_directory, trash};
+#[allow(deprecated)]
+pub use crate::deprecated::store::{Gate, Tenancy};
 use crate::image::Digest;
 
 /// Its presence makes a directory a container. One without it was never finished.
@@ -101,7 +103,7 @@ impl Container {
         self.path.join("root")
     }
 
-    pub fn ledger(&self) -> PathBuf {
+    pub fn undo_log(&self) -> PathBuf {
         self.path.join("ledger")
     }
 
@@ -126,8 +128,8 @@ impl Container {
             .collect()
     }
 
-    /// Takes back [`Gate::expect_save`].
-    pub fn note_saved(&self, step: &str) {
+    /// Takes back [`SetupLock::expect_save`].
+    pub fn mark_saved(&self, step: &str) {
         let _ = std::fs::remove_file(self.path.join(format!("{UNSAVED}{step}")));
     }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::unistd::{Group, User};
 
 use crate::store::entry;
-use crate::store::lock::Turn;
+use crate::store::lock::LockFile;
 use crate::store::shelf::Shelf;
 use crate::sys::host_name;
 use crate::sys::process::Credentials;
@@ -21,7 +21,7 @@ const SPARE_IDS: std::ops::Range<u32> = 65_520..65_534;
 pub struct Workspace {
     pub home: PathBuf,
     pub user: Credentials,
-    _turn: Turn,
+    _lock: LockFile,
 }
 
 impl Workspace {
@@ -30,24 +30,24 @@ impl Workspace {
         let home = home_on(shelf);
         let id = SPARE_IDS.rev().find(|&id| is_unused(id));
         let id = id.with_context(|| format!("all of the ids {SPARE_IDS:?} have accounts"))?;
-        let create = || -> io::Result<Turn> {
-            let turn = Turn::wait(home.with_extension("lock"))?;
+        let create = || -> io::Result<LockFile> {
+            let lock = LockFile::acquire(home.with_extension("lock"))?;
             remove(&home)?;
             DirBuilder::new().mode(0o700).create(&home)?;
             chown(&home, Some(id), Some(id))?;
-            Ok(turn)
+            Ok(lock)
         };
-        let _turn = create().with_context(|| format!("cannot create {}", home.display()))?;
+        let _lock = create().with_context(|| format!("cannot create {}", home.display()))?;
         let (uid, gid, groups) = (id, id, Vec::new());
         let user = Credentials { uid, gid, groups };
-        Ok(Self { home, user, _turn })
+        Ok(Self { home, user, _lock })
     }
 
     /// Removes what a killed pull has left.
     pub fn remove_abandoned(shelf: &Shelf) -> Result<()> {
         let home = home_on(shelf);
-        let turn = Turn::try_take(home.with_extension("lock"));
-        turn.and_then(|turn| turn.map_or(Ok(()), |_turn| remove(&home)))
+        let lock = LockFile::try_acquire(home.with_extension("lock"));
+        lock.and_then(|lock| lock.map_or(Ok(()), |_lock| remove(&home)))
             .with_context(|| format!("cannot remove {}", home.display()))
     }
 }

@@ -1,0 +1,169 @@
+//! The two locks of a container.
+//!
+//! The setup lock is exclusive. A process holds it while it creates, mounts, joins, renames or
+//! removes the container. The in-use lock is shared, and is held for as long as the container is
+//! mounted or read, because the kernel would let its upper directory be mounted twice. Only the
+//! holder of the setup lock can take the in-use lock.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::fs::{FlockOperation, Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+use super::{Container, ContainerId, RECORD, Record, UNSAVED};
+use crate::channel::Fd;
+use crate::store::entry::write_json;
+use crate::store::lock::lock_existing;
+use crate::store::{Store, make_private_directory};
+
+const SETUP_LOCK: &str = "gate";
+const IN_USE_LOCK: &str = "lock";
+const STAGED_RECORD: &str = "record.new";
+
+/// A container's in-use lock. It is held while any copy of it is open, in any process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InUseLock(Fd);
+
+/// A container's setup lock, with the operations that need it.
+pub struct SetupLock {
+    pub id: ContainerId,
+    pub container: Container,
+    /// The container's directory, which this descriptor still reaches after `pivot_root`.
+    directory: File,
+    _lock: File,
+}
+
+impl SetupLock {
+    /// Waits for the lock, and creates the container's directory if it is missing.
+    pub fn acquire(store: &Store, id: &ContainerId) -> Result<Self> {
+        let container = store.container(id);
+        loop {
+            make_private_directory(container.path())
+                .map_err(|error| store.explain_full_disk(error.into()))
+                .with_context(|| format!("cannot create {}", container.path().display()))?;
+            if let Some(lock) = Self::acquire_existing(store, id)? {
+                return Ok(lock);
+            }
+        }
+    }
+
+    /// Waits for the lock. Returns `None` if the container has no directory by then.
+    pub fn acquire_existing(store: &Store, id: &ContainerId) -> Result<Option<Self>> {
+        Self::lock(store, id, FlockOperation::LockExclusive)
+    }
+
+    /// Returns `None` if another process holds the lock, or the container has no directory.
+    pub(crate) fn try_acquire(store: &Store, id: &ContainerId) -> Result<Option<Self>> {
+        Self::lock(store, id, FlockOperation::NonBlockingLockExclusive)
+    }
+
+    fn lock(store: &Store, id: &ContainerId, operation: FlockOperation) -> Result<Option<Self>> {
+        let container = store.container(id);
+        let lock = || -> io::Result<Option<(File, File)>> {
+            let Some(lock) = lock_file(&container, SETUP_LOCK, operation)? else {
+                return Ok(None);
+            };
+            Ok(Some((File::open(container.path())?, lock)))
+        };
+        let locked = lock()
+            .map_err(|error| store.explain_full_disk(error.into()))
+            .with_context(|| format!("cannot lock {}", container.path().display()))?;
+        Ok(locked.map(|(directory, _lock)| Self {
+            id: id.clone(),
+            container,
+            directory,
+            _lock,
+        }))
+    }
+
+    /// Takes the container's in-use lock.
+    pub fn lock_in_use(&self) -> Result<InUseLock> {
+        let lock = lock_file(&self.container, IN_USE_LOCK, FlockOperation::LockShared)?;
+        Ok(InUseLock(Fd::new(lock.context("the container has gone")?)))
+    }
+
+    /// Whether no process holds the in-use lock. None can take it before `self` is dropped.
+    pub fn is_unused(&self) -> Result<bool> {
+        let how = FlockOperation::NonBlockingLockExclusive;
+        Ok(lock_file(&self.container, IN_USE_LOCK, how)?.is_some())
+    }
+
+    /// Returns false if the container is still in use after `timeout`.
+    pub fn wait_until_unused(&self, timeout: Duration) -> Result<bool> {
+        // This polls, because `flock` has no timeout.
+        let start = Instant::now();
+        while !self.is_unused()? {
+            let waited = start.elapsed();
+            if waited > timeout {
+                return Ok(false);
+            }
+            std::thread::sleep(
+                (waited / 8).clamp(Duration::from_millis(1), Duration::from_secs(1)),
+            );
+        }
+        Ok(true)
+    }
+
+    /// Replaces an unused container with an empty one, which exists once it has a record.
+    pub fn clear(&self, store: &Store) -> Result<()> {
+        let container = &self.container;
+        store.discard(&container.path().join(RECORD))?;
+        for entry in fs::read_dir(container.path())? {
+            let entry = entry?;
+            if entry.file_name() != SETUP_LOCK && entry.file_name() != IN_USE_LOCK {
+                store.discard(&entry.path())?;
+            }
+        }
+        fs::create_dir(container.files())?;
+        Ok(fs::create_dir(container.mount_point())?)
+    }
+
+    /// Gives an unused container a work directory that an overlay accepts.
+    pub fn renew_work_directory(&self, store: &Store) -> Result<()> {
+        let work = self.container.work();
+        // A volatile mount leaves this marker, and the kernel refuses a directory that has it.
+        if work.join("work/incompat").exists() {
+            store.discard(&work)?;
+        }
+        Ok(make_private_directory(&work)?)
+    }
+
+    /// Marks the container, so that cleanup keeps it under a name unless `step` has saved it.
+    pub fn expect_save(&self, step: &str) -> Result<()> {
+        let (name, flags) = (format!("{UNSAVED}{step}"), OFlags::CREATE | OFlags::CLOEXEC);
+        rustix::fs::openat(&self.directory, name, flags, Mode::RUSR)
+            .context("cannot write in the store")?;
+        Ok(())
+    }
+
+    /// Writes the record that [`SetupLock::commit`] renames into place.
+    pub fn stage_record(&self, record: &Record) -> Result<()> {
+        write_json(&self.container.path().join(STAGED_RECORD), record)
+    }
+
+    /// Renames the staged record into place, which makes the container exist.
+    pub fn commit(&self) -> Result<()> {
+        rustix::fs::renameat(&self.directory, STAGED_RECORD, &self.directory, RECORD)
+            .context("cannot write the container's record")
+    }
+
+    pub fn directory(&self) -> &File {
+        &self.directory
+    }
+
+    /// Moves the container into the trash.
+    pub fn discard(self, store: &Store) -> Result<()> {
+        store.discard(self.container.path())
+    }
+}
+
+fn lock_file(container: &Container, name: &str, how: FlockOperation) -> io::Result<Option<File>> {
+    let path = container.path().join(name);
+    match File::options().append(true).create(true).open(&path) {
+        Err(e) if e.kind() == ErrorKind::NotFound => Ok(None),
+        opened => opened.and_then(|_| lock_existing(&path, how)),
+    }
+}
