@@ -104,3 +104,14 @@ pub mod store {
         }
     }
 }
+
+pub mod image {
+    use crate::image::{self, layer};
+
+    #[deprecated(note = "renamed to `RetryPolicy`")]
+    pub type Patience = image::RetryPolicy;
+    #[deprecated(note = "renamed to `WhiteoutFormat`")]
+    pub type Form = layer::WhiteoutFormat;
+    #[deprecated(note = "renamed to `LayerMetadata`")]
+    pub type Notes = layer::LayerMetadata;
+}

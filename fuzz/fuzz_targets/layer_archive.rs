@@ -3,7 +3,7 @@
 #![no_main]
 
 use pyxis_fuzz::confined;
-use spank_pyxis::image::layer::{Form, extract_tar};
+use spank_pyxis::image::layer::{WhiteoutFormat, extract_tar};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Hardly any changed header would get past its checksum.
@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         drop(extract_tar(
             &archive[..],
             &directory.join("root"),
-            Form::Overlay,
+            WhiteoutFormat::Overlay,
         ))
     });
 });

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use arbitrary::Arbitrary;
 use pyxis_fuzz::confined;
-use spank_pyxis::image::layer::{Form, Stack, extract_tar};
+use spank_pyxis::image::layer::{WhiteoutFormat, Stack, extract_tar};
 use tar::{Builder, EntryType, Header};
 
 const NAMES: [&str; 12] = [
@@ -42,14 +42,14 @@ struct Entry {
 
 libfuzzer_sys::fuzz_target!(|input: (bool, [Vec<Entry>; 3])| {
     let form = if input.0 {
-        Form::Overlay
+        WhiteoutFormat::Overlay
     } else {
-        Form::Markers
+        WhiteoutFormat::Markers
     };
     confined(|directory| drop(stack(directory, form, &input.1)));
 });
 
-fn stack(directory: &Path, form: Form, layers: &[Vec<Entry>]) -> Result<()> {
+fn stack(directory: &Path, form: WhiteoutFormat, layers: &[Vec<Entry>]) -> Result<()> {
     let mut stack = Stack::new(directory, form);
     for (number, entries) in layers.iter().enumerate() {
         let root = directory.join(number.to_string());

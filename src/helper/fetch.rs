@@ -9,7 +9,7 @@ use tracing::info;
 use super::{Errand, Kind, StoreHandle};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
-use crate::image::{Digest, Origin, Patience, Source, forbid_programs};
+use crate::image::{Digest, Origin, RetryPolicy, Source, forbid_programs};
 use crate::progress::display::{Style, show};
 use crate::store::container::{ContainerId, ImageFile, Lower};
 use crate::store::{ImageId, Located, PullRequest};
@@ -70,7 +70,7 @@ impl Errand for Resolve {
         }
         let site = Site::load(self.site)?;
         let origin = Origin::open(&self.source, &site, &self.variables, &std::env::temp_dir())?;
-        origin.current_digest(Patience::Brief)
+        origin.current_digest(RetryPolicy::Brief)
     }
 }
 

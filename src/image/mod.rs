@@ -15,6 +15,8 @@ pub mod settings_files;
 mod source;
 mod variables;
 
+#[allow(deprecated)]
+pub use crate::deprecated::image::Patience;
 pub use config::ImageConfig;
 pub use digest::{Digest, Hasher, Verified};
 pub use manifest::{Layer, Manifest};
@@ -22,7 +24,7 @@ pub use origin::Origin;
 pub use platform::Platform;
 pub use program::forbid_programs;
 pub use reference::Reference;
-pub use registry::{Patience, is_outage};
+pub use registry::{RetryPolicy, is_outage};
 pub use source::{Engine, LocalFormat, Source};
 #[allow(unused_imports)]
 pub(crate) use variables::registry_variables;

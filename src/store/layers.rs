@@ -17,7 +17,7 @@ use super::entry::{self, Record, Sealed};
 use super::evict::Room;
 use super::lock::LockFile;
 use super::{Area, ImageId, PullRequest, Store};
-use crate::image::layer::{Form, Member, Notes, Stack, extract, limits};
+use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract, limits};
 use crate::image::{Digest, Layer, Manifest, Origin, settings_files};
 use crate::progress::Progress;
 
@@ -45,7 +45,7 @@ impl Store {
             limits::LAYERS
         );
         let scratch = self.scratch()?;
-        let form = Form::probe(scratch.path()).context("cannot write in the store")?;
+        let form = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
         let _layers = self.fetch_layers(&manifest.layers, origin, form, progress)?;
 
         let members = self.stack(&manifest, request, scratch.path(), form)?;
@@ -83,13 +83,14 @@ impl Store {
         manifest: &Manifest,
         request: &PullRequest,
         workspace: &Path,
-        form: Form,
+        form: WhiteoutFormat,
     ) -> Result<Vec<Member>> {
         let mut stack = Stack::new(workspace, form);
         for layer in &manifest.layers {
             let directory = self.layer_directory(layer);
-            let (form, notes): (Form, Notes) = entry::read_json(&directory.join(NOTES))?
-                .context("the store is damaged (run `pyxis verify --repair`)")?;
+            let (form, notes): (WhiteoutFormat, LayerMetadata) =
+                entry::read_json(&directory.join(NOTES))?
+                    .context("the store is damaged (run `pyxis verify --repair`)")?;
             let pushed = stack.push(&directory.join(ROOT), form, &notes);
             pushed.with_context(|| format!("layer {}", layer.digest))?;
         }
@@ -106,7 +107,7 @@ impl Store {
         &self,
         layers: &[Layer],
         origin: &Origin,
-        form: Form,
+        form: WhiteoutFormat,
         progress: &Progress,
     ) -> Result<Vec<File>> {
         let (mut holds, mut missing) = (Vec::new(), Vec::new());
@@ -154,7 +155,7 @@ fn distinct(layers: &[Layer]) -> impl Iterator<Item = &Layer> {
 struct Download<'a> {
     store: &'a Store,
     origin: &'a Origin,
-    form: Form,
+    form: WhiteoutFormat,
     progress: &'a Progress,
     room: Room<'a>,
     holds: Mutex<Vec<File>>,

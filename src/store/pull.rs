@@ -10,7 +10,7 @@ use super::shelf::{Owner, Shelf};
 use super::{ImageId, Located, PullRequest, Scratch, Store, entry, pin_known_digest};
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::image::{Digest, Origin, Patience, Source, is_outage};
+use crate::image::{Digest, Origin, RetryPolicy, Source, is_outage};
 use crate::progress::Progress;
 
 impl Store {
@@ -143,15 +143,15 @@ impl Pull<'_> {
     fn ask(&self) -> Result<Digest> {
         let source = &self.request.source;
         let Source::Registry(_) = source else {
-            return self.origin()?.current_digest(Patience::Full);
+            return self.origin()?.current_digest(RetryPolicy::Full);
         };
         let shelves: Vec<Shelf> = Shelf::all(&self.store.settings.store).collect();
         let on_shelf = |shelf: &Shelf| shelf.names().get(self.request);
         let own = self.store.names().get(self.request);
         let cached = self.newest_at_hand(shelves.iter().filter_map(on_shelf).chain(own));
         let patience = match cached {
-            Some(_) => Patience::Brief,
-            None => Patience::Full,
+            Some(_) => RetryPolicy::Brief,
+            None => RetryPolicy::Full,
         };
         let error = match self.origin().and_then(|o| o.current_digest(patience)) {
             Ok(digest) => return Ok(digest),

@@ -9,7 +9,7 @@ use super::{parse_source, print};
 use crate::cli::Context;
 use crate::environment::Environment;
 use crate::helper::save::source_date_epoch;
-use crate::image::{Digest, Origin, Patience, Platform, Source};
+use crate::image::{Digest, Origin, Platform, RetryPolicy, Source};
 use crate::progress::display::{Style, show};
 use crate::store::container::{ImageFile, Lower};
 use crate::store::{
@@ -137,9 +137,9 @@ impl Resolve {
     pub fn run(self, context: &Context) -> Result<()> {
         let source = parse_source(&self.uri, context)?;
         let patience = if self.brief {
-            Patience::Brief
+            RetryPolicy::Brief
         } else {
-            Patience::Full
+            RetryPolicy::Full
         };
         // A login node may have no store, and only archives and engines need room.
         let scratch = match source {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde::{Deserialize, Deserializer};
 
-use super::{Secret, Wanted};
+use super::secret::{LoginQuery, Secret};
 use crate::config::registries::Host;
 use crate::environment::Environment;
 use crate::image::config::null_as_default;
@@ -19,7 +19,7 @@ const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 #[serde(default, rename_all = "camelCase")]
 struct AuthFile {
     #[serde(deserialize_with = "without_nulls")]
-    auths: BTreeMap<String, Entry>,
+    auths: BTreeMap<String, AuthEntry>,
     #[serde(deserialize_with = "without_nulls")]
     cred_helpers: BTreeMap<String, String>,
     creds_store: Option<String>,
@@ -37,7 +37,7 @@ where
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct AuthEntry {
     auth: Option<String>,
     username: Option<String>,
     password: Option<String>,
@@ -45,15 +45,15 @@ struct Entry {
     registrytoken: Option<String>,
 }
 
-pub fn find(text: &str, wanted: &Wanted, environment: &Environment) -> Result<Option<Secret>> {
+pub fn find(text: &str, query: &LoginQuery, environment: &Environment) -> Result<Option<Secret>> {
     let file = parse(text)?;
-    let entry = best(&file.auths, wanted);
+    let entry = best(&file.auths, query);
     let server = match entry {
         Some((key, _)) => key,
-        None if wanted.registry.is_docker_hub() => DOCKER_HUB_KEY,
-        None => wanted.registry.as_str(),
+        None if query.registry.is_docker_hub() => DOCKER_HUB_KEY,
+        None => query.registry.as_str(),
     };
-    let own_helper = best(&file.cred_helpers, wanted).map(|(_, name)| name);
+    let own_helper = best(&file.cred_helpers, query).map(|(_, name)| name);
     let mut secret = None;
     if let Some(helper) = own_helper.filter(|name| !name.is_empty()) {
         secret = ask_helper(helper, server, environment)?;
@@ -64,8 +64,8 @@ pub fn find(text: &str, wanted: &Wanted, environment: &Environment) -> Result<Op
     if let (None, None, Some(store)) = (&secret, own_helper, present(&file.creds_store)) {
         secret = ask_helper(store, server, environment)?;
     }
-    Ok(secret.filter(|secret| match (secret, wanted.user) {
-        (Secret::Password { user, .. }, Some(wanted)) => user == wanted,
+    Ok(secret.filter(|secret| match (secret, query.user) {
+        (Secret::Password { user, .. }, Some(name)) => user == name,
         _ => true,
     }))
 }
@@ -85,15 +85,15 @@ fn parse(text: &str) -> Result<AuthFile> {
 }
 
 /// The entry with the longest key that covers the repository: `HOST[/NAMESPACE]`, or a URL.
-fn best<'a, T>(entries: &'a BTreeMap<String, T>, wanted: &Wanted) -> Option<(&'a str, &'a T)> {
-    let repository = format!("{}/", wanted.repository);
+fn best<'a, T>(entries: &'a BTreeMap<String, T>, query: &LoginQuery) -> Option<(&'a str, &'a T)> {
+    let repository = format!("{}/", query.repository);
     let fit = |key: &str| {
         let url = key.split_once("://").map(|(_, rest)| rest);
         let rest = url.unwrap_or(key).trim_end_matches('/');
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
         let path = if url.is_some() { "" } else { path };
         let covers = path.is_empty() || repository.starts_with(&format!("{path}/"));
-        let is_same = host.parse::<Host>().ok()? == *wanted.registry;
+        let is_same = host.parse::<Host>().ok()? == *query.registry;
         (is_same && covers).then_some((path.len(), url.is_none()))
     };
     let fitting = entries.iter().filter_map(|(k, v)| Some((fit(k)?, k, v)));
@@ -105,7 +105,7 @@ fn present(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-impl Entry {
+impl AuthEntry {
     fn secret(&self) -> Result<Option<Secret>> {
         if let Some(token) = present(&self.registrytoken) {
             return Ok(Some(Secret::RegistryToken(token.into())));

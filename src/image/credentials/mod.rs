@@ -2,6 +2,7 @@
 
 mod auth_file;
 mod netrc;
+mod secret;
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,30 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::config::registries::Host;
+pub use self::secret::{LoginQuery, Secret};
 use crate::config::site::Site;
 use crate::environment::Environment;
 
 const MAX_FILE: u64 = 4 << 20;
-
-pub enum Secret {
-    Password {
-        user: String,
-        password: String,
-    },
-    /// What a token service exchanges for a token, by OAuth 2.
-    IdentityToken(String),
-    /// A token for the registry itself.
-    RegistryToken(String),
-}
-
-/// What a login is needed for.
-pub struct Wanted<'a> {
-    pub registry: &'a Host,
-    pub repository: &'a str,
-    pub token_service: Option<&'a str>,
-    pub user: Option<&'a str>,
-}
 
 pub struct Login {
     pub secret: Option<Secret>,
@@ -63,13 +45,13 @@ impl Keyring {
 
     /// The first login that fits. A broken file or helper does not stand in the way of a public
     /// image: it is named when access is denied.
-    pub fn find(&self, wanted: &Wanted) -> Login {
+    pub fn find(&self, query: &LoginQuery) -> Login {
         let mut problems = String::new();
         for (path, format) in self.files() {
             let found = read_text(&path).and_then(|text| match (text, format) {
                 (None, _) => Ok(None),
-                (Some(text), Format::Netrc) => netrc::find(&text, wanted, &self.environment),
-                (Some(text), Format::AuthFile) => auth_file::find(&text, wanted, &self.environment),
+                (Some(text), Format::Netrc) => netrc::find(&text, query, &self.environment),
+                (Some(text), Format::AuthFile) => auth_file::find(&text, query, &self.environment),
             });
             let place = self.abbreviate(&path);
             match found {
@@ -88,8 +70,8 @@ impl Keyring {
             (Some(problems), _) => format!("without a login: {problems}"),
             (None, Some(netrc)) => format!(
                 "without a login: check the name, or add \"machine {} login {} password SECRET\" to {}",
-                wanted.registry.without_port(),
-                wanted.user.unwrap_or("USER"),
+                query.registry.without_port(),
+                query.user.unwrap_or("USER"),
                 self.abbreviate(netrc)
             ),
             (None, None) => "without a login: HOME is not set, so none can be found".into(),

@@ -4,15 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Secret, Wanted};
+use super::secret::{LoginQuery, Secret};
 use crate::config::registries::Host;
 use crate::environment::Environment;
 use crate::image::program;
 
 #[derive(Default)]
-struct Entry<'a> {
+struct Machine<'a> {
     line: usize,
-    machine: Option<Host>,
+    host: Option<Host>,
     login: Option<String>,
     password: Option<Password<'a>>,
 }
@@ -22,17 +22,17 @@ enum Password<'a> {
     Expression(&'a str),
 }
 
-pub fn find(text: &str, wanted: &Wanted, environment: &Environment) -> Result<Option<Secret>> {
+pub fn find(text: &str, query: &LoginQuery, environment: &Environment) -> Result<Option<Secret>> {
     let entries = parse(text);
-    let registry = wanted.registry;
+    let registry = query.registry;
     let names = [registry.as_str(), registry.without_port()];
     let entry = names
         .into_iter()
-        .chain(wanted.token_service)
+        .chain(query.token_service)
         .find_map(|name| {
             entries.iter().find(|entry| {
-                entry.machine.as_ref().is_some_and(|m| m.as_str() == name)
-                    && (wanted.user.is_none() || wanted.user == entry.login.as_deref())
+                entry.host.as_ref().is_some_and(|m| m.as_str() == name)
+                    && (query.user.is_none() || query.user == entry.login.as_deref())
             })
         });
     let Some(entry) = entry else { return Ok(None) };
@@ -48,7 +48,7 @@ pub fn find(text: &str, wanted: &Wanted, environment: &Environment) -> Result<Op
     Ok(Some(Secret::Password { user, password }))
 }
 
-fn parse(text: &str) -> Vec<Entry<'_>> {
+fn parse(text: &str) -> Vec<Machine<'_>> {
     let mut entries = vec![];
     // The keyword whose value comes next, perhaps on a later line.
     let mut keyword: Option<String> = None;
@@ -64,7 +64,7 @@ fn parse(text: &str) -> Vec<Entry<'_>> {
             let Some(keyword) = keyword.take() else {
                 match word.to_ascii_lowercase().as_str() {
                     // The default login would go to any registry that asks: it is never used.
-                    "default" => entries.push(Entry::default()),
+                    "default" => entries.push(Machine::default()),
                     "macdef" => (in_macro, rest) = (true, ""),
                     known @ ("machine" | "login" | "user" | "password" | "account") => {
                         keyword = Some(known.into());
@@ -75,10 +75,10 @@ fn parse(text: &str) -> Vec<Entry<'_>> {
                 continue;
             };
             match (keyword.as_str(), entries.last_mut()) {
-                ("machine", _) => entries.push(Entry {
+                ("machine", _) => entries.push(Machine {
                     line,
-                    machine: machine(&word),
-                    ..Entry::default()
+                    host: machine(&word),
+                    ..Machine::default()
                 }),
                 ("login" | "user", Some(entry)) => entry.login = Some(word),
                 ("password", Some(entry)) if whole.starts_with('$') => {

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use super::archive::{Archive, Entry, Kind, Malformed};
-use super::form::{OPAQUE_MARKER, marked_by};
 use super::limits::{ENTRIES, UNPACKED_BYTES};
 use super::path::{clean, split};
 use super::pipe::{Pipe, drain};
 use super::tree::Tree;
-use super::{Extracted, Form};
+use super::whiteout::{OPAQUE_MARKER, marked_by};
+use super::{Extracted, WhiteoutFormat};
 use crate::image::Digest;
 
 /// The error of a blob that has given wrong bytes, and goes on with its first byte.
@@ -27,7 +27,7 @@ pub struct Rewound;
 pub fn extract(
     mut blob: impl Read + Send,
     diff_id: &Digest,
-    (into, form): (&Path, Form),
+    (into, format): (&Path, WhiteoutFormat),
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
 ) -> Result<Extracted> {
     let is_rewound = |error: &anyhow::Error| {
@@ -35,7 +35,7 @@ pub fn extract(
         inner.is_some_and(|inner| inner.is::<Rewound>())
     };
     loop {
-        match extract_once(&mut blob, diff_id, (into, form), &mut watch) {
+        match extract_once(&mut blob, diff_id, (into, format), &mut watch) {
             Err(error) if is_rewound(&error) && into.exists() => std::fs::remove_dir_all(into)?,
             Err(error) if is_rewound(&error) => {}
             outcome => return outcome,
@@ -46,7 +46,7 @@ pub fn extract(
 fn extract_once(
     blob: impl Read + Send,
     diff_id: &Digest,
-    (into, form): (&Path, Form),
+    (into, format): (&Path, WhiteoutFormat),
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
 ) -> Result<Extracted> {
     let (mut hasher, mut length) = (diff_id.hasher(), 0);
@@ -70,7 +70,7 @@ fn extract_once(
             stream = Pipe::read_ahead(scope, decoder.decode(stream)?)?;
         }
         let mut stream = stream.inspect(scope, check)?;
-        let outcome = extract_tar(&mut stream, into, form);
+        let outcome = extract_tar(&mut stream, into, format);
         if stream.has_failed() {
             // The entry at which the stream failed is not to blame.
             return outcome.map_err(|e| e.downcast::<io::Error>().map_or_else(|e| e, Into::into));
@@ -84,8 +84,8 @@ fn extract_once(
 }
 
 /// Extracts an uncompressed archive into the new directory `into`.
-pub fn extract_tar(tar: impl BufRead, into: &Path, form: Form) -> Result<Extracted> {
-    let mut tree = Tree::create(into, form)?;
+pub fn extract_tar(tar: impl BufRead, into: &Path, format: WhiteoutFormat) -> Result<Extracted> {
+    let mut tree = Tree::create(into, format)?;
     let mut archive = Archive::new(tar);
     let (mut entries, mut bytes) = (0, 0u64);
     while let Some(entry) = archive.next_entry()? {

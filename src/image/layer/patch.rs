@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{FileType, Stat};
 
-use super::form::{is_whiteout, marked_by};
 use super::path::{check_limits, split};
 use super::tree::{Attributes, IMPLICIT_MODE, Tree};
 use super::view::{Found, Layer, View};
+use super::whiteout::{is_whiteout, marked_by};
 
 pub struct Patch<'a> {
     pub tree: Tree,

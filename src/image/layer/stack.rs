@@ -13,7 +13,7 @@ use rustix::fs::FileType;
 use super::patch::{Patch, attributes};
 use super::tree::{IMPLICIT_MODE, Tree};
 use super::view::{Found, Layer, View};
-use super::{Form, Notes};
+use super::{LayerMetadata, WhiteoutFormat};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Member {
@@ -25,7 +25,7 @@ pub enum Member {
 
 pub struct Stack {
     workspace: PathBuf,
-    form: Form,
+    format: WhiteoutFormat,
     members: Vec<Member>,
     layers: Vec<Layer>,
     whiteout_parents: BTreeSet<PathBuf>,
@@ -34,10 +34,10 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub fn new(workspace: &Path, form: Form) -> Self {
+    pub fn new(workspace: &Path, format: WhiteoutFormat) -> Self {
         Self {
             workspace: workspace.to_owned(),
-            form,
+            format,
             members: Vec::new(),
             layers: Vec::new(),
             whiteout_parents: BTreeSet::new(),
@@ -47,19 +47,25 @@ impl Stack {
     }
 
     /// Puts an extracted layer on top.
-    pub fn push(&mut self, directory: &Path, form: Form, notes: &Notes) -> Result<()> {
+    pub fn push(
+        &mut self,
+        directory: &Path,
+        format: WhiteoutFormat,
+        metadata: &LayerMetadata,
+    ) -> Result<()> {
         // An overlay ignores the mark on a layer's root.
-        if notes.opaque_root {
+        if metadata.opaque_root {
             self.drop_lowest(self.members.len())?;
         }
-        self.has_markers |= form == Form::Markers || self.form == Form::Markers;
+        self.has_markers |=
+            format == WhiteoutFormat::Markers || self.format == WhiteoutFormat::Markers;
         let index = self.layers.len();
-        self.layers.push(Layer::open(directory, form)?);
+        self.layers.push(Layer::open(directory, format)?);
         self.members.push(Member::Layer(directory.to_owned()));
-        self.note_whiteouts(notes);
+        self.record_whiteouts(metadata);
 
-        let masked = self.masked_by_implicit_directories(notes)?;
-        if masked.is_empty() && notes.outward_links.is_empty() {
+        let masked = self.masked_by_implicit_directories(metadata)?;
+        if masked.is_empty() && metadata.outward_links.is_empty() {
             return Ok(());
         }
         self.patch(|patch| {
@@ -69,12 +75,12 @@ impl Stack {
                     _ => patch.copy(found.layers[0], path, path)?,
                 }
             }
-            let implicit = notes.implicit.iter().map(Path::new).collect();
+            let implicit = metadata.implicit.iter().map(Path::new).collect();
             for (path, _) in masked.iter().filter(|(_, f)| f.kind() == FileType::Symlink) {
                 let grafted = patch.graft(index, path, path, &implicit);
                 grafted.with_context(|| format!("cannot write through the link {path:?}"))?;
             }
-            for (link, target) in &notes.outward_links {
+            for (link, target) in &metadata.outward_links {
                 let linked = patch.link(index, link.as_ref(), target.as_ref());
                 linked.with_context(|| format!("cannot link {link:?} to {target:?}"))?;
             }
@@ -135,13 +141,16 @@ impl Stack {
 
     /// The lower links, and lower directories of another mode, that the top layer hides only
     /// because it has entries under them.
-    fn masked_by_implicit_directories(&self, notes: &Notes) -> Result<Vec<(PathBuf, Found)>> {
+    fn masked_by_implicit_directories(
+        &self,
+        metadata: &LayerMetadata,
+    ) -> Result<Vec<(PathBuf, Found)>> {
         let Some((top, lower)) = self.layers.split_last() else {
             return Ok(Vec::new());
         };
         let mut masked = Vec::new();
         let mut settled: Option<&Path> = None;
-        for path in notes.implicit.iter().map(Path::new) {
+        for path in metadata.implicit.iter().map(Path::new) {
             if settled.is_some_and(|above| path.starts_with(above)) {
                 continue;
             }
@@ -163,29 +172,29 @@ impl Stack {
     fn patch(&mut self, fill: impl FnOnce(&mut Patch) -> Result<()>) -> Result<()> {
         self.patches += 1;
         let directory = self.workspace.join(format!("patch{}", self.patches));
-        let mut tree = Tree::create(&directory, self.form)?;
+        let mut tree = Tree::create(&directory, self.format)?;
         if let Some(root) = View(&self.layers).find(Path::new(""))? {
             tree.directory(Path::new(""), &attributes(&root.stat))?;
         }
-        self.layers.push(Layer::open(&directory, self.form)?);
+        self.layers.push(Layer::open(&directory, self.format)?);
         self.members.push(Member::Patch(directory));
         let mut patch = Patch::new(tree, View(&self.layers));
         fill(&mut patch)?;
-        let notes = patch.tree.finish()?.notes;
+        let metadata = patch.tree.finish()?.notes;
         ensure!(
-            !notes.opaque_root,
+            !metadata.opaque_root,
             "a layer empties the root through a link"
         );
         ensure!(
-            notes.outward_links.is_empty(),
+            metadata.outward_links.is_empty(),
             "a layer replaces the target of its hard link"
         );
-        self.note_whiteouts(&notes);
+        self.record_whiteouts(&metadata);
         Ok(())
     }
 
-    fn note_whiteouts(&mut self, notes: &Notes) {
+    fn record_whiteouts(&mut self, metadata: &LayerMetadata) {
         self.whiteout_parents
-            .extend(notes.whiteout_parents.iter().map(PathBuf::from));
+            .extend(metadata.whiteout_parents.iter().map(PathBuf::from));
     }
 }

@@ -18,7 +18,7 @@ use rustix::io::Errno;
 
 use super::archive::Malformed;
 use super::path::{check_limits, resolve, split};
-use super::{Extracted, Form, Notes, limits};
+use super::{Extracted, LayerMetadata, WhiteoutFormat, limits};
 use crate::sys::writeback::start_writeback;
 
 /// Large files go to the disk while the rest is extracted, which leaves little for the sync.
@@ -49,7 +49,7 @@ struct Directory {
 /// Paths given to it have no link before their last name: see [`Tree::place`].
 pub struct Tree {
     root: Rc<OwnedFd>,
-    form: Form,
+    format: WhiteoutFormat,
     /// The directory last written in. An archive lists a directory's entries together.
     current: (PathBuf, Rc<OwnedFd>),
     directories: BTreeMap<PathBuf, Directory>,
@@ -66,7 +66,7 @@ pub struct Tree {
 
 impl Tree {
     /// Makes the directory `root`.
-    pub fn create(root: &Path, form: Form) -> Result<Self> {
+    pub fn create(root: &Path, format: WhiteoutFormat) -> Result<Self> {
         let root = Rc::new(make_directory(fs::CWD, root.as_os_str())?);
         let top = Directory {
             mtime: (0, 0),
@@ -75,7 +75,7 @@ impl Tree {
         Ok(Self {
             current: (PathBuf::new(), root.clone()),
             root,
-            form,
+            format,
             directories: BTreeMap::from([(PathBuf::new(), top)]),
             deleted: BTreeSet::new(),
             emptied: BTreeSet::new(),
@@ -193,7 +193,7 @@ impl Tree {
         self.remove(path)
     }
 
-    /// Makes a hard link, or notes one if this tree lacks the target.
+    /// Makes a hard link, or records one if this tree lacks the target.
     pub fn link(&mut self, path: &Path, attributes: &Attributes, target: &Path) -> Result<()> {
         ensure!(
             !self.has_directory(target),
@@ -247,7 +247,7 @@ impl Tree {
 
     /// Records the deletions, and gives the directories their times.
     pub fn finish(mut self) -> Result<Extracted> {
-        let mut notes = Notes::default();
+        let mut metadata = LayerMetadata::default();
         let mut whiteout_parents = BTreeSet::new();
         let deleted = std::mem::take(&mut self.deleted);
         let emptied = std::mem::take(&mut self.emptied);
@@ -269,11 +269,11 @@ impl Tree {
                 other => other?,
             };
             if path.as_os_str().is_empty() {
-                notes.opaque_root = true;
+                metadata.opaque_root = true;
             } else if wants_directory {
-                self.form.make_opaque(directory.as_fd())?;
+                self.format.make_opaque(directory.as_fd())?;
             } else if fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW).is_err() {
-                self.form.make_whiteout(directory.as_fd(), name)?;
+                self.format.make_whiteout(directory.as_fd(), name)?;
                 whiteout_parents.insert(parent.into());
             }
         }
@@ -286,14 +286,17 @@ impl Tree {
             };
             fs::utimensat(&self.root, at, &times(directory.mtime), flags)?;
             if directory.is_implicit {
-                notes.implicit.push(path.into());
+                metadata.implicit.push(path.into());
             }
         }
-        notes.whiteout_parents = whiteout_parents.into_iter().collect();
+        metadata.whiteout_parents = whiteout_parents.into_iter().collect();
         let links = self.outward_links.into_iter();
-        notes.outward_links = links.map(|(link, to)| (link.into(), to.into())).collect();
+        metadata.outward_links = links.map(|(link, to)| (link.into(), to.into())).collect();
         let checksums = self.checksums;
-        Ok(Extracted { notes, checksums })
+        Ok(Extracted {
+            notes: metadata,
+            checksums,
+        })
     }
 
     /// Runs `create` in the directory of `path`, in place of whatever is there.

@@ -9,19 +9,19 @@ use anyhow::Result;
 use rustix::fs::{self, AtFlags, FileType, Stat};
 use rustix::io::Errno;
 
-use super::Form;
-use super::form::{is_whiteout, marker_of};
+use super::WhiteoutFormat;
 use super::path::{self, split};
 use super::tree::read_link;
+use super::whiteout::{is_whiteout, marker_of};
 
 pub struct Layer {
     root: File,
-    form: Form,
+    format: WhiteoutFormat,
 }
 
 impl Layer {
-    pub fn open(directory: &Path, form: Form) -> io::Result<Self> {
-        File::open(directory).map(|root| Self { root, form })
+    pub fn open(directory: &Path, format: WhiteoutFormat) -> io::Result<Self> {
+        File::open(directory).map(|root| Self { root, format })
     }
 
     /// A name for one of the layer's files that does not grow with the store's own path.
@@ -30,7 +30,7 @@ impl Layer {
     }
 
     pub fn is_opaque(&self, directory: &Path) -> bool {
-        self.form.is_opaque(&self.path_of(directory))
+        self.format.is_opaque(&self.path_of(directory))
     }
 
     /// The path has no link before its last name.
@@ -47,7 +47,8 @@ impl Layer {
 
     fn has_marker_for(&self, path: &Path) -> io::Result<bool> {
         let (parent, name) = split(path);
-        Ok(self.form == Form::Markers && self.stat(&parent.join(marker_of(name)))?.is_some())
+        Ok(self.format == WhiteoutFormat::Markers
+            && self.stat(&parent.join(marker_of(name)))?.is_some())
     }
 }
 

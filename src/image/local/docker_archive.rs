@@ -8,12 +8,12 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::Files;
 use super::files::Slice;
-use super::{Files, is_same_name, no_single_image};
+use super::name::{is_same_name, no_single_image};
 use crate::image::config::null_as_default;
 use crate::image::manifest::{ConfigFile, Document, check_layer_count};
-use crate::image::origin::Supply;
-use crate::image::{Digest, Hasher, Layer, Manifest, Patience, Platform, Verified};
+use crate::image::{Digest, Hasher, Layer, Manifest, Platform, Verified};
 
 pub struct DockerArchive {
     files: Files,
@@ -25,7 +25,7 @@ pub struct DockerArchive {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
+struct SavedImage {
     config: String,
     #[serde(default, deserialize_with = "null_as_default")]
     repo_tags: Vec<String>,
@@ -44,7 +44,7 @@ impl DockerArchive {
             "the archive has no manifest.json: make it with docker save, not docker export"
         );
         let all = files.read("manifest.json", Document::Manifest)?;
-        let all: Vec<Entry> = Document::Manifest.parse(&all)?;
+        let all: Vec<SavedImage> = Document::Manifest.parse(&all)?;
         ensure!(!all.is_empty(), "manifest.json lists no image");
         let chosen = match &name {
             Some(name) => {
@@ -87,6 +87,22 @@ impl DockerArchive {
             layers,
         })
     }
+
+    pub fn current_digest(&self) -> Result<Digest> {
+        Ok(Digest::of(&self.config))
+    }
+
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+        (digest.verify(&self.config)).context("the archive now holds another image")?;
+        self.image(platform)
+    }
+
+    pub fn layer(&self, Layer { digest, size, .. }: &Layer) -> Result<Box<dyn Read + Send>> {
+        let known = self.layers.lock().unwrap_or_else(PoisonError::into_inner);
+        let slice = known.get(digest).cloned();
+        let slice = slice.with_context(|| format!("the archive has no layer {digest}"))?;
+        Ok(Box::new(Verified::new(slice, digest, *size)))
+    }
 }
 
 /// From `blobs/sha256/HEX`, `sha256:HEX`, `HEX.json` or `HEX.tar.gz`.
@@ -107,22 +123,4 @@ fn stored_digest(name: &str, slice: &Slice, diff_id: &Digest) -> Result<Digest> 
     let mut hasher = Hasher::sha256();
     io::copy(&mut slice.clone(), &mut hasher).with_context(|| format!("cannot read {name:?}"))?;
     Ok(hasher.finish())
-}
-
-impl Supply for DockerArchive {
-    fn current_digest(&self, _: Patience) -> Result<Digest> {
-        Ok(Digest::of(&self.config))
-    }
-
-    fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
-        (digest.verify(&self.config)).context("the archive now holds another image")?;
-        self.image(platform)
-    }
-
-    fn layer(&self, Layer { digest, size, .. }: &Layer) -> Result<Box<dyn Read + Send>> {
-        let known = self.layers.lock().unwrap_or_else(PoisonError::into_inner);
-        let slice = known.get(digest).cloned();
-        let slice = slice.with_context(|| format!("the archive has no layer {digest}"))?;
-        Ok(Box::new(Verified::new(slice, digest, *size)))
-    }
 }

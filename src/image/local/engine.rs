@@ -10,8 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{DockerArchive, Files};
 use crate::environment::Environment;
-use crate::image::origin::Supply;
-use crate::image::{Digest, Engine, Layer, Manifest, Patience, Platform, program};
+use crate::image::{Digest, Engine, Layer, Manifest, Platform, program};
 
 pub struct EngineImage {
     program: &'static str,
@@ -60,10 +59,8 @@ impl EngineImage {
         let command = arguments.join(" ");
         bail!("{program} {command} failed ({status}): {}", text.trim())
     }
-}
 
-impl Supply for EngineImage {
-    fn current_digest(&self, _: Patience) -> Result<Digest> {
+    pub fn current_digest(&self) -> Result<Digest> {
         let arguments = ["image", "inspect", "--format={{.Id}}", &self.name];
         let id = self.run(&arguments, |command| program::ask(command, ""))?;
         // Podman leaves the algorithm out.
@@ -73,7 +70,7 @@ impl Supply for EngineImage {
     }
 
     /// Saves by id, so the content is that of `digest` even if the name has moved since.
-    fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
         let file = self.scratch_file()?;
         self.run(&["save", &digest.to_string()], |command| {
             Ok((command.stdout(file.try_clone()?).status()?, ()))
@@ -84,7 +81,7 @@ impl Supply for EngineImage {
         Ok(manifest)
     }
 
-    fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
+    pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
         let saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
         let archive = saved.as_ref().context("the image has not been saved")?;
         archive.layer(layer)

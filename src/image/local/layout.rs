@@ -4,10 +4,10 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Files, is_same_name, no_single_image};
+use super::Files;
+use super::name::{is_same_name, no_single_image};
 use crate::image::manifest::{self, Descriptor, Document, Listing};
-use crate::image::origin::Supply;
-use crate::image::{Digest, Layer, Manifest, Patience, Platform, Verified};
+use crate::image::{Digest, Layer, Manifest, Platform, Verified};
 
 const NAME_ANNOTATIONS: [&str; 2] = [
     "io.containerd.image.name",
@@ -65,6 +65,19 @@ impl Layout {
         digest.verify(&content).context(kind.name())?;
         Ok(content)
     }
+
+    pub fn current_digest(&self) -> Result<Digest> {
+        Ok(self.digest.clone())
+    }
+
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+        manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
+    }
+
+    pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
+        let slice = self.files.open(&blob_name(&layer.digest))?;
+        Ok(Box::new(Verified::new(slice, &layer.digest, layer.size)))
+    }
 }
 
 fn names(entry: &Descriptor) -> impl Iterator<Item = &String> {
@@ -80,19 +93,4 @@ fn is_sibling(entry: &Descriptor, other: &Descriptor) -> bool {
 
 fn blob_name(digest: &Digest) -> String {
     format!("blobs/{}/{}", digest.algorithm(), digest.hex())
-}
-
-impl Supply for Layout {
-    fn current_digest(&self, _: Patience) -> Result<Digest> {
-        Ok(self.digest.clone())
-    }
-
-    fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
-        manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
-    }
-
-    fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
-        let slice = self.files.open(&blob_name(&layer.digest))?;
-        Ok(Box::new(Verified::new(slice, &layer.digest, layer.size)))
-    }
 }

@@ -95,7 +95,7 @@ impl Read for Download {
 impl Drop for Download {
     fn drop(&mut self) {
         let blob = &self.content.get_ref().blob;
-        blob.is_pull_lost.fetch_or(!self.is_complete, Relaxed);
+        blob.has_pull_failed.fetch_or(!self.is_complete, Relaxed);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Why a request failed, and what may be done about it.
 
+use std::error::Error;
 use std::io;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// A refused, broken or silent connection, or a server's error: it may pass.
-    Passing,
+    Transient,
     /// The server said when to come back.
     Busy(Duration),
     /// No such host, or no trusted one: trying again will not help.
@@ -43,7 +44,7 @@ impl Kind {
     pub fn is_outage(self) -> bool {
         matches!(
             self,
-            Self::Passing | Self::Busy(_) | Self::Unreachable | Self::PlainHttp
+            Self::Transient | Self::Busy(_) | Self::Unreachable | Self::PlainHttp
         )
     }
 }
@@ -61,4 +62,15 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
         let failure = cause.downcast_ref::<Failure>().or_else(wrapped);
         failure.is_some_and(|failure| failure.kind.is_outage())
     })
+}
+
+pub fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    loop {
+        // `io::Error::source` skips the error that it wraps.
+        let wrapped = error.downcast_ref().and_then(io::Error::get_ref);
+        match wrapped.map(|inner| inner as _).or_else(|| error.source()) {
+            Some(inner) => error = inner,
+            None => return error,
+        }
+    }
 }

@@ -7,24 +7,25 @@ use reqwest::blocking::Request;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Url};
 
+use super::address::host_of;
 use super::challenge::Challenge;
 use super::endpoint::Endpoint;
 use super::failure::{Failure, Kind};
-use super::transport::host_of;
-use super::{Patience, response};
+use super::response;
+use super::retry::RetryPolicy;
 use crate::config::SETTINGS_PATH;
-use crate::image::credentials::{Secret, Wanted};
+use crate::image::credentials::{LoginQuery, Secret};
 
 const MAX_TOKEN_ANSWER: u64 = 1 << 20;
 
-/// What goes with each request after a challenge.
-pub struct Pass {
-    pub authorization: Option<HeaderValue>,
-    /// Follows "access denied".
+/// The `Authorization` header that each request carries after a challenge.
+pub struct Authorization {
+    pub header: Option<HeaderValue>,
+    /// The text that follows "access denied" in an error.
     pub description: String,
 }
 
-impl Pass {
+impl Authorization {
     pub fn denied(&self, status: u16) -> Failure {
         denied(status, &self.description)
     }
@@ -35,11 +36,11 @@ fn denied(status: u16, description: &str) -> Failure {
 }
 
 /// Looks the login up afresh each time, as a helper's password expires too.
-pub fn answer(
+pub fn authorize(
     endpoint: &Endpoint,
     challenge: &Challenge,
-    patience: Patience,
-) -> Result<Pass, Failure> {
+    retry: RetryPolicy,
+) -> Result<Authorization, Failure> {
     let realm = match challenge {
         Challenge::Basic => None,
         Challenge::Bearer { realm, .. } => Some(
@@ -47,20 +48,20 @@ pub fn answer(
                 .with_context(|| format!("{} names no valid token service", endpoint.host))?,
         ),
     };
-    let login = endpoint.context.keyring.find(&Wanted {
+    let login = endpoint.context.keyring.find(&LoginQuery {
         registry: &endpoint.host,
         repository: &endpoint.repository,
         token_service: realm.as_ref().and_then(Url::host_str),
         user: endpoint.user.as_deref(),
     });
-    let authorization = match (&login.secret, realm) {
+    let header = match (&login.secret, realm) {
         (Some(Secret::RegistryToken(token)), _) => Some(sensitive("Bearer", token)?),
         (Some(Secret::Password { user, password }), None) => Some(basic(user, password)?),
         (_, None) => None,
         (secret, Some(realm)) => {
             let host = host_of(&realm);
             let request = token_request(endpoint, challenge, realm, secret.as_ref())?;
-            let answer = endpoint.transport()?.send(request, patience)?;
+            let answer = endpoint.transport()?.send(request, retry)?;
             match answer.status().as_u16() {
                 200..300 => {}
                 // OAuth 2 refuses with 400.
@@ -68,13 +69,13 @@ pub fn answer(
                 _ => return Err(response::status_failure(&answer)),
             }
             let token = token_in(&response::body(answer, MAX_TOKEN_ANSWER)?).ok_or_else(|| {
-                Kind::Passing.because(format!("the token service {host} sent no token"))
+                Kind::Transient.because(format!("the token service {host} sent no token"))
             })?;
             Some(sensitive("Bearer", &token)?)
         }
     };
-    Ok(Pass {
-        authorization,
+    Ok(Authorization {
+        header,
         description: login.description,
     })
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tracing::warn;
 
-use super::Context;
+use super::context::Context;
 use super::endpoint::Endpoint;
 use super::failure::{Failure, Kind};
+use super::session::Session;
 use crate::image::Reference;
 
 pub struct Mirrors {
@@ -18,7 +19,7 @@ pub struct Mirrors {
 }
 
 struct Server {
-    endpoint: Endpoint,
+    session: Session,
     /// It failed, so it is asked last from now on.
     demoted: AtomicBool,
 }
@@ -32,7 +33,7 @@ impl Mirrors {
         let host = context.settings.hosts.get(reference.registry());
         let mirrors = host.into_iter().flat_map(|host| &host.mirrors);
         let server = |mirror| Server {
-            endpoint: Endpoint::new(reference, mirror, context),
+            session: Session::new(Endpoint::new(reference, mirror, context)),
             demoted: false.into(),
         };
         Self {
@@ -49,13 +50,13 @@ impl Mirrors {
     /// Gives each server one `attempt`, until one succeeds.
     pub fn ask<T>(
         &self,
-        attempt: impl Fn(&Endpoint) -> Result<T, Failure>,
+        attempt: impl Fn(&Session) -> Result<T, Failure>,
     ) -> Result<(T, ServerId), Failure> {
         let mut order: Vec<_> = self.servers.iter().enumerate().collect();
         order.sort_by_cached_key(|(_, server)| server.demoted.load(Relaxed));
         let mut failures = Vec::new();
         for (index, server) in order {
-            match attempt(&server.endpoint) {
+            match attempt(&server.session) {
                 Ok(answer) => {
                     self.in_use.store(index, Relaxed);
                     for (index, failure) in &failures {
@@ -66,7 +67,7 @@ impl Mirrors {
                 Err(failure) => failures.push((index, failure)),
             }
         }
-        Err(self.verdict(failures))
+        Err(self.combine(failures))
     }
 
     /// A mirror that merely lacks something keeps its place.
@@ -77,25 +78,26 @@ impl Mirrors {
         if is_mirror && is_at_fault && !server.demoted.swap(true, Relaxed) {
             warn!(
                 "passing over the mirror {}: {failure}",
-                server.endpoint.host
+                server.session.endpoint.host
             );
         }
     }
 
     /// The registry has the last word, unless the mirror that served us so far is worth a retry.
-    fn verdict(&self, mut failures: Vec<(usize, Failure)>) -> Failure {
+    fn combine(&self, mut failures: Vec<(usize, Failure)>) -> Failure {
         failures.sort_by_key(|&(index, _)| index);
-        let (_, mut verdict) = failures.pop().expect("the registry was asked");
+        let (_, mut combined) = failures.pop().expect("the registry was asked");
         for (index, failure) in failures {
-            let may_pass = matches!(failure.kind, Kind::Passing | Kind::Busy(_));
-            if may_pass && (index == self.in_use.load(Relaxed) || verdict.kind == Kind::Unreachable)
+            let is_transient = matches!(failure.kind, Kind::Transient | Kind::Busy(_));
+            if is_transient
+                && (index == self.in_use.load(Relaxed) || combined.kind == Kind::Unreachable)
                 || failure.kind == Kind::NoRanges
             {
-                verdict.kind = failure.kind;
+                combined.kind = failure.kind;
             }
-            let mirror = &self.servers[index].endpoint.host;
-            verdict.message += &format!("; mirror {mirror}: {failure}");
+            let mirror = &self.servers[index].session.endpoint.host;
+            combined.message += &format!("; mirror {mirror}: {failure}");
         }
-        verdict
+        combined
     }
 }

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use reqwest::blocking::Response;
 use reqwest::header::{AsHeaderName, RETRY_AFTER};
 
-use super::failure::{Failure, Kind};
+use super::address::host_of;
+use super::failure::{Failure, Kind, root_cause};
 use super::retry::retry_after;
-use super::transport::{host_of, root_cause};
 
 const MAX_ERROR_BODY: u64 = 64 << 10;
 
@@ -33,7 +33,7 @@ pub fn discard(response: Response) {
 pub fn broken(response: &Response, error: &io::Error) -> Failure {
     let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
     let host = host_of(response.url());
-    Kind::Passing.because(match inner.is_some_and(reqwest::Error::is_timeout) {
+    Kind::Transient.because(match inner.is_some_and(reqwest::Error::is_timeout) {
         true => format!("the download from {host} stalled"),
         false => format!("the download from {host} broke off: {}", root_cause(error)),
     })
@@ -50,7 +50,7 @@ pub fn status_failure(response: &Response) -> Failure {
             Kind::Busy(asked)
         }
         (501 | 505, _) => Kind::Rejected,
-        (408 | 425 | 429 | 500.., _) => Kind::Passing,
+        (408 | 425 | 429 | 500.., _) => Kind::Transient,
         (407, _) => Kind::Unreachable,
         _ => Kind::Rejected,
     };

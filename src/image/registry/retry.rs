@@ -12,6 +12,15 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// A shorter delay is not worth a line in a job's log.
 const NOTICEABLE: Duration = Duration::from_secs(2);
 
+/// How long to go on asking a registry that does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryPolicy {
+    /// One attempt, with `check_timeout` for each request: the job can start without the answer.
+    Brief,
+    /// The site's time limits and retries apply.
+    Full,
+}
+
 /// Counts the failures in a row of one request.
 pub struct Backoff {
     retries: u8,
@@ -37,7 +46,7 @@ impl Backoff {
     /// Waits until the next attempt is due, or gives `failure` back if there is to be none.
     pub fn pause(&mut self, failure: &Failure) -> Result<(), Failure> {
         let asked = match failure.kind {
-            Kind::Passing => Duration::ZERO,
+            Kind::Transient => Duration::ZERO,
             Kind::Corrupt if !std::mem::replace(&mut self.was_corrupt, true) => Duration::ZERO,
             Kind::Busy(asked) if asked <= LONGEST_RETRY_AFTER => asked,
             _ => return Err(failure.clone()),

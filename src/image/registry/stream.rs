@@ -9,11 +9,11 @@ use reqwest::Method;
 use reqwest::blocking::Response;
 use reqwest::header::{CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
 
-use super::endpoint::Endpoint;
 use super::failure::{Failure, Kind};
 use super::mirrors::{Mirrors, ServerId};
-use super::retry::Backoff;
-use super::{Patience, response};
+use super::response;
+use super::retry::{Backoff, RetryPolicy};
+use super::session::Session;
 use crate::image::Digest;
 
 /// A connection that brought this much has made up for the failures before it.
@@ -26,7 +26,7 @@ pub struct Blob {
     pub size: u64,
     pub retries: u8,
     /// Another layer has failed, so a retry of this one would only delay the error.
-    pub is_pull_lost: Arc<AtomicBool>,
+    pub has_pull_failed: Arc<AtomicBool>,
 }
 
 /// What to do if a server answers a request for a range with the whole blob.
@@ -63,7 +63,7 @@ impl Stream {
 
     fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
         self.backoff.pause(&failure)?;
-        match self.blob.is_pull_lost.load(Relaxed) {
+        match self.blob.has_pull_failed.load(Relaxed) {
             true => Err(failure),
             false => Ok(()),
         }
@@ -74,7 +74,7 @@ impl Stream {
             if let Some(connection) = self.connection.take() {
                 return Ok(self.connection.insert(connection));
             }
-            match self.blob.mirrors.ask(|endpoint| self.request(endpoint)) {
+            match self.blob.mirrors.ask(|session| self.request(session)) {
                 Ok((connection, server)) => {
                     (self.connection, self.server) = (Some(connection), Some(server));
                     self.connected_at = self.range.start;
@@ -84,7 +84,7 @@ impl Stream {
         }
     }
 
-    fn request(&self, endpoint: &Endpoint) -> Result<Response, Failure> {
+    fn request(&self, session: &Session) -> Result<Response, Failure> {
         let (Range { start, end }, Blob { digest, size, .. }) = (&self.range, &self.blob);
         let mut headers = HeaderMap::new();
         if end - start < *size {
@@ -92,13 +92,14 @@ impl Stream {
             headers.extend(range.ok().map(|range| (RANGE, range)));
         }
         let path = format!("blobs/{digest}");
-        let get = |headers| endpoint.request(Method::GET, &path, headers, Patience::Full);
+        let get = |headers| session.request(Method::GET, &path, headers, RetryPolicy::Full);
         let whole = HeaderMap::new();
         let mut answer = match get(&headers) {
             Err(failure) if failure.kind == Kind::Rejected && !headers.is_empty() => get(&whole)?,
             other => other?,
         };
-        let wrong = |what: String| Kind::Corrupt.because(format!("{} {what}", endpoint.host));
+        let wrong =
+            |what: String| Kind::Corrupt.because(format!("{} {what}", session.endpoint.host));
         if answer.status() == 206 {
             let range = response::header(&answer, CONTENT_RANGE).unwrap_or_default();
             return match range.starts_with(&format!("bytes {start}-")) {
@@ -112,7 +113,9 @@ impl Stream {
             )));
         }
         if *start > 0 && self.if_whole == IfWhole::Fail {
-            return Err(Kind::NoRanges.because(format!("{} serves no ranges", endpoint.host)));
+            return Err(
+                Kind::NoRanges.because(format!("{} serves no ranges", session.endpoint.host))
+            );
         }
         match io::copy(&mut (&mut answer).take(*start), &mut io::sink()) {
             Ok(_) => Ok(answer),

@@ -1,7 +1,5 @@
 //! HTTP to one registry and the hosts that it points to: proxies, time limits and redirects.
 
-use std::error::Error;
-use std::io;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
@@ -9,8 +7,11 @@ use reqwest::blocking::{Client, Request, Response};
 use reqwest::header::{AUTHORIZATION, LOCATION};
 use reqwest::{NoProxy, Proxy, Url, redirect};
 
-use super::failure::{Failure, Kind};
-use super::{Context, Patience, trust};
+use super::address::{host_of, is_same_server};
+use super::context::Context;
+use super::failure::{Failure, Kind, root_cause};
+use super::retry::RetryPolicy;
+use super::{response, trust};
 use crate::config::SETTINGS_PATH;
 use crate::config::registries::Host;
 
@@ -49,8 +50,8 @@ impl Transport {
     }
 
     /// Sends `request` and follows redirects. Its secrets go only to the host that it names.
-    pub fn send(&self, mut request: Request, patience: Patience) -> Result<Response, Failure> {
-        if patience == Patience::Brief {
+    pub fn send(&self, mut request: Request, retry: RetryPolicy) -> Result<Response, Failure> {
+        if retry == RetryPolicy::Brief {
             *request.timeout_mut() = Some(self.check_timeout);
         }
         let first = request.url().clone();
@@ -85,7 +86,7 @@ impl Transport {
                     return Err(refuse("redirects the login to another host"));
                 }
             }
-            super::response::discard(response);
+            response::discard(response);
             *request.url_mut() = target;
         }
         Err(refuse("redirects without end"))
@@ -115,12 +116,12 @@ impl Transport {
                 "it does not speak TLS; to allow that, set ".to_owned()
                     + &setting("plain_http = true"),
             ),
-            _ if error.is_timeout() => (Kind::Passing, "no answer in time".into()),
+            _ if error.is_timeout() => (Kind::Transient, "no answer in time".into()),
             // The resolver's and the tunnel's errors have no public type.
             _ => match cause.to_string() {
                 text if text.contains("not known") => (Kind::Unreachable, "no such host".into()),
                 text if text.contains("proxy auth") => (Kind::Unreachable, text),
-                text => (Kind::Passing, text),
+                text => (Kind::Transient, text),
             },
         };
         let proxy = if self.has_proxy {
@@ -129,30 +130,6 @@ impl Transport {
             ""
         };
         kind.because(format!("cannot reach {}{proxy}: {reason}", host_of(url)))
-    }
-}
-
-/// The same host and port, or the step from that host's port 80 to its port 443.
-pub fn is_same_server(first: &Url, next: &Url) -> bool {
-    first.host() == next.host()
-        && first.port() == next.port()
-        && (first.scheme() == next.scheme() || next.scheme() == "https")
-}
-
-pub fn host_of(url: &Url) -> String {
-    let host = url.host_str().unwrap_or_default();
-    url.port()
-        .map_or_else(|| host.into(), |port| format!("{host}:{port}"))
-}
-
-pub fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    loop {
-        // `io::Error::source` skips the error that it wraps.
-        let wrapped = error.downcast_ref().and_then(io::Error::get_ref);
-        match wrapped.map(|inner| inner as _).or_else(|| error.source()) {
-            Some(inner) => error = inner,
-            None => return error,
-        }
     }
 }
 

@@ -18,7 +18,7 @@ use super::{ImageId, Pruned, PullRequest, Selection, Store, is_full_disk, root_s
 use crate::config::site::Site;
 use crate::config::store::StoreSettings;
 use crate::environment::Environment;
-use crate::image::{Digest, Origin, Patience, Source};
+use crate::image::{Digest, Origin, RetryPolicy, Source};
 use crate::progress::Progress;
 use crate::progress::display::{Style, show};
 
@@ -108,7 +108,7 @@ impl SitePull<'_> {
         let origin = Origin::open(source, self.site, &self.environment, scratch.path())?;
         let digest = match source.digest() {
             Some(given) => given.clone(),
-            None => origin.current_digest(Patience::Full)?,
+            None => origin.current_digest(RetryPolicy::Full)?,
         };
         let id = ImageId::of(&digest, &self.request.platform);
         if !self.shelf.has(&id) {

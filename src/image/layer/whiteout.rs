@@ -16,15 +16,15 @@ pub const OPAQUE_MARKER: &str = ".wh..wh..opq";
 const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Form {
+pub enum WhiteoutFormat {
     /// Devices numbered 0:0 and `user.overlay.opaque`, as an overlay with `userxattr` reads them.
     Overlay,
     /// Files named `.wh.*`, as in the archive. Any file system can hold them.
     Markers,
 }
 
-impl Form {
-    /// Finds the form that an empty directory's file system can hold. It leaves the directory
+impl WhiteoutFormat {
+    /// Finds the format that an empty directory's file system can hold. It leaves the directory
     /// as it was.
     pub fn probe(directory: &Path) -> io::Result<Self> {
         let directory = File::open(directory)?;

@@ -1,0 +1,156 @@
+//! One repository of a registry: its tags, manifests and blobs.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+use reqwest::Method;
+use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
+
+use super::context::Context;
+use super::download::{Buffers, Download};
+use super::failure::{Failure, Kind};
+use super::mirrors::Mirrors;
+use super::response;
+use super::retry::{Backoff, RetryPolicy};
+use super::session::Session;
+use super::stream::Blob;
+use crate::config::site::Site;
+use crate::environment::Environment;
+use crate::image::manifest::{self, Document};
+use crate::image::{Digest, Layer, Manifest, Platform, Reference};
+
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+
+pub struct Repository {
+    reference: Reference,
+    context: Arc<Context>,
+    mirrors: Arc<Mirrors>,
+    buffers: Arc<Buffers>,
+    has_pull_failed: Arc<AtomicBool>,
+}
+
+impl Repository {
+    pub fn new(reference: &Reference, site: &Site, environment: &Environment) -> Result<Self> {
+        let context = Arc::new(Context::new(site, environment)?);
+        Ok(Self {
+            reference: reference.clone(),
+            mirrors: Arc::new(Mirrors::new(reference, &context)),
+            buffers: Arc::default(),
+            has_pull_failed: Arc::default(),
+            context,
+        })
+    }
+
+    /// Asks the servers in turn, round after round while that may help.
+    fn with_retries<T>(
+        &self,
+        retry: RetryPolicy,
+        attempt: impl Fn(&Session) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut backoff = Backoff::new(match retry {
+            RetryPolicy::Brief => 0,
+            RetryPolicy::Full => self.context.settings.retries,
+        });
+        loop {
+            match self.mirrors.ask(&attempt) {
+                Ok((answer, _)) => return Ok(answer),
+                Err(failure) => backoff.pause(&failure)?,
+            }
+        }
+    }
+
+    fn document(&self, kind: Document, digest: &Digest) -> Result<Vec<u8>> {
+        let content = self.with_retries(RetryPolicy::Full, |session| {
+            let content = fetch(session, kind, &digest.to_string(), RetryPolicy::Full)?;
+            digest.verify(&content).map_err(|error| {
+                let (name, host) = (kind.name(), &session.endpoint.host);
+                Kind::Corrupt.because(format!("the {name} from {host} has a {error}"))
+            })?;
+            Ok(content)
+        });
+        content.map_err(|failure| match failure.kind {
+            Kind::Missing => {
+                anyhow::Error::new(failure).context(format!("{} {digest}", kind.name()))
+            }
+            _ => failure.into(),
+        })
+    }
+
+    pub fn current_digest(&self, retry: RetryPolicy) -> Result<Digest> {
+        if let Some(digest) = self.reference.digest() {
+            return Ok(digest.clone());
+        }
+        let tag = self.reference.tag();
+        Ok(self.with_retries(retry, |session| tag_digest(session, tag, retry))?)
+    }
+
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+        self.has_pull_failed.store(false, Relaxed);
+        manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
+    }
+
+    pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
+        let settings = &self.context.settings;
+        let blob = Blob {
+            mirrors: self.mirrors.clone(),
+            digest: layer.digest.clone(),
+            size: layer.size,
+            retries: settings.retries,
+            has_pull_failed: self.has_pull_failed.clone(),
+        };
+        let connections = settings.connections.get().into();
+        let download = Download::start(blob, self.buffers.clone(), connections);
+        Ok(Box::new(download))
+    }
+}
+
+/// Docker Hub does not count a HEAD request against its pull limit.
+fn tag_digest(session: &Session, tag: &str, retry: RetryPolicy) -> Result<Digest, Failure> {
+    let path = format!("manifests/{tag}");
+    match session.request(Method::HEAD, &path, &accept_manifests(), retry) {
+        Ok(answer) => {
+            let digest = response::header(&answer, "docker-content-digest");
+            if let Some(digest) = digest.and_then(|digest| digest.parse().ok()) {
+                return Ok(digest);
+            }
+        }
+        // The server may not know HEAD, and only the answer to a GET gives its reason.
+        Err(failure) if failure.kind == Kind::Rejected => {}
+        Err(failure) => return Err(failure),
+    }
+    let content = fetch(session, Document::Manifest, tag, retry)?;
+    // A proxy's own page must not pass for a new version of the image.
+    match serde_json::from_slice::<serde::de::IgnoredAny>(&content) {
+        Ok(_) => Ok(Digest::of(&content)),
+        Err(_) => Err(Kind::Unreachable.because(format!(
+            "{} does not answer like a registry",
+            session.endpoint.host
+        ))),
+    }
+}
+
+fn fetch(
+    session: &Session,
+    kind: Document,
+    name: &str,
+    retry: RetryPolicy,
+) -> Result<Vec<u8>, Failure> {
+    let (path, headers) = match kind {
+        Document::Manifest => (format!("manifests/{name}"), accept_manifests()),
+        Document::Config => (format!("blobs/{name}"), HeaderMap::new()),
+    };
+    let answer = session.request(Method::GET, &path, &headers, retry)?;
+    kind.check_size(answer.content_length().unwrap_or_default())?;
+    let content = response::body(answer, kind.limit())?;
+    kind.check_size(content.len() as u64)?;
+    Ok(content)
+}
+
+fn accept_manifests() -> HeaderMap {
+    HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))])
+}
