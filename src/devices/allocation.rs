@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::cdi;
-use super::gpu::{Gpu, detect_all, is_gpu_node};
+use super::detection::{detect_all, is_gpu_node};
+use super::gpu::Gpu;
 use super::host::Host;
 use crate::config::devices::DeviceSettings;
 

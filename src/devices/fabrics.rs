@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use tracing::warn;
 
 use super::host::{Host, PciAddress, number_after};
+use super::variables::MELLANOX_DEVICES;
 use crate::config::devices::DeviceSettings;
-
-pub const SELECTION: &str = "MELLANOX_VISIBLE_DEVICES";
 
 /// InfiniBand, RoCE and EFA.
 const RDMA: &str = "/dev/infiniband";
@@ -28,7 +27,7 @@ const SINGLE: [&str; 7] = [
 /// Slingshot and Omni-Path adapters.
 const NUMBERED: [&str; 2] = ["cxi", "hfi1_"];
 
-/// `selection` is the value of [`SELECTION`].
+/// `selection` is the value of [`MELLANOX_DEVICES`].
 pub fn nodes(host: &Host, settings: &DeviceSettings, selection: Option<&str>) -> BTreeSet<PathBuf> {
     let mut nodes = BTreeSet::new();
     if settings.fabrics {
@@ -90,7 +89,7 @@ fn rdma_nodes(host: &Host, selection: Option<&str>) -> Vec<PathBuf> {
         match adapter {
             Some((_, number, _)) => kept.push(*number),
             None => warn!(
-                "ignoring {entry:?} in {SELECTION}: this node has {} Mellanox adapters, \
+                "ignoring {entry:?} in {MELLANOX_DEVICES}: this node has {} Mellanox adapters, \
                  numbered from 0",
                 mellanox.len()
             ),

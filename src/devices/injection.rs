@@ -35,7 +35,7 @@ pub struct Injection<'a> {
 }
 
 /// Where the step's own file is kept that the container knows as `path`.
-pub fn kept_at(path: &Path) -> PathBuf {
+pub fn step_path(path: &Path) -> PathBuf {
     let relative = path.strip_prefix("/").unwrap_or(path);
     Path::new(STEP_DIRECTORY).join("host").join(relative)
 }
@@ -58,19 +58,19 @@ impl<'a> Injection<'a> {
 
     /// Shows one of the host's files or sockets at `path`.
     pub fn share(&mut self, source: &Path, path: &Path, flags: MountFlags) {
-        self.bind(source, &kept_at(path), flags);
-        self.link(path, kept_at(path));
+        self.bind(source, &step_path(path), flags);
+        self.link(path, step_path(path));
     }
 
     /// Shows a file of this step's own at `path`.
     pub fn provide(&mut self, path: &Path, content: impl Into<Vec<u8>>) {
-        self.write(kept_at(path), content);
-        self.link(path, kept_at(path));
+        self.write(step_path(path), content);
+        self.link(path, step_path(path));
     }
 
     pub fn write(&mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) {
         let (path, content) = (path.into(), content.into());
-        if is_steps_own(&path) || self.vacancy(&path).is_some() {
+        if is_per_step(&path) || self.replaceable(&path).is_some() {
             self.operations.push(Operation::File {
                 path,
                 content,
@@ -87,7 +87,7 @@ impl<'a> Injection<'a> {
             let wanted = target.as_os_str().as_encoded_bytes();
             present.flatten().is_none_or(|p| p.as_bytes() != wanted)
         };
-        if is_steps_own(&path) || self.vacancy(&path).is_some_and(is_missing) {
+        if is_per_step(&path) || self.replaceable(&path).is_some_and(is_missing) {
             self.operations.push(Operation::Symlink { path, target });
         }
     }
@@ -111,7 +111,7 @@ impl<'a> Injection<'a> {
         for operation in &mut self.operations {
             if let Operation::Symlink { path, target: old } = operation
                 && path.ends_with(name)
-                && !is_steps_own(path)
+                && !is_per_step(path)
             {
                 target.clone_into(old);
             }
@@ -119,7 +119,7 @@ impl<'a> Injection<'a> {
     }
 
     /// An odd image costs its user one file of the driver, not the job.
-    fn vacancy(&self, path: &Path) -> Option<Place> {
+    fn replaceable(&self, path: &Path) -> Option<Place> {
         let obstacle = match self.root.locate(path, Last::Keep) {
             Ok(place) if place.found.is_some_and(|f| f.st_size > MAX_FILE_SIZE) => {
                 "it has a large file of its own there".to_owned()
@@ -137,6 +137,6 @@ impl<'a> Injection<'a> {
 }
 
 /// Whether `path` is on a file system that each step gets empty.
-fn is_steps_own(path: &Path) -> bool {
+fn is_per_step(path: &Path) -> bool {
     path.starts_with(STEP_DIRECTORY) || path.starts_with("/dev")
 }

@@ -3,53 +3,20 @@
 //! A GPU library numbers the GPUs that it can open from 0. In a container those are fewer than on
 //! the host, so Slurm's node-wide numbers would select the wrong GPU, or none.
 
-use std::ffi::OsStr;
-
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::allocation::Holder;
-use super::gpu::{Gpu, Vendor};
+use super::gpu::{Gpu, StepGpu, Vendor};
 use super::host::Host;
-use super::{drm, fabrics, nvidia};
+use super::variables::{CUDA, CUDA_ORDER, OPENCL, ROCR, RUNTIME_VARIABLES, parse_indexes};
+use super::{drm, nvidia};
 use crate::environment::{Change, Environment};
-
-const CUDA: &str = "CUDA_VISIBLE_DEVICES";
-const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-const OPENCL: &str = "GPU_DEVICE_ORDINAL";
-const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
-const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
-
-/// The variables that Slurm sets, and whose GPUs each selects among when a step has several kinds.
-const SLURM_VARIABLES: [(&str, Vendor); 4] = [
-    (CUDA, Vendor::Nvidia),
-    (ROCR, Vendor::Amd),
-    (OPENCL, Vendor::Amd),
-    (LEVEL_ZERO, Vendor::Intel),
-];
-
-/// Whether a variable selects devices. The job's value of one outranks the image's.
-pub fn is_selection_variable(name: &OsStr) -> bool {
-    let others = [nvidia::SELECTION, nvidia::CAPABILITIES, fabrics::SELECTION];
-    let slurm = SLURM_VARIABLES.map(|(variable, _)| variable);
-    slurm.iter().chain(&others).any(|known| name == *known)
-}
-
-/// One of the step's GPUs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Member {
-    /// Slurm's number for it on this node.
-    pub index: usize,
-    pub gpu: Gpu,
-    pub vendor: Vendor,
-    /// False once the user has narrowed it away.
-    pub in_container: bool,
-}
 
 /// The step's GPUs, and which of them the container has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Visible {
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<StepGpu>,
     pub(super) holder: Holder,
     /// Whether a task's list of GPUs counts among the step's, and not among the node's.
     #[serde(default)]
@@ -74,9 +41,11 @@ impl Visible {
             return Vec::new();
         }
         if self.members.is_empty() {
-            return SLURM_VARIABLES.map(|(name, _)| Change::unset(name)).into();
+            return RUNTIME_VARIABLES
+                .map(|(name, _)| Change::unset(name))
+                .into();
         }
-        let mut reachable: Vec<&Member> = self.members.iter().collect();
+        let mut reachable: Vec<&StepGpu> = self.members.iter().collect();
         reachable.retain(|member| !is_denied(&member.gpu));
         if reachable.is_empty() {
             warn!(
@@ -98,7 +67,7 @@ impl Visible {
 
         let has = |vendor| reachable.iter().any(|member| member.vendor == vendor);
         let mut changes = Vec::new();
-        for (name, vendor) in SLURM_VARIABLES {
+        for (name, vendor) in RUNTIME_VARIABLES {
             if !task.contains(name) {
                 continue;
             }
@@ -145,30 +114,13 @@ impl Visible {
     }
 }
 
-/// The part of `granted` that the selection variables leave, if one of them narrows it.
-pub(crate) fn selected_numbers(task: &Environment, granted: &[usize]) -> Option<Vec<usize>> {
-    let lists = SLURM_VARIABLES
-        .iter()
-        .filter_map(|(name, _)| match task.text(name)? {
-            "" => Some(Vec::new()),
-            list => parse_indexes(list),
-        });
-    let parts = lists.filter(|list| list.iter().all(|number| granted.contains(number)));
-    parts.min_by_key(Vec::len)
-}
-
-/// Reads a list such as Slurm's `0,2`.
-pub fn parse_indexes(list: &str) -> Option<Vec<usize>> {
-    list.split(',').map(|entry| entry.parse().ok()).collect()
-}
-
 /// Keeps Slurm's order where the kernel tells no other.
-fn sort_as_libraries_do(host: &Host, members: &mut [&Member]) {
+fn sort_as_libraries_do(host: &Host, members: &mut [&StepGpu]) {
     let has = |vendor| members.iter().any(|member| member.vendor == vendor);
     let cards = has(Vendor::Nvidia).then(|| nvidia::Card::all(host));
     let topology = has(Vendor::Amd).then(|| drm::Topology::read(host));
     members.sort_by_cached_key(
-        |Member { gpu, vendor, .. }| match (vendor, &cards, &topology) {
+        |StepGpu { gpu, vendor, .. }| match (vendor, &cards, &topology) {
             (Vendor::Nvidia, Some(cards), _) => {
                 (None, nvidia::Card::of(cards, gpu).map(|c| c.address))
             }

@@ -8,10 +8,10 @@ use tracing::warn;
 
 use super::spec::{Device, Edits, Hook, Spec, SpecMount};
 use crate::devices::host::Host;
-use crate::devices::injection::{Injection, kept_at};
-use crate::devices::is_selection_variable;
+use crate::devices::injection::{Injection, step_path};
 use crate::devices::loader::{Elf, Library};
-use crate::devices::nvidia::{self, Files, Version};
+use crate::devices::nvidia::{self, DriverFiles, Version};
+use crate::devices::variables::is_selection_variable;
 use crate::environment::Change;
 use crate::runtime::plan::{FileSystem, Mount};
 
@@ -27,9 +27,9 @@ const DONE_ELSEWHERE: [&str; 4] = [
 const DAEMON_FILES: [&str; 2] = ["socket", "nvidia-mps"];
 
 /// The edits for some devices: those of their specs, then their own.
-pub struct Chosen<'a>(Vec<&'a Edits>);
+pub struct DeviceEdits<'a>(Vec<&'a Edits>);
 
-impl<'a> Chosen<'a> {
+impl<'a> DeviceEdits<'a> {
     pub fn new(devices: &[(&'a Spec, &'a Device)]) -> Self {
         let shared = devices.iter().map(|(spec, _)| &spec.container_edits);
         let own = devices.iter().map(|(_, device)| &device.container_edits);
@@ -75,11 +75,11 @@ impl<'a> Chosen<'a> {
         Some(format!("{} does not exist", missing.host_path.display()))
     }
 
-    pub fn nvidia_files(&self) -> Files {
+    pub fn nvidia_files(&self) -> DriverFiles {
         let compat = (self.hooks()).any(|hook| hook.nvidia_name() == Some("enable-cuda-compat"));
         match self.driver_version() {
-            Some(_) => Files::Spec { compat },
-            None => Files::Search,
+            Some(_) => DriverFiles::Spec { compat },
+            None => DriverFiles::Search,
         }
     }
 
@@ -143,7 +143,8 @@ fn add_alias(injection: &mut Injection, target: &str, path: &Path) {
         return;
     };
     let mut libraries = injection.libraries.iter();
-    if let Some(library) = libraries.find(|l| l.name == target && l.directory == kept_at(folder)) {
+    if let Some(library) = libraries.find(|l| l.name == target && l.directory == step_path(folder))
+    {
         let alias = Library {
             name: name.to_string_lossy().into_owned(),
             ..library.clone()
@@ -180,7 +181,7 @@ fn add_mount(injection: &mut Injection, host: &Host, mount: &SpecMount) {
 fn add_libraries(injection: &mut Injection, host: &Host, mount: &SpecMount, folders: &[&Path]) {
     let path = &mount.container_path;
     if let Some((folder, file)) = path.parent().zip(path.file_name())
-        && let Some(library) = library(host, &mount.host_path, kept_at(folder))
+        && let Some(library) = library(host, &mount.host_path, step_path(folder))
     {
         if file != library.name.as_str() {
             injection.link(library.path(), file);
@@ -194,7 +195,7 @@ fn add_libraries(injection: &mut Injection, host: &Host, mount: &SpecMount, fold
         };
         let source = mount.host_path.join(inside);
         for file in host.names(&source) {
-            let library = library(host, &source.join(&file), kept_at(folder));
+            let library = library(host, &source.join(&file), step_path(folder));
             if let Some(library) = library.filter(|l| !injection.libraries.contains(l)) {
                 injection.link(library.path(), folder.join(file));
                 injection.libraries.push(library);

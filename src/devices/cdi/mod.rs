@@ -5,37 +5,20 @@
 
 mod edits;
 mod spec;
+mod trusted;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
-pub use self::edits::Chosen;
+pub use self::edits::DeviceEdits;
 pub use self::spec::Spec;
 use self::spec::{Device, Node};
+pub use self::trusted::trusted_specs;
 use super::allocation::Allocation;
 use super::gpu::Gpu;
 use super::host::Host;
 use super::{drm, nvidia};
-
-/// The specs that only root can have written, those that rank lowest first.
-pub fn trusted_specs(directories: &[PathBuf]) -> Vec<PathBuf> {
-    let is_roots = |path: &Path| {
-        let metadata = path.metadata();
-        metadata.is_ok_and(|m| m.uid() == 0 && m.mode() & 0o022 == 0)
-    };
-    let is_spec = |path: &Path| path.extension().is_some_and(|e| e == "json" || e == "yaml");
-    let mut specs = Vec::new();
-    for directory in directories.iter().filter(|directory| is_roots(directory)) {
-        let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-        paths.retain(|path| is_spec(path) && is_roots(path));
-        paths.sort();
-        specs.append(&mut paths);
-    }
-    specs
-}
 
 /// Specs, those that rank lowest first.
 pub struct Specs(Vec<Spec>);
@@ -66,11 +49,16 @@ impl Specs {
     }
 
     /// What the specs say about `gpus`. None unless they cover all of them and are up to date.
-    pub fn edits(&self, host: &Host, gpus: &[&Gpu], allocation: &Allocation) -> Option<Chosen<'_>> {
+    pub fn edits(
+        &self,
+        host: &Host,
+        gpus: &[&Gpu],
+        allocation: &Allocation,
+    ) -> Option<DeviceEdits<'_>> {
         let devices = gpus.iter().map(|gpu| self.device(host, gpu, allocation));
         let devices: Vec<(&Spec, &Device)> = devices.collect::<Option<_>>()?;
         let (first, _) = devices.first()?;
-        let chosen = Chosen::new(&devices);
+        let chosen = DeviceEdits::new(&devices);
         if let Some(fault) = chosen.staleness(host) {
             warn!(
                 "ignoring the CDI spec {}, which is out of date: {fault}",
@@ -86,9 +74,9 @@ impl Specs {
         let paired = drm::paired_nodes(host, gpu);
         let is_foreign = |node: &Path| {
             // One of NVIDIA's GPUs is told by its other nodes.
-            let is_telling = !node.starts_with(drm::NODES) || nvidia::minor(gpu).is_none();
+            let identifies_gpu = !node.starts_with(drm::NODES) || nvidia::minor(gpu).is_none();
             let is_own = gpu.nodes.iter().chain(&paired).any(|own| own == node);
-            is_telling && !is_own && allocation.is_gpu_node(node)
+            identifies_gpu && !is_own && allocation.is_gpu_node(node)
         };
         let fits = |device: &Device| {
             let nodes = || device.container_edits.device_nodes.iter().map(Node::source);
@@ -103,10 +91,10 @@ impl Specs {
     /// A name belongs to the last directory that has it, and to nobody if it is there twice.
     fn owns_name(&self, at: usize, device: &Device) -> bool {
         let spec = &self.0[at];
-        let rivals = self.0.iter().enumerate().filter(|&(index, other)| {
+        let competing = self.0.iter().enumerate().filter(|&(index, other)| {
             other.kind == spec.kind && (index > at || other.path.parent() == spec.path.parent())
         });
-        let devices = rivals.flat_map(|(_, other)| &other.devices);
+        let devices = competing.flat_map(|(_, other)| &other.devices);
         devices.filter(|other| other.name == device.name).count() == 1
     }
 }

@@ -21,7 +21,7 @@ const HWCAPS_TAG: usize = 1;
 
 #[derive(Default)]
 pub struct Cache {
-    entries: Vec<Entry>,
+    entries: Vec<CacheEntry>,
     /// Strings and extensions. All offsets held in memory count from its start.
     tail: Vec<u8>,
     extensions: Option<usize>,
@@ -29,7 +29,7 @@ pub struct Cache {
     pointers: Vec<(usize, usize)>,
 }
 
-struct Entry {
+struct CacheEntry {
     flags: u32,
     name: usize,
     path: usize,
@@ -66,7 +66,7 @@ impl Cache {
     fn new<'a>(table: impl Iterator<Item = &'a [u8]>, tail: &[u8], start: usize) -> Self {
         let entry = |bytes: &[u8]| {
             let string = |at| (field(bytes, at)?.checked_sub(start)).filter(|&n| n < tail.len());
-            Some(Entry {
+            Some(CacheEntry {
                 flags: field(bytes, 0)? as u32,
                 name: string(4)?,
                 path: string(8)?,
@@ -107,7 +107,8 @@ impl Cache {
 
     /// Where the entries for `name` start, or would.
     fn position(&self, name: &str) -> usize {
-        let is_earlier = |entry: &Entry| compare(self.string(entry.name), name.as_bytes()).is_gt();
+        let is_earlier =
+            |entry: &CacheEntry| compare(self.string(entry.name), name.as_bytes()).is_gt();
         self.entries.partition_point(is_earlier)
     }
 
@@ -132,7 +133,7 @@ impl Cache {
             self.tail.extend(text.iter().chain(&[0]));
             offset
         });
-        let entry = Entry {
+        let entry = CacheEntry {
             flags,
             name,
             path,

@@ -2,6 +2,7 @@
 
 mod cache;
 mod elf;
+mod library;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use rustix::fs::FileType;
 
 pub use self::cache::Cache;
 pub use self::elf::{Elf, Machine};
+pub use self::library::Library;
 use super::injection::Injection;
 use crate::runtime::root::Root;
 
@@ -21,22 +23,6 @@ const MUSL_DEFAULT: &str = "/lib\n/usr/local/lib\n/usr/lib\n";
 /// A cache of ten thousand libraries takes about one megabyte.
 const MAX_CACHE: u64 = 16 << 20;
 const MAX_TEXT: u64 = 1 << 20;
-
-/// A library as the loader is to know it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Library {
-    /// What programs ask for.
-    pub name: String,
-    /// The directory of the container in which it has that name.
-    pub directory: PathBuf,
-    pub machine: Machine,
-}
-
-impl Library {
-    pub fn path(&self) -> PathBuf {
-        self.directory.join(&self.name)
-    }
-}
 
 /// Ranks the injection's libraries above the image's own. Of two with one name, the first wins.
 ///

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::CAPABILITIES;
+use crate::devices::variables::NVIDIA_CAPABILITIES;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Capabilities {
                 Some(capability) => capability,
                 None if word == "all" => Self::all(),
                 None => bail!(
-                    "{CAPABILITIES} has the unknown capability {word:?}: use compute, utility, \
+                    "{NVIDIA_CAPABILITIES} has the unknown capability {word:?}: use compute, utility, \
                      video, graphics, display, ngx, compat32 or all"
                 ),
             };

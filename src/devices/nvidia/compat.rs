@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::FileType;
 use serde::Deserialize;
 
-use super::directory;
+use super::paths::directory;
 use super::version::Version;
 use crate::devices::injection::Injection;
 use crate::devices::loader::{Elf, Library, Machine};

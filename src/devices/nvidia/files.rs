@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::capabilities::Capabilities;
-use super::directory;
 use super::driver::Driver;
+use super::paths::directory;
 use crate::devices::host::Host;
 use crate::devices::injection::{DATA_ONLY, Injection, READ_ONLY};
 use crate::devices::loader::{Library, Machine};

@@ -42,8 +42,8 @@ pub fn add(injection: &mut Injection, capabilities: Capabilities) {
     for library in &libraries {
         injection.redirect_links(&library.name, &library.path());
         let found = others.iter().map(|directory| directory.join(&library.name));
-        let rivals = found.filter(|path| stops_the_loader(root, path));
-        for path in rivals.chain([system.join(&library.name)]) {
+        let competing = found.filter(|path| ends_loader_search(root, path));
+        for path in competing.chain([system.join(&library.name)]) {
             injection.link_unless_mounted(&path, library.path());
         }
     }
@@ -71,7 +71,7 @@ fn add_unversioned_names(injection: &mut Injection) {
 }
 
 /// The loader searches on only if `path` is missing or is for another machine.
-fn stops_the_loader(root: &Root, path: &Path) -> bool {
+fn ends_loader_search(root: &Root, path: &Path) -> bool {
     let file = root.open_file(path).ok().flatten();
     file.is_some_and(|file| Elf::open(file).is_none_or(|elf| elf.machine == Machine::NATIVE))
 }

@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::Access;
 use tracing::warn;
 
-use super::{CAPABILITY_NODE, procfs};
-use crate::devices::Request;
+use super::paths::CAPABILITY_NODE;
+use super::procfs;
 use crate::devices::host::Host;
 use crate::devices::injection::Injection;
+use crate::devices::request::Request;
 use crate::runtime::plan::Mount;
 
 const MONITOR: &str = "NVIDIA_MIG_MONITOR_DEVICES";

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{CAPABILITY_NODE, GPU_NODE, minor};
+use super::paths::{CAPABILITY_NODE, GPU_NODE, minor};
 use crate::devices::gpu::{Detected, Gpu, Vendor};
 use crate::devices::host::{Host, PciAddress};
 use crate::devices::injection::DATA_ONLY;

@@ -18,13 +18,13 @@ enum Truth {
 }
 
 /// What the container gets.
-pub struct Offer<'a> {
+pub struct Versions<'a> {
     pub driver: &'a Version,
     /// The newest CUDA that its `libcuda` supports, which may be the image's own.
     pub cuda: Option<Version>,
 }
 
-impl Offer<'_> {
+impl Versions<'_> {
     /// Fails only if a requirement is unmet whatever the terms that cannot be evaluated come to.
     pub fn check(&self, container: &Environment) -> Result<()> {
         let switch = container.text(OVERRIDE).unwrap_or_default();
@@ -121,7 +121,7 @@ mod tests {
         ] {
             let driver = &Version::parse(driver).unwrap();
             let cuda = driver.cuda();
-            let truth = Offer { driver, cuda }.meets(requirement);
+            let truth = Versions { driver, cuda }.meets(requirement);
             assert_eq!(truth, expected, "{driver}: {requirement}");
         }
     }

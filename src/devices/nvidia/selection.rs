@@ -2,16 +2,16 @@
 
 use tracing::warn;
 
+use super::paths::{CAPABILITY_NODE, minor};
 use super::procfs::Card;
-use super::{CAPABILITY_NODE, SELECTION, minor};
-use crate::devices::gpu::Vendor;
+use crate::devices::gpu::{StepGpu, Vendor};
 use crate::devices::host::PciAddress;
-use crate::devices::visible::{Member, parse_indexes};
+use crate::devices::variables::{NVIDIA_DEVICES, parse_indexes};
 
 /// Takes the NVIDIA GPUs that `selection` does not name out of the container.
-pub fn narrow(members: &mut [Member], cards: &[Card], selection: &str) {
+pub fn narrow(members: &mut [StepGpu], cards: &[Card], selection: &str) {
     let members = members.iter_mut();
-    let mut own: Vec<&mut Member> = members.filter(|m| m.vendor == Vendor::Nvidia).collect();
+    let mut own: Vec<&mut StepGpu> = members.filter(|m| m.vendor == Vendor::Nvidia).collect();
     // Prologs often copy Slurm's node-wide list into the variable.
     let is_slurms_list = parse_indexes(selection) == Some(own.iter().map(|m| m.index).collect());
     if is_slurms_list || selection.split(',').any(|entry| entry == "all") {
@@ -31,7 +31,7 @@ pub fn narrow(members: &mut [Member], cards: &[Card], selection: &str) {
         }
         if !is_known {
             warn!(
-                "ignoring {entry:?} in {SELECTION}: it names none of this step's {} GPUs, \
+                "ignoring {entry:?} in {NVIDIA_DEVICES}: it names none of this step's {} GPUs, \
                  which are numbered from 0",
                 own.len()
             );
@@ -40,7 +40,7 @@ pub fn narrow(members: &mut [Member], cards: &[Card], selection: &str) {
 }
 
 /// What each GPU can be called, with numbers as `nvidia-smi` shows them when nothing is narrowed.
-fn names(members: &[&mut Member], cards: &[Card]) -> Vec<Vec<String>> {
+fn names(members: &[&mut StepGpu], cards: &[Card]) -> Vec<Vec<String>> {
     let mut all = Vec::new();
     let (mut card_number, mut part_number) = (0, 0);
     for (position, member) in members.iter().enumerate() {

@@ -11,26 +11,29 @@ use super::*;
 const HIDDEN: Layout = Layout::Prefix("/opt/nv");
 
 /// `specs` are paths and texts, those that rank lowest first.
-pub(super) fn with_specs(machine: Tree, granted: &[usize], specs: &[(&str, String)]) -> Scene {
+pub(super) fn with_specs(machine: Tree, granted: &[usize], specs: &[(&str, String)]) -> Fixture {
     let add = |tree: Tree, (path, text): &(&str, String)| tree.file(path, text.clone());
-    let mut scene = Scene::new(&specs.iter().fold(machine, add), &Tree::new(), granted);
-    scene.allocation.cdi_specs = specs.iter().map(|s| scene.host.path(s.0)).collect();
-    scene
+    let mut fixture = Fixture::new(&specs.iter().fold(machine, add), &Tree::new(), granted);
+    fixture.allocation.cdi_specs = specs.iter().map(|s| fixture.host.path(s.0)).collect();
+    fixture
 }
 
 #[test]
 fn nvidias_spec_is_matched_by_node_and_its_hooks_are_done() {
     let machine = Tree::new().nvidia_gpus().nvidia_driver(HIDDEN);
-    let scene = with_specs(machine, &[2], &[("/etc/cdi/n.yaml", cdi::nvidia(HIDDEN))]);
-    let plan = scene.plan(&[]);
+    let fixture = with_specs(machine, &[2], &[("/etc/cdi/n.yaml", cdi::nvidia(HIDDEN))]);
+    let plan = fixture.plan(&[]);
     assert_eq!(
         plan.nodes(),
         "dri/card1 dri/renderD128 nvidia-modeset nvidia-uvm nvidia-uvm-tools nvidia0 nvidiactl"
     );
     let libcuda = format!("host:/opt/nv/lib64/libcuda.so.{DRIVER_VERSION}");
-    assert_eq!(scene.origin(&plan, "/opt/nv/lib64/libcuda.so"), libcuda);
-    assert_eq!(scene.loaded(&plan, "libcuda.so.1").as_ref(), Some(&libcuda));
-    assert_eq!(scene.loaded(&plan, "libcuda.so"), Some(libcuda));
+    assert_eq!(fixture.origin(&plan, "/opt/nv/lib64/libcuda.so"), libcuda);
+    assert_eq!(
+        fixture.loaded(&plan, "libcuda.so.1").as_ref(),
+        Some(&libcuda)
+    );
+    assert_eq!(fixture.loaded(&plan, "libcuda.so"), Some(libcuda));
     let params = plan.text("/proc/driver/nvidia/params").unwrap();
     assert!(params.contains("ModifyDeviceFiles: 0"));
     let variable = Change::set("NVIDIA_CTK_LIBCUDA_DIR", "/opt/nv/lib64");
@@ -48,10 +51,10 @@ fn a_spec_that_is_stale_or_broken_gives_way_to_the_search() {
         good.replace("libnvidia-tls", "libnvidia-gone"),
         good.replace("devices:", "devices: 7"),
     ] {
-        let scene = with_specs(nvidia_machine(), &[0], &[("/etc/cdi/n.yaml", spec)]);
-        let plan = scene.plan(&[]);
+        let fixture = with_specs(nvidia_machine(), &[0], &[("/etc/cdi/n.yaml", spec)]);
+        let plan = fixture.plan(&[]);
         assert_eq!(plan.environment, []);
-        let libcuda = scene.loaded(&plan, "libcuda.so.1").unwrap();
+        let libcuda = fixture.loaded(&plan, "libcuda.so.1").unwrap();
         assert!(libcuda.ends_with(DRIVER_VERSION), "{libcuda}");
     }
 }
@@ -98,18 +101,18 @@ fn a_spec_adds_what_it_likes_but_no_other_gpu() {
     });
     let machine = (nvidia_machine().node("/dev/x", 1, 1))
         .file("/opt/tools/lib/libt.so.1.2", elf::library("libt.so.1", ""));
-    let scene = with_specs(machine, &[0], &[("/etc/cdi/s.json", spec.to_string())]);
-    let plan = scene.plan(&[]);
+    let fixture = with_specs(machine, &[0], &[("/etc/cdi/s.json", spec.to_string())]);
+    let plan = fixture.plan(&[]);
     assert_eq!(
         plan.nodes(),
         "nvidia-uvm nvidia-uvm-tools nvidia2 nvidiactl y"
     );
-    assert_eq!(scene.origin(&plan, "/tools"), "host:/opt/tools");
+    assert_eq!(fixture.origin(&plan, "/tools"), "host:/opt/tools");
     assert_eq!(
-        scene.loaded(&plan, "libt.so.1").unwrap(),
+        fixture.loaded(&plan, "libt.so.1").unwrap(),
         "/tools/lib/libt.so.1.2"
     );
-    assert!(scene.loaded(&plan, "libcuda.so.1").is_some());
+    assert!(fixture.loaded(&plan, "libcuda.so.1").is_some());
 }
 
 #[test]

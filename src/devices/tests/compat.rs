@@ -42,18 +42,18 @@ fn an_images_libcuda_is_used_only_if_it_suits_the_module() {
     for (case, (versions, library, cuda)) in cases.into_iter().enumerate() {
         for directory in [COMPAT, NGC] {
             let image = image_with(directory, versions, &library);
-            let scene = Scene::new(&nvidia_machine(), &image, &[0]);
-            let plan = scene.plan(&[]);
+            let fixture = Fixture::new(&nvidia_machine(), &image, &[0]);
+            let plan = fixture.plan(&[]);
             let expected = match cuda {
                 Some(_) => Some(format!("{directory}/libcuda.so.{}", versions[0])),
                 None => host_library(Layout::Ubuntu, "libcuda"),
             };
             for name in ["libcuda.so.1", "libcuda.so"] {
-                assert_eq!(scene.loaded(&plan, name), expected, "case {case}");
+                assert_eq!(fixture.loaded(&plan, name), expected, "case {case}");
             }
             for (operator, holds) in [(">=", true), (">", false)] {
                 let requirement = format!("cuda{operator}{}", cuda.unwrap_or("12.4"));
-                let plan = scene.try_plan(&[("NVIDIA_REQUIRE_CUDA", &requirement)]);
+                let plan = fixture.try_plan(&[("NVIDIA_REQUIRE_CUDA", &requirement)]);
                 assert_eq!(plan.is_ok(), holds, "case {case}: {requirement}");
             }
         }
@@ -68,8 +68,8 @@ fn a_consumer_gpu_keeps_the_hosts_libcuda() {
         let machine = nvidia_machine().file(path, information);
         let image = image_with(NGC, &["575.57.08"], &suitable());
         for (gpu, is_hosts) in [(0, true), (1, false)] {
-            let scene = Scene::new(&machine, &image, &[gpu]);
-            let loaded = scene.loaded(&scene.plan(&[]), "libcuda.so.1").unwrap();
+            let fixture = Fixture::new(&machine, &image, &[gpu]);
+            let loaded = fixture.loaded(&fixture.plan(&[]), "libcuda.so.1").unwrap();
             assert_eq!(loaded.starts_with("host:"), is_hosts, "{model}");
         }
     }
@@ -86,17 +86,17 @@ fn every_name_leads_to_the_images_libcuda_under_a_spec() {
         // NGC's images do not wait for a hook.
         (&older, NGC, true),
     ] {
-        let scene = with_specs(machine.clone(), &[0], &[("/etc/cdi/n.yaml", spec.clone())]);
-        image_with(directory, &["575.57.08"], &suitable()).write_to(&scene.image());
-        let plan = scene.plan(&[]);
+        let fixture = with_specs(machine.clone(), &[0], &[("/etc/cdi/n.yaml", spec.clone())]);
+        image_with(directory, &["575.57.08"], &suitable()).write_to(&fixture.image());
+        let plan = fixture.plan(&[]);
         let expected = match is_used {
             true => Some(format!("{directory}/libcuda.so.575.57.08")),
             false => host_library(Layout::Rhel, "libcuda"),
         };
         for name in ["libcuda.so.1", "libcuda.so"] {
-            assert_eq!(scene.loaded(&plan, name), expected);
+            assert_eq!(fixture.loaded(&plan, name), expected);
             for directory in ["/usr/lib", "/usr/lib64"] {
-                let origin = scene.origin(&plan, format!("{directory}/{name}"));
+                let origin = fixture.origin(&plan, format!("{directory}/{name}"));
                 assert_eq!(Some(origin), expected, "{directory}/{name}");
             }
         }

@@ -20,18 +20,18 @@ fn the_loaded_version_is_found_in_every_layout() {
         (Layout::Prefix("/usr/local/nvidia"), "/"),
     ] {
         let machine = Tree::new().nvidia_gpus().nvidia_driver(layout);
-        let mut scene = Scene::new(&machine, &Tree::new(), &[0]);
-        scene.settings.driver_root = root.into();
-        let plan = scene.plan(&[]);
+        let mut fixture = Fixture::new(&machine, &Tree::new(), &[0]);
+        fixture.settings.driver_root = root.into();
+        let plan = fixture.plan(&[]);
         for (name, stem) in [
             ("libcuda.so.1", "libcuda"),
             ("libcuda.so", "libcuda"),
             ("libnvidia-ml.so.1", "libnvidia-ml"),
             ("libnvidia-novelty.so.7", "libnvidia-novelty"),
         ] {
-            assert_eq!(scene.loaded(&plan, name), host_library(layout, stem));
+            assert_eq!(fixture.loaded(&plan, name), host_library(layout, stem));
         }
-        let program = scene.origin(&plan, "/usr/bin/nvidia-smi");
+        let program = fixture.origin(&plan, "/usr/bin/nvidia-smi");
         assert!(program.starts_with("host:"), "{layout:?}");
     }
 }
@@ -41,13 +41,13 @@ fn the_hosts_cache_leads_to_an_unusual_directory() {
     let layout = Layout::Prefix("/opt/nv");
     let machine = (Tree::new().nvidia_gpus().nvidia_driver(layout))
         .file("/etc/ld.so.conf", "/opt/nv/lib64\n");
-    let scene = Scene::new(&machine, &Tree::new(), &[0]);
-    assert_eq!(scene.loaded(&scene.plan(&[]), "libcuda.so.1"), None);
-    ldconfig(&scene.host.path("/"), &[]);
-    let plan = scene.plan(&[]);
-    let loaded = scene.loaded(&plan, "libcuda.so.1");
+    let fixture = Fixture::new(&machine, &Tree::new(), &[0]);
+    assert_eq!(fixture.loaded(&fixture.plan(&[]), "libcuda.so.1"), None);
+    ldconfig(&fixture.host.path("/"), &[]);
+    let plan = fixture.plan(&[]);
+    let loaded = fixture.loaded(&plan, "libcuda.so.1");
     assert_eq!(loaded, host_library(layout, "libcuda"));
-    let program = scene.origin(&plan, "/usr/bin/nvidia-smi");
+    let program = fixture.origin(&plan, "/usr/bin/nvidia-smi");
     assert_eq!(program, "host:/opt/nv/bin/nvidia-smi");
 }
 
@@ -58,15 +58,15 @@ fn both_forms_of_the_modules_version_are_read() {
         ("/proc/driver/nvidia/version", line),
         ("/sys/module/nvidia/version", "575.57.08\n"),
     ] {
-        let scene = Scene::new(&Tree::new().file(path, text), &Tree::new(), &[]);
-        let version = nvidia::loaded_version(&scene.host).unwrap();
+        let fixture = Fixture::new(&Tree::new().file(path, text), &Tree::new(), &[]);
+        let version = nvidia::loaded_version(&fixture.host).unwrap();
         assert_eq!(version.to_string(), "575.57.08");
     }
 }
 
 #[test]
 fn capabilities_choose_the_libraries() {
-    let scene = Scene::new(&nvidia_machine(), &Tree::new(), &[0]);
+    let fixture = Fixture::new(&nvidia_machine(), &Tree::new(), &[0]);
     let probes = [
         ("cuda", "libcuda.so.1"),
         ("ml", "libnvidia-ml.so.1"),
@@ -83,22 +83,24 @@ fn capabilities_choose_the_libraries() {
         ("graphics, ngx", "glx gbm ngx"),
         ("all", "cuda ml vdpau glx gbm ngx"),
     ] {
-        let plan = scene.plan(&[(nvidia::CAPABILITIES, capabilities)]);
-        let found = probes.iter().filter(|p| scene.loaded(&plan, p.1).is_some());
+        let plan = fixture.plan(&[(NVIDIA_CAPABILITIES, capabilities)]);
+        let found = probes
+            .iter()
+            .filter(|p| fixture.loaded(&plan, p.1).is_some());
         assert_eq!(Vec::from_iter(found.map(|p| p.0)).join(" "), expected);
         let cache = Cache::parse(plan.file(CACHE).unwrap()).unwrap();
         let has_32_bits = cache.find("libcuda.so.1", Machine::X86.cache_flags());
         let should = capabilities == "all" && cfg!(target_arch = "x86_64");
         assert_eq!(has_32_bits.is_some(), should);
     }
-    let error = scene.try_plan(&[(nvidia::CAPABILITIES, "compute,fast")]);
+    let error = fixture.try_plan(&[(NVIDIA_CAPABILITIES, "compute,fast")]);
     assert!(error.unwrap_err().to_string().contains("\"fast\""));
 }
 
 #[test]
 fn the_hosts_files_are_mounted_only_where_a_joining_step_replaces_them() {
-    let scene = Scene::new(&nvidia_machine(), &Tree::new(), &[0]);
-    for operation in scene.plan(&[(nvidia::CAPABILITIES, "all")]).operations {
+    let fixture = Fixture::new(&nvidia_machine(), &Tree::new(), &[0]);
+    for operation in fixture.plan(&[(NVIDIA_CAPABILITIES, "all")]).operations {
         if let Operation::Mount(mount) = operation {
             let mut own = ["/dev", STEP_DIRECTORY, "/proc/driver/nvidia"].into_iter();
             assert!(own.any(|path| mount.target.starts_with(path)), "{mount:?}");
@@ -115,7 +117,7 @@ fn musl_keeps_its_own_directories() {
         (plain.clone(), "/lib\n/usr/local/lib\n/usr/lib\n"),
         (plain.file(&list, "/lib:/opt"), "/lib:/opt"),
     ] {
-        let plan = Scene::new(&nvidia_machine(), &image, &[0]).plan(&[]);
+        let plan = Fixture::new(&nvidia_machine(), &image, &[0]).plan(&[]);
         let expected = format!("/.pyxis/nvidia/lib\n{own}");
         assert_eq!(plan.text(&list), Some(expected.as_str()));
     }
@@ -123,7 +125,7 @@ fn musl_keeps_its_own_directories() {
 
 #[test]
 fn a_second_step_with_the_same_driver_writes_nothing_shared() {
-    let scene = Scene::new(&nvidia_machine(), &Tree::new(), &[0]);
+    let fixture = Fixture::new(&nvidia_machine(), &Tree::new(), &[0]);
     let shared_files = |plan: Additions| {
         let is_shared =
             |path: &Path| !path.starts_with(STEP_DIRECTORY) && !path.starts_with("/proc");
@@ -138,10 +140,10 @@ fn a_second_step_with_the_same_driver_writes_nothing_shared() {
         };
         plan.operations.into_iter().fold(Tree::new(), add)
     };
-    shared_files(scene.plan(&[])).write_to(&scene.image());
-    assert!(scene.image().join("usr/bin/nvidia-smi").is_symlink());
+    shared_files(fixture.plan(&[])).write_to(&fixture.image());
+    assert!(fixture.image().join("usr/bin/nvidia-smi").is_symlink());
     for capabilities in ["", "utility"] {
-        let again = shared_files(scene.plan(&[(nvidia::CAPABILITIES, capabilities)]));
+        let again = shared_files(fixture.plan(&[(NVIDIA_CAPABILITIES, capabilities)]));
         assert_eq!(again.tar().into_bytes(), Tree::new().tar().into_bytes());
     }
 }
@@ -149,11 +151,11 @@ fn a_second_step_with_the_same_driver_writes_nothing_shared() {
 #[test]
 fn an_image_cannot_name_the_mps_directory() {
     let machine = (nvidia_machine().file("/tmp/nvidia-mps/control", "")).file("/x/control", "");
-    let scene = Scene::new(&machine, &Tree::new(), &[0]);
-    let plan = scene.plan(&[("CUDA_MPS_PIPE_DIRECTORY", "/x")]);
-    assert_eq!(scene.origin(&plan, "/x"), "/x");
+    let fixture = Fixture::new(&machine, &Tree::new(), &[0]);
+    let plan = fixture.plan(&[("CUDA_MPS_PIPE_DIRECTORY", "/x")]);
+    assert_eq!(fixture.origin(&plan, "/x"), "/x");
     assert_eq!(
-        scene.origin(&plan, "/tmp/nvidia-mps"),
+        fixture.origin(&plan, "/tmp/nvidia-mps"),
         "host:/tmp/nvidia-mps"
     );
 }
@@ -167,11 +169,11 @@ fn an_images_own_driver_files_give_way_in_every_system_directory() {
         .file(&format!("{debian}/{name}"), elf::library(name, "stale"))
         .file(&format!("/opt/{name}"), "")
         .file("/usr/lib/libcuda.so.1", vec![0; 65 << 20]);
-    let scene = Scene::new(&nvidia_machine(), &image, &[0]);
-    let plan = scene.plan(&[]);
+    let fixture = Fixture::new(&nvidia_machine(), &image, &[0]);
+    let plan = fixture.plan(&[]);
     let expected = host_library(Layout::Ubuntu, "libnvidia-ptxjitcompiler");
     for directory in [&debian, "/usr/lib64", "/usr/lib/i386-linux-gnu"] {
-        let origin = scene.origin(&plan, format!("{directory}/{name}"));
+        let origin = fixture.origin(&plan, format!("{directory}/{name}"));
         assert_eq!(Some(origin), expected, "{directory}");
     }
     // The last is too large to be put back, so replacing it would fail the step.
@@ -180,7 +182,7 @@ fn an_images_own_driver_files_give_way_in_every_system_directory() {
         &format!("/opt/{name}"),
         "/usr/lib/libcuda.so.1",
     ] {
-        assert_eq!(scene.origin(&plan, untouched), untouched);
+        assert_eq!(fixture.origin(&plan, untouched), untouched);
     }
 }
 
@@ -190,13 +192,13 @@ fn an_images_library_for_another_machine_stays() {
     let path = "/usr/lib/libcuda.so.1";
     let image = Tree::new().file("/usr/lib64/libc.so.6", "");
     let image = image.file(path, elf::library_32("libcuda.so.1", ""));
-    let scene = Scene::new(&nvidia_machine(), &image, &[0]);
-    assert_eq!(scene.origin(&scene.plan(&[]), path), path);
+    let fixture = Fixture::new(&nvidia_machine(), &image, &[0]);
+    assert_eq!(fixture.origin(&fixture.plan(&[]), path), path);
 }
 
 #[test]
 fn migs_management_capabilities_come_when_they_are_asked_for() {
-    let scene = Scene::new(&nvidia_machine().mig(), &Tree::new(), &[4]);
+    let fixture = Fixture::new(&nvidia_machine().mig(), &Tree::new(), &[4]);
     let capabilities = "/proc/driver/nvidia/capabilities";
     for (variable, value, added) in [
         (
@@ -208,11 +210,14 @@ fn migs_management_capabilities_come_when_they_are_asked_for() {
         ("NVIDIA_MIG_MONITOR_DEVICES", "", ""),
         ("NVIDIA_MIG_CONFIG_DEVICES", "0", ""),
     ] {
-        let (usual, plan) = (scene.plan(&[]).nodes(), scene.plan(&[(variable, value)]));
+        let (usual, plan) = (
+            fixture.plan(&[]).nodes(),
+            fixture.plan(&[(variable, value)]),
+        );
         let nodes = plan.nodes();
         let new = (nodes.split(' ')).filter(|node| usual.split(' ').all(|n| n != *node));
         assert_eq!(String::from_iter(new), added, "{variable}={value}");
-        let is_shown = scene.origin(&plan, capabilities).starts_with("host:");
+        let is_shown = fixture.origin(&plan, capabilities).starts_with("host:");
         assert_eq!(is_shown, !added.is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! What containers get on fake machines. `tests/slurm/gpu_*.rs` carry such plans out.
+//! What containers get on fake machines. `tests/slurm/{gpus,drivers}.rs` apply such plans.
 
 mod cdi;
 mod compat;
@@ -7,15 +7,21 @@ mod nodes;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use tempfile::TempDir;
 use testbed::gpus::{Layout, Tree};
 
+use super::additions::additions_from;
 use super::loader::{CACHE, Cache, Machine};
+use super::variables::{MELLANOX_DEVICES, NVIDIA_CAPABILITIES, NVIDIA_DEVICES};
 use super::*;
-use crate::runtime::plan::Source;
+use crate::config::devices::DeviceSettings;
+use crate::environment::{Change, Environment};
+use crate::runtime::plan::{Operation, Source};
+use crate::runtime::root::Root;
 
 /// A machine, an image and a step's GPUs.
-struct Scene {
+struct Fixture {
     host: Host,
     root: Root,
     settings: DeviceSettings,
@@ -31,7 +37,7 @@ fn variables(pairs: &[(&str, &str)]) -> Environment {
     pairs.iter().copied().collect()
 }
 
-impl Scene {
+impl Fixture {
     /// The step has the GPUs at the indexes `granted` among those that the machine reports.
     fn new(machine: &Tree, image: &Tree, granted: &[usize]) -> Self {
         let directory = tempfile::tempdir().unwrap();

@@ -1,4 +1,4 @@
-//! Inodes. Each kind has a basic form, and an extended one with wider or further fields.
+//! Inodes. Each kind has a basic variant, and an extended one with wider or further fields.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 
 use super::{Fields, METADATA_BLOCK, Position, corrupt, put};
 
-/// The basic forms are numbered from 1 in this order, and the extended ones follow.
+/// The basic variants are numbered from 1 in this order, and the extended ones follow.
 const KINDS: [FileType; 7] = [
     FileType::Directory,
     FileType::RegularFile,
@@ -72,7 +72,7 @@ pub struct Inode {
 pub enum Body {
     /// The directory's index follows the inode.
     Directory(Listing),
-    /// The forms of the file's blocks follow the inode.
+    /// The size words of the file's blocks follow the inode.
     File(Layout),
     Symlink(OsString),
     Special {
@@ -146,12 +146,12 @@ impl Inode {
     }
 
     pub(in crate::squashfs) fn parse(from: &mut impl Fields) -> Result<Self> {
-        let (form, mode, _owners) = (usize::from(from.u16()?), from.u16()?, from.u32()?);
+        let (variant, mode, _owners) = (usize::from(from.u16()?), from.u16()?, from.u32()?);
         let (mtime, number) = (from.u32()?, from.u32()?);
-        if !(1..=2 * KINDS.len()).contains(&form) {
-            bail!(corrupt(format_args!("unknown inode type {form}")));
+        if !(1..=2 * KINDS.len()).contains(&variant) {
+            bail!(corrupt(format_args!("unknown inode type {variant}")));
         }
-        let (kind, extended) = (KINDS[(form - 1) % KINDS.len()], form > KINDS.len());
+        let (kind, extended) = (KINDS[(variant - 1) % KINDS.len()], variant > KINDS.len());
         let (body, links, xattrs) = match kind {
             FileType::Directory => parse_directory(from, extended)?,
             FileType::RegularFile => parse_file(from, extended)?,
@@ -167,7 +167,7 @@ impl Inode {
         })
     }
 
-    /// Uses the basic form where it suffices. The owner is the first of the id table.
+    /// Uses the basic variant where it suffices. The owner is the first of the id table.
     pub(in crate::squashfs) fn encode(&self, out: &mut Vec<u8>) {
         let extended = match &self.body {
             Body::Directory(listing) => {
@@ -180,8 +180,8 @@ impl Inode {
             }
             Body::Symlink(_) | Body::Special { .. } => false,
         };
-        let form = kind_number(self.kind()) + u16::from(extended) * KINDS.len() as u16;
-        put!(out, form, self.mode, 0u32, self.mtime, self.number);
+        let variant = kind_number(self.kind()) + u16::from(extended) * KINDS.len() as u16;
+        put!(out, variant, self.mode, 0u32, self.mtime, self.number);
         let (links, xattrs) = (self.links, self.xattrs.unwrap_or(ABSENT));
         match &self.body {
             Body::Directory(listing) => {
@@ -276,7 +276,7 @@ fn parse_file(from: &mut impl Fields, extended: bool) -> Result<Parsed> {
     Ok((Body::File(layout), links, xattrs))
 }
 
-/// Only files and directories can have `user.` attributes, so the extended forms add nothing.
+/// Only files and directories can have `user.` attributes, so the extended variants add nothing.
 fn parse_other(from: &mut impl Fields, kind: FileType) -> Result<Parsed> {
     let links = from.u32()?;
     let body = if kind == FileType::Symlink {

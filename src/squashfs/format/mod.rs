@@ -37,11 +37,11 @@ impl Position {
     }
 }
 
-/// How a block of file data is stored.
+/// The stored length of a data block, with a bit that marks the block as uncompressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct BlockForm(pub u32);
+pub struct SizeWord(pub u32);
 
-impl BlockForm {
+impl SizeWord {
     pub const HOLE: Self = Self(0);
     const UNCOMPRESSED: u32 = 1 << 24;
 
@@ -67,7 +67,7 @@ impl BlockForm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pub start: u64,
-    pub form: BlockForm,
+    pub size_word: SizeWord,
 }
 
 /// Appends integers in little-endian order.

@@ -10,14 +10,15 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
-use super::content::{DataKey, Keep};
+use super::cached::DataKey;
+use super::content::Keep;
 use super::{Image, ImageFile};
 
 /// How far to look on either side of a read.
-const REACH: u64 = 512 << 10;
-/// Older wishes are dropped: their reader has moved on.
-const MAX_WISHES: usize = 32;
-const MAX_REMEMBERED: usize = 1 << 15;
+const WINDOW: u64 = 512 << 10;
+/// Beyond this many queued blocks the oldest are dropped, as their reader has moved on.
+const MAX_QUEUED: usize = 32;
+const MAX_SEEN: usize = 1 << 15;
 
 /// Its threads end when it is dropped.
 pub struct ReadAhead {
@@ -34,7 +35,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// The most urgent last.
-    wishes: VecDeque<DataKey>,
+    queue: VecDeque<DataKey>,
     /// Loaded once already. The kernel probably still has them, even if our cache has not.
     seen: HashSet<DataKey>,
     has_ended: bool,
@@ -64,8 +65,8 @@ impl ReadAhead {
             return file.read_at(out, offset);
         }
         let read = offset..offset.saturating_add(out.len() as u64);
-        if let Some((first, others)) = surroundings(file, read).unwrap_or_default().split_first() {
-            self.shared.wish(*first, others);
+        if let Some((first, others)) = nearby_blocks(file, read).unwrap_or_default().split_first() {
+            self.shared.enqueue(*first, others);
         }
         file.read_keeping(out, offset, Keep::All)
     }
@@ -80,21 +81,21 @@ impl Drop for ReadAhead {
 
 impl Shared {
     /// The caller loads `own` itself.
-    fn wish(&self, own: DataKey, nearest_first: &[DataKey]) {
+    fn enqueue(&self, own: DataKey, nearest_first: &[DataKey]) {
         let mut state = self.lock();
-        if state.seen.len() > MAX_REMEMBERED {
+        if state.seen.len() > MAX_SEEN {
             state.seen.clear();
         }
         state.seen.insert(own);
         for key in nearest_first.iter().rev() {
             if !state.seen.contains(key) {
-                state.wishes.retain(|other| other != key);
-                state.wishes.push_back(*key);
+                state.queue.retain(|other| other != key);
+                state.queue.push_back(*key);
             }
         }
-        let excess = state.wishes.len().saturating_sub(MAX_WISHES);
-        state.wishes.drain(..excess);
-        let has_work = !state.wishes.is_empty();
+        let excess = state.queue.len().saturating_sub(MAX_QUEUED);
+        state.queue.drain(..excess);
+        let has_work = !state.queue.is_empty();
         drop(state);
         if has_work {
             self.has_changed.notify_all();
@@ -104,7 +105,7 @@ impl Shared {
     fn take(&self) -> Option<DataKey> {
         let mut state = self.lock();
         while !state.has_ended {
-            match state.wishes.pop_back() {
+            match state.queue.pop_back() {
                 Some(key) if state.seen.insert(key) => return Some(key),
                 Some(_) => {}
                 None => {
@@ -125,7 +126,7 @@ impl Shared {
 
 /// The compressed blocks of a read, in order, and then those around it, nearest first. The files
 /// of a directory lie side by side, so for a small one that is the next fragment block.
-fn surroundings(file: &ImageFile, read: Range<u64>) -> Result<Vec<DataKey>> {
+fn nearby_blocks(file: &ImageFile, read: Range<u64>) -> Result<Vec<DataKey>> {
     let (image, layout) = (file.image(), file.layout());
     let block_size = image.block_size();
     if let Some(tail) = layout
@@ -139,15 +140,15 @@ fn surroundings(file: &ImageFile, read: Range<u64>) -> Result<Vec<DataKey>> {
         read.start / block_size,
         read.end.saturating_sub(1) / block_size,
     );
-    let reach = (REACH / block_size).clamp(1, 4);
-    let around = first.saturating_sub(reach)..=last.saturating_add(reach);
+    let window = (WINDOW / block_size).clamp(1, 4);
+    let around = first.saturating_sub(window)..=last.saturating_add(window);
     let mut blocks = Vec::new();
     for (index, block) in around.clone().zip(file.blocks(*around.start())?) {
         let (block, distance) = (
             block?,
             first.saturating_sub(index) + index.saturating_sub(last),
         );
-        if block.form.is_compressed() {
+        if block.size_word.is_compressed() {
             blocks.push(((distance, index < first), DataKey::Block(block)));
         }
     }
@@ -166,10 +167,10 @@ mod tests {
     #[test]
     fn the_latest_read_is_served_first_and_no_block_twice() {
         let (shared, key) = (Shared::default(), DataKey::Fragment);
-        shared.wish(key(0), &[1, 2, 3].map(key));
+        shared.enqueue(key(0), &[1, 2, 3].map(key));
         assert!(shared.take() == Some(key(1)));
-        shared.wish(key(2), &[1, 0, 7, 8].map(key));
+        shared.enqueue(key(2), &[1, 0, 7, 8].map(key));
         assert!([(); 3].map(|()| shared.take().unwrap()) == [7, 8, 3].map(key));
-        assert!(shared.lock().wishes.is_empty());
+        assert!(shared.lock().queue.is_empty());
     }
 }

@@ -6,23 +6,17 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use super::Image;
-use super::cache::Weight;
+use super::cached::{BlockMap, Checkpoint, DataKey};
 use super::metadata::Cursor;
 use crate::squashfs::codec::decompress;
 use crate::squashfs::format::inode::{Body, Inode, InodeRef, Layout, Tail};
-use crate::squashfs::format::{Block, BlockForm, Fields, Position, corrupt};
+use crate::squashfs::format::{Block, Fields, Position, SizeWord, corrupt};
 
 const MIN_STRIDE: u64 = 64;
-const MAX_MARKS: u64 = 4096;
+const MAX_CHECKPOINTS: u64 = 4096;
 
 thread_local! {
     static COMPRESSED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum DataKey {
-    Block(Block),
-    Fragment(u32),
 }
 
 /// Which of a read's blocks go through the cache.
@@ -32,38 +26,18 @@ pub enum Keep {
     All,
 }
 
-/// An inode has only the lengths of its blocks, so finding one means adding up those before it.
-/// This keeps the sum at every `stride`th block.
-pub struct BlockMap {
-    layout: Layout,
-    stride: u64,
-    marks: Vec<Mark>,
-}
-
-#[derive(Clone, Copy)]
-struct Mark {
-    form: Position,
-    start: u64,
-}
-
-impl Weight for BlockMap {
-    fn weight(&self) -> usize {
-        size_of_val(&*self.marks)
-    }
-}
-
 struct Blocks<'a> {
-    forms: Cursor<'a>,
+    size_words: Cursor<'a>,
     start: u64,
     block_size: u64,
 }
 
 impl Blocks<'_> {
     fn next(&mut self) -> Result<Block> {
-        let (start, form) = (self.start, BlockForm(self.forms.u32()?));
-        ensure!(form.length() <= self.block_size, overlong_block());
-        self.start = start.saturating_add(form.length());
-        Ok(Block { start, form })
+        let (start, size_word) = (self.start, SizeWord(self.size_words.u32()?));
+        ensure!(size_word.length() <= self.block_size, overlong_block());
+        self.start = start.saturating_add(size_word.length());
+        Ok(Block { start, size_word })
     }
 }
 
@@ -85,50 +59,54 @@ impl Image {
     pub(in crate::squashfs) fn fragment(&self, index: u32) -> Result<Block> {
         let exists = index < self.superblock().fragment_count;
         ensure!(exists, corrupt("a fragment block is missing"));
-        let mut entry = self.table_entry(self.superblock().fragment_table, index)?;
-        let (start, form) = (entry.u64()?, BlockForm(entry.u32()?));
-        ensure!(form.length() <= self.block_size(), overlong_block());
-        Ok(Block { start, form })
+        let mut entry = self
+            .0
+            .tables
+            .table_entry(self.superblock().fragment_table, index)?;
+        let (start, size_word) = (entry.u64()?, SizeWord(entry.u32()?));
+        ensure!(size_word.length() <= self.block_size(), overlong_block());
+        Ok(Block { start, size_word })
     }
 
     fn map_blocks(&self, reference: InodeRef) -> Result<BlockMap> {
-        let mut forms = self.at_inode(reference);
-        let Body::File(layout) = Inode::parse(&mut forms)?.body else {
+        let mut size_words = self.at_inode(reference);
+        let Body::File(layout) = Inode::parse(&mut size_words)?.body else {
             bail!(corrupt("something that is not a file is read as one"));
         };
         let (start, block_size) = (layout.start, self.block_size());
         let count = layout.block_count(block_size);
-        let stride = count.div_ceil(MAX_MARKS).max(MIN_STRIDE);
+        let stride = count.div_ceil(MAX_CHECKPOINTS).max(MIN_STRIDE);
         let mut blocks = Blocks {
-            forms,
+            size_words,
             start,
             block_size,
         };
-        let mut marks = Vec::with_capacity(count.div_ceil(stride) as usize);
+        let mut checkpoints = Vec::with_capacity(count.div_ceil(stride) as usize);
         for index in 0..count {
             if index % stride == 0 {
-                let (form, start) = (blocks.forms.position(), blocks.start);
-                marks.push(Mark { form, start });
+                let (size_word, start) = (blocks.size_words.position(), blocks.start);
+                checkpoints.push(Checkpoint { size_word, start });
             }
             blocks.next()?;
         }
         Ok(BlockMap {
             layout,
             stride,
-            marks,
+            checkpoints,
         })
     }
 
     /// Returns the length of the block's data, which must fit into `out`.
     fn load(&self, block: Block, out: &mut [u8]) -> Result<usize> {
-        let length = block.form.length() as usize;
-        if !block.form.is_compressed() {
+        let length = block.size_word.length() as usize;
+        if !block.size_word.is_compressed() {
             let out = out.get_mut(..length).ok_or_else(overlong_block)?;
-            return self.read_exact_at(out, block.start).map(|()| length);
+            return self.raw().read_exact_at(out, block.start).map(|()| length);
         }
         COMPRESSED.with_borrow_mut(|stored| {
             stored.resize(stored.len().max(length), 0);
-            self.read_exact_at(&mut stored[..length], block.start)?;
+            self.raw()
+                .read_exact_at(&mut stored[..length], block.start)?;
             decompress(self.superblock().compressor, &stored[..length], out)
         })
     }
@@ -159,11 +137,12 @@ impl Image {
             ensure!(found == length, corrupt("a block has the wrong length"));
             Ok(())
         };
-        if block.form.is_hole() {
+        if block.size_word.is_hole() {
             out.fill(0);
-        } else if !block.form.is_compressed() {
-            check(block.form.length() as usize)?;
-            self.read_exact_at(out, block.start.saturating_add(offset as u64))?;
+        } else if !block.size_word.is_compressed() {
+            check(block.size_word.length() as usize)?;
+            self.raw()
+                .read_exact_at(out, block.start.saturating_add(offset as u64))?;
         } else if out.len() == length && keep == Keep::PartlyRead {
             check(self.load(block, out)?)?;
         } else {
@@ -223,22 +202,22 @@ impl ImageFile {
     /// The first offset from `offset` on that is not in a hole.
     pub fn next_data(&self, offset: u64) -> Result<Option<u64>> {
         let body_size = self.layout().body_size(self.image.block_size());
-        let found = self.find(offset, |form| !form.is_hole())?;
+        let found = self.find(offset, |size_word| !size_word.is_hole())?;
         let found = found.unwrap_or(body_size.max(offset));
         Ok((found < self.size()).then_some(found))
     }
 
     /// The first offset from `offset` on that is in a hole or at the end.
     pub fn next_hole(&self, offset: u64) -> Result<u64> {
-        let found = self.find(offset, BlockForm::is_hole)?;
+        let found = self.find(offset, SizeWord::is_hole)?;
         Ok(found.unwrap_or(self.size()))
     }
 
-    fn find(&self, offset: u64, wanted: impl Fn(BlockForm) -> bool) -> Result<Option<u64>> {
+    fn find(&self, offset: u64, wanted: impl Fn(SizeWord) -> bool) -> Result<Option<u64>> {
         let block_size = self.image.block_size();
         let first = offset / block_size;
         for (index, block) in (first..).zip(self.blocks(first)?) {
-            if wanted(block?.form) {
+            if wanted(block?.size_word) {
                 return Ok(Some(offset.max(index * block_size)));
             }
         }
@@ -260,14 +239,14 @@ impl ImageFile {
     ) -> Result<impl Iterator<Item = Result<Block>>> {
         let (map, block_size) = (&self.map, self.image.block_size());
         let count = map.layout.block_count(block_size);
-        let mark = map.marks.get((first / map.stride) as usize);
+        let checkpoint = map.checkpoints.get((first / map.stride) as usize);
         let mut blocks = Blocks {
-            forms: Cursor::new(
-                &self.image,
+            size_words: Cursor::new(
+                &self.image.0.tables,
                 0,
-                mark.map_or_else(Position::default, |m| m.form),
+                checkpoint.map_or_else(Position::default, |m| m.size_word),
             ),
-            start: mark.map_or(0, |mark| mark.start),
+            start: checkpoint.map_or(0, |checkpoint| checkpoint.start),
             block_size,
         };
         if first < count {

@@ -70,7 +70,7 @@ impl Image {
                 };
             }
         }
-        let from = Cursor::new(self, self.superblock().directory_table, start);
+        let from = Cursor::new(&self.0.tables, self.superblock().directory_table, start);
         Ok(ListingParser::new(from, offset, listing.length))
     }
 }

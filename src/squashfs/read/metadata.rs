@@ -4,15 +4,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::Image;
-use super::cache::Weight;
+use super::cache::{Cache, Weight};
+use super::raw::RawImage;
 use crate::squashfs::codec::decompress;
 use crate::squashfs::format::{Fields, METADATA_BLOCK, METADATA_UNCOMPRESSED, Position, corrupt};
 
 /// Of an entry of the fragment table, and of the table of attribute sets.
 const TABLE_ENTRY: u64 = 16;
 
-pub struct MetadataBlock {
+pub struct Tables {
+    pub raw: RawImage,
+    blocks: Cache<u64, MetadataBlock>,
+}
+
+struct MetadataBlock {
     bytes: Vec<u8>,
     next: u64,
 }
@@ -25,17 +30,17 @@ impl Weight for MetadataBlock {
 
 /// Reads on from a place in a table. It only moves forward in the file, so every loop ends.
 pub struct Cursor<'a> {
-    image: &'a Image,
+    tables: &'a Tables,
     /// Counted from the start of the file.
     position: Position,
     block: Option<Arc<MetadataBlock>>,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(image: &'a Image, table: u64, mut position: Position) -> Self {
+    pub fn new(tables: &'a Tables, table: u64, mut position: Position) -> Self {
         position.block = position.block.saturating_add(table);
         Self {
-            image,
+            tables,
             position,
             block: None,
         }
@@ -54,7 +59,7 @@ impl Fields for Cursor<'_> {
                 Some(block) => block,
                 None => self
                     .block
-                    .insert(self.image.metadata_block(self.position.block)?),
+                    .insert(self.tables.metadata_block(self.position.block)?),
             };
             let rest = block.bytes.get(self.position.offset.into()..);
             let rest = rest.ok_or_else(|| corrupt("a record is outside its block"))?;
@@ -71,12 +76,18 @@ impl Fields for Cursor<'_> {
     }
 }
 
-impl Image {
+impl Tables {
+    pub fn new(raw: RawImage) -> Self {
+        let blocks = Cache::new(16 << 20);
+        Self { raw, blocks }
+    }
+
     /// Finds an entry of a table, given the list of where the table's blocks are.
-    pub(super) fn table_entry(&self, list: u64, index: u32) -> Result<Cursor<'_>> {
+    pub fn table_entry(&self, list: u64, index: u32) -> Result<Cursor<'_>> {
         let (byte, block_size) = (u64::from(index) * TABLE_ENTRY, METADATA_BLOCK as u64);
         let mut block = [0; 8];
-        self.read_exact_at(&mut block, list + byte / block_size * 8)?;
+        self.raw
+            .read_exact_at(&mut block, list + byte / block_size * 8)?;
         let position = Position {
             block: u64::from_le_bytes(block),
             offset: (byte % block_size) as u16,
@@ -85,12 +96,12 @@ impl Image {
     }
 
     fn metadata_block(&self, start: u64) -> Result<Arc<MetadataBlock>> {
-        self.0.metadata.get(start, || {
+        self.blocks.get(start, || {
             // One read gets the length and the block, which matters on a network file system.
             let mut stored = [0; 2 + METADATA_BLOCK];
-            let available = self.superblock().bytes_used.saturating_sub(start);
+            let available = self.raw.superblock.bytes_used.saturating_sub(start);
             let stored = &mut stored[..available.min(2 + METADATA_BLOCK as u64) as usize];
-            self.read_exact_at(stored, start)?;
+            self.raw.read_exact_at(stored, start)?;
 
             let mut stored = &*stored;
             let header = stored.u16()?;
@@ -98,7 +109,7 @@ impl Image {
             let stored = stored.ok_or_else(|| corrupt("a table has an overlong block"))?;
             let bytes = if header & METADATA_UNCOMPRESSED == 0 {
                 let mut bytes = vec![0; METADATA_BLOCK];
-                let length = decompress(self.superblock().compressor, stored, &mut bytes)?;
+                let length = decompress(self.raw.superblock.compressor, stored, &mut bytes)?;
                 bytes.truncate(length);
                 bytes
             } else {

@@ -19,7 +19,7 @@ use fuser::{
 };
 use rustix::fs::FileType as Kind;
 
-use super::Owner;
+use super::owner::Owner;
 use crate::squashfs::format::xattr::Xattr;
 use crate::squashfs::read::ReadAhead;
 use crate::squashfs::{Body, Image, Inode, InodeRef, pipeline};

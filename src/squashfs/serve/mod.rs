@@ -1,6 +1,7 @@
 //! Serving an image over FUSE.
 
 mod filesystem;
+mod owner;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -9,14 +10,8 @@ use anyhow::{Context, Result};
 use fuser::{Config, Session, SessionACL};
 
 use self::filesystem::ImageFs;
+pub use self::owner::Owner;
 use super::{Image, pipeline};
-
-/// Whom all files belong to, in the user namespace of the mount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub uid: u32,
-    pub gid: u32,
-}
 
 #[derive(Clone)]
 pub struct Server {
@@ -48,7 +43,7 @@ impl Server {
     /// Goes on from an identical copy, after which the first file may change or vanish.
     pub fn switch(&self, copy: File) -> Result<()> {
         let name = self.image.name().display();
-        let switched = self.image.switch(copy);
+        let switched = self.image.raw().switch(copy);
         switched.with_context(|| format!("cannot use the copy of the image {name}"))
     }
 }

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use tracing::warn;
 
+use super::contents::{Contents, State};
 use super::output::Output;
-use super::{Contents, State};
 use crate::progress::Progress;
 use crate::squashfs::codec::{Codec, Encoder};
 use crate::squashfs::format::inode::Tail;
-use crate::squashfs::format::{Block, BlockForm};
+use crate::squashfs::format::{Block, SizeWord};
 use crate::squashfs::pipeline::{self, JOBS_PER_THREAD, Submit};
 use crate::squashfs::tree::{Kind, NodeId, Origin, Source, Step, Table, Tree, is_zero, shown};
 
@@ -45,13 +45,13 @@ enum Outcome {
     Blocks {
         piece: Piece,
         length: u64,
-        forms: Vec<BlockForm>,
+        size_words: Vec<SizeWord>,
         stored: Vec<u8>,
     },
     Fragment {
         /// With the length that each had, unless it has vanished.
         tails: Vec<(Piece, Option<u32>)>,
-        form: BlockForm,
+        size_word: SizeWord,
         stored: Vec<u8>,
     },
     Hole(Piece),
@@ -170,17 +170,17 @@ impl Worker {
         match job {
             Job::Blocks(piece, source) => {
                 let length = self.read(&source, &piece, 0)?;
-                let (mut forms, mut stored) = (Vec::new(), Vec::with_capacity(length));
+                let (mut size_words, mut stored) = (Vec::new(), Vec::with_capacity(length));
                 for block in self.buffer[..length].chunks(self.block_size) {
-                    forms.push(match is_zero(block) {
-                        true => BlockForm::HOLE,
+                    size_words.push(match is_zero(block) {
+                        true => SizeWord::HOLE,
                         false => store(&mut self.encoder, block, &mut stored)?,
                     });
                 }
                 Ok(Outcome::Blocks {
                     piece,
                     length: length as u64,
-                    forms,
+                    size_words,
                     stored,
                 })
             }
@@ -192,13 +192,13 @@ impl Worker {
                     filled += length.unwrap_or(0);
                     tails.push((piece, length.map(|length| length as u32)));
                 }
-                let form = match filled {
-                    0 => BlockForm::HOLE,
+                let size_word = match filled {
+                    0 => SizeWord::HOLE,
                     _ => store(&mut self.encoder, &self.buffer[..filled], &mut stored)?,
                 };
                 Ok(Outcome::Fragment {
                     tails,
-                    form,
+                    size_word,
                     stored,
                 })
             }
@@ -212,11 +212,11 @@ impl Worker {
     }
 }
 
-fn store(encoder: &mut Encoder, block: &[u8], stored: &mut Vec<u8>) -> Result<BlockForm> {
+fn store(encoder: &mut Encoder, block: &[u8], stored: &mut Vec<u8>) -> Result<SizeWord> {
     let compressed = encoder.compress(block)?;
     let bytes = compressed.unwrap_or(block);
     stored.extend_from_slice(bytes);
-    Ok(BlockForm::new(bytes.len(), compressed.is_some()))
+    Ok(SizeWord::new(bytes.len(), compressed.is_some()))
 }
 
 impl Piece {
@@ -238,22 +238,23 @@ impl Collector<'_, '_> {
             Outcome::Blocks {
                 piece,
                 length,
-                forms,
+                size_words,
                 stored,
-            } => self.add_blocks(&piece, length, forms.into_iter(), &stored)?,
+            } => self.add_blocks(&piece, length, size_words.into_iter(), &stored)?,
             Outcome::Hole(piece) => {
-                let forms = (0..piece.length().div_ceil(self.block_size)).map(|_| BlockForm::HOLE);
-                self.add_blocks(&piece, piece.length(), forms, &[])?;
+                let size_words =
+                    (0..piece.length().div_ceil(self.block_size)).map(|_| SizeWord::HOLE);
+                self.add_blocks(&piece, piece.length(), size_words, &[])?;
             }
             Outcome::Fragment {
                 tails,
-                form,
+                size_word,
                 stored,
             } => {
                 let (fragment, mut offset) = (self.contents.fragments.len() as u32, 0);
-                if !form.is_hole() {
+                if !size_word.is_hole() {
                     let start = self.output.append(&stored)?;
-                    self.contents.fragments.push(Block { start, form });
+                    self.contents.fragments.push(Block { start, size_word });
                 }
                 for (piece, length) in tails {
                     if self.grow(&piece, length.map(u64::from))
@@ -274,7 +275,7 @@ impl Collector<'_, '_> {
         &mut self,
         piece: &Piece,
         length: u64,
-        forms: impl Iterator<Item = BlockForm>,
+        size_words: impl Iterator<Item = SizeWord>,
         stored: &[u8],
     ) -> Result<()> {
         if !self.grow(piece, Some(length)) {
@@ -285,11 +286,11 @@ impl Collector<'_, '_> {
         if piece.range.start == 0 {
             placement.layout.start = start;
         }
-        for (form, offset) in forms.zip((0..).step_by(self.block_size as usize)) {
-            if form.is_hole() {
+        for (size_word, offset) in size_words.zip((0..).step_by(self.block_size as usize)) {
+            if size_word.is_hole() {
                 placement.layout.sparse += self.block_size.min(length - offset);
             }
-            placement.forms.push(form);
+            placement.size_words.push(size_word);
         }
         Ok(())
     }

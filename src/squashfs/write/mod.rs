@@ -1,5 +1,6 @@
 //! Writing a tree as an image. The bytes depend on the tree and the settings, not on the threads.
 
+mod contents;
 mod data;
 mod metadata;
 mod output;
@@ -11,40 +12,15 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 
+use self::contents::{Contents, Placement};
 use self::output::Output;
 use super::Image;
 use super::codec::Codec;
-use super::format::inode::Layout;
 use super::format::superblock::{self, Flags};
-use super::format::{Block, BlockForm, METADATA_UNCOMPRESSED, put};
-use super::tree::{Kind, Origin, Table, Tree};
+use super::format::{METADATA_UNCOMPRESSED, put};
+use super::tree::{Kind, Origin, Tree};
 use crate::config::save::{Compressor, SaveSettings};
 use crate::progress::Progress;
-
-/// Where a file's content is in the new image.
-#[derive(Clone, Default)]
-struct Placement {
-    layout: Layout,
-    forms: Vec<BlockForm>,
-    state: State,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
-    #[default]
-    Unwritten,
-    /// The file's own blocks are in place, but its tail is still to be packed.
-    LacksTail,
-    Written,
-    /// It was deleted from the disk before its turn.
-    Vanished,
-}
-
-/// The data of the new image.
-struct Contents {
-    placements: Table<Placement>,
-    fragments: Vec<Block>,
-}
 
 /// Fills an empty file. With `source_date_epoch`, no time in the image is later than that.
 pub fn write(
@@ -80,7 +56,7 @@ pub fn write(
     };
     if let Some(image) = base {
         let copy = reuse::Reuse::plan(image, codec.compressor, tree, &names, &mut contents)?;
-        copy.carry_out(&mut output, &mut contents, progress)?;
+        copy.copy_blocks(&mut output, &mut contents, progress)?;
     }
     data::compress(tree, codec, &mut output, &mut contents, progress)?;
 

@@ -56,7 +56,7 @@ impl<'a> Output<'a> {
         self.flush()?;
         let length = range.end - range.start;
         let copy = |from: &File| Ok(copy_range(from, range.clone(), self.file, self.written)?);
-        let copied = image.access(range.start, length, copy);
+        let copied = image.raw().access(range.start, length, copy);
         copied.with_context(|| format!("cannot copy from the image {}", image.name().display()))?;
         self.advance(length);
         Ok(())

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
+use super::contents::{Contents, Placement, State};
 use super::output::Output;
-use super::{Contents, Placement, State};
 use crate::config::save::{Compressor, SaveSettings};
 use crate::progress::Progress;
 use crate::squashfs::format::Block;
@@ -72,7 +72,7 @@ impl<'a> Reuse<'a> {
     ) -> Result<()> {
         let image = self.image;
         let suits = |block: &Block| {
-            image.superblock().compressor == compressor || !block.form.is_compressed()
+            image.superblock().compressor == compressor || !block.size_word.is_compressed()
         };
         // What a user has deleted must not live on in a block that it shares with other files.
         let mut tainted = HashSet::new();
@@ -86,15 +86,15 @@ impl<'a> Reuse<'a> {
         let mut fragments = BTreeMap::<u32, Option<u32>>::new();
         'files: for (id, inode) in tree.files_of(image).filter(|(id, _)| names[*id] > 0) {
             let file = image.file(inode)?;
-            let (mut layout, mut forms) = (*file.layout(), Vec::new());
+            let (mut layout, mut size_words) = (*file.layout(), Vec::new());
             let mut end = layout.start;
             for block in file.blocks(0)? {
                 let block = block?;
                 if !suits(&block) {
                     continue 'files;
                 }
-                forms.push(block.form);
-                end = end.saturating_add(block.form.length());
+                size_words.push(block.size_word);
+                end = end.saturating_add(block.size_word.length());
             }
             self.add(layout.start..end);
 
@@ -104,11 +104,12 @@ impl<'a> Reuse<'a> {
                 let old = tail.fragment;
                 if let Entry::Vacant(new) = fragments.entry(old) {
                     let block = image.fragment(old)?;
-                    let usable = suits(&block) && !block.form.is_hole() && !tainted.contains(&old);
+                    let usable =
+                        suits(&block) && !block.size_word.is_hole() && !tainted.contains(&old);
                     new.insert(usable.then_some(contents.fragments.len() as u32));
                     if usable {
                         contents.fragments.push(block);
-                        self.add(block.start..block.start.saturating_add(block.form.length()));
+                        self.add(block.start..block.start.saturating_add(block.size_word.length()));
                     }
                 }
                 match fragments[&old] {
@@ -121,7 +122,7 @@ impl<'a> Reuse<'a> {
             self.files.push(id);
             contents.placements[id] = Placement {
                 layout,
-                forms,
+                size_words,
                 state,
             };
         }
@@ -135,7 +136,7 @@ impl<'a> Reuse<'a> {
     }
 
     /// Copies the blocks, and gives `contents` their new places.
-    pub(super) fn carry_out(
+    pub(super) fn copy_blocks(
         self,
         output: &mut Output,
         contents: &mut Contents,

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Result, ensure};
 use rustix::fs::FileType;
 
+use super::contents::{Contents, State};
 use super::metadata::TableWriter;
 use super::output::Output;
-use super::{Contents, State};
 use crate::squashfs::codec::Codec;
 use crate::squashfs::format::directory::{Child, IndexEntry, encode_run};
 use crate::squashfs::format::inode::{Body, Inode, Listing};
@@ -77,7 +77,7 @@ pub(super) fn write(
     let directory_table = tables.listings.finish(output)?;
     let mut fragments = TableWriter::new(codec)?;
     for block in &contents.fragments {
-        fragments.append(|out| put!(out, block.start, block.form.0, 0u32))?;
+        fragments.append(|out| put!(out, block.start, block.size_word.0, 0u32))?;
     }
     let fragment_table = fragments.finish_with_list(output, Vec::new())?;
     let mut ids = TableWriter::new(codec)?;
@@ -152,8 +152,12 @@ impl<'a> Tables<'a> {
             inode.encode(out);
             index.iter().for_each(|entry| entry.encode(out));
         })?;
-        for forms in placement.forms.chunks(METADATA_BLOCK) {
-            let encode = |out: &mut Vec<u8>| forms.iter().for_each(|form| put!(out, form.0));
+        for size_words in placement.size_words.chunks(METADATA_BLOCK) {
+            let encode = |out: &mut Vec<u8>| {
+                size_words
+                    .iter()
+                    .for_each(|size_word| put!(out, size_word.0))
+            };
             self.inodes.append(encode)?;
         }
         Ok(())
