@@ -21,3 +21,4 @@ mod relay;
 mod save;
 mod site;
 mod squashfs;
+mod upgrade;
