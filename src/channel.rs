@@ -17,6 +17,9 @@ use rustix::net::{
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The version of the messages, which travels as each one's only byte. Release 0.1.0 sends 0 for 1.
+pub const VERSION: u8 = 1;
+
 const MAX_DESCRIPTORS: usize = 32;
 
 thread_local! {
@@ -81,12 +84,17 @@ impl Channel {
         body.write_all(&text?)?;
         let mut descriptors = vec![body.as_fd()];
         descriptors.extend(enclosed.iter().map(Fd::as_fd));
+        self.send_descriptors(VERSION, &descriptors)
+    }
+
+    /// Sends one byte with descriptors.
+    pub fn send_descriptors(&self, byte: u8, descriptors: &[BorrowedFd]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        if !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
+        if !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
             return Err(Errno::MFILE.into());
         }
-        let byte = [IoSlice::new(b"\0")];
+        let byte = [IoSlice::new(std::slice::from_ref(&byte))];
         retry_on_intr(|| net::sendmsg(&self.0, &byte, &mut control, SendFlags::NOSIGNAL))?;
         Ok(())
     }
@@ -117,11 +125,17 @@ impl Channel {
 
     /// Waits for one byte, and returns the descriptors that came with it.
     pub fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        self.descriptors(RecvFlags::empty())
+        Ok(self.descriptors(RecvFlags::empty())?.1)
     }
 
     fn read<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<Option<T>> {
-        let mut descriptors = self.descriptors(flags)?.into_iter();
+        let (version, descriptors) = self.descriptors(flags)?;
+        if version > VERSION {
+            return Err(io::Error::other(
+                "the message comes from a later release of pyxis-rs: start the job or the step again",
+            ));
+        }
+        let mut descriptors = descriptors.into_iter();
         let Some(body) = descriptors.next() else {
             return Ok(None);
         };
@@ -132,7 +146,7 @@ impl Channel {
         Ok(Some(message?))
     }
 
-    fn descriptors(&self, flags: RecvFlags) -> io::Result<Vec<OwnedFd>> {
+    fn descriptors(&self, flags: RecvFlags) -> io::Result<(u8, Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let (mut byte, flags) = ([0], flags | RecvFlags::CMSG_CLOEXEC);
@@ -145,7 +159,7 @@ impl Channel {
             RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
             _ => None,
         });
-        Ok(rights.flatten().collect())
+        Ok((byte[0], rights.flatten().collect()))
     }
 }
 

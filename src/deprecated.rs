@@ -115,3 +115,14 @@ pub mod image {
     #[deprecated(note = "renamed to `LayerMetadata`")]
     pub type Notes = layer::LayerMetadata;
 }
+
+pub mod options {
+    use crate::plugin::options;
+
+    #[deprecated(note = "renamed to `OptionValue`")]
+    pub type Choice = options::OptionValue;
+    #[deprecated(note = "renamed to `JobOptions`")]
+    pub type Choices = options::JobOptions;
+    #[deprecated(note = "renamed to `CommandLineOption`")]
+    pub type Typed = options::CommandLineOption;
+}

@@ -9,6 +9,7 @@ pub mod plugin;
 // Starting a container, and the processes that work for it.
 mod helper;
 mod launch;
+mod messages;
 
 // What a container gets of the machine's hardware.
 pub mod devices;

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use spank_pyxis::config::registries::RegistrySettings;
 use spank_pyxis::environment::Environment;
-use spank_pyxis::plugin::options::{Choices, FLAGS, JobFacts, Options, Typed};
+use spank_pyxis::plugin::options::{JobOptions, FLAGS, JobFacts, Options, CommandLineOption};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(parse(bytes)));
 
@@ -19,11 +19,11 @@ fn parse(bytes: &[u8]) -> Result<()> {
         let (name, value) = (parts.next()?, parts.next().unwrap_or_default());
         let flag = FLAGS.iter().find(|flag| flag.name.as_bytes() == name)?;
         let value = OsStr::from_bytes(value).into();
-        Some(Typed { flag, value })
+        Some(CommandLineOption { flag, value })
     };
     let variables = Environment::from_entries(lines.clone());
     let mut choices =
-        Choices::typed(lines.filter_map(typed))?.over(Choices::passed_by_slurm(&variables));
+        JobOptions::typed(lines.filter_map(typed))?.over(JobOptions::passed_by_slurm(&variables));
     choices.add_variables(&variables)?;
     let options = Options::parse(&choices, &RegistrySettings::default())?;
     for pattern in options

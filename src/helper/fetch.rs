@@ -3,31 +3,20 @@
 use std::cell::Cell;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use super::{Errand, Kind, StoreHandle};
-use crate::config::site::{Site, SitePaths};
+use super::{HelperRequest, Kind};
+use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::image::{Digest, Origin, RetryPolicy, Source, forbid_programs};
-use crate::progress::display::{Style, show};
-use crate::store::container::{ContainerId, ImageFile, Lower};
-use crate::store::{ImageId, Located, PullRequest};
+use crate::image::{Digest, Origin, RetryPolicy, forbid_programs};
+use crate::messages::{Copy, Pull, Resolve, Unpack};
+use crate::progress::display::show;
+use crate::store::container::Lower;
+use crate::store::{ImageId, Located};
 
-#[derive(Serialize, Deserialize)]
-pub struct Pull {
-    pub store: StoreHandle,
-    pub request: PullRequest,
-    /// The image as the user wrote it.
-    pub name: String,
-    /// Whether to say that a download starts, and not only that it has ended.
-    pub announce: bool,
-    pub style: Style,
-}
-
-impl Errand for Pull {
+impl HelperRequest for Pull {
     const KIND: Kind = Kind::Pull;
-    type Answer = Located;
+    type Reply = Located;
 
     fn run(self) -> Result<Located> {
         let site = self.store.site()?;
@@ -50,19 +39,9 @@ impl Errand for Pull {
     }
 }
 
-/// Asks a registry once, and briefly, what a tag points to.
-#[derive(Serialize, Deserialize)]
-pub struct Resolve {
-    pub site: SitePaths,
-    pub source: Source,
-    pub variables: Environment,
-    /// Whether a login may come from a credential helper or a shell.
-    pub may_run_programs: bool,
-}
-
-impl Errand for Resolve {
+impl HelperRequest for Resolve {
     const KIND: Kind = Kind::Resolve;
-    type Answer = Digest;
+    type Reply = Digest;
 
     fn run(self) -> Result<Digest> {
         if !self.may_run_programs {
@@ -74,16 +53,9 @@ impl Errand for Resolve {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Unpack {
-    pub store: StoreHandle,
-    pub image: ImageFile,
-    pub style: Style,
-}
-
-impl Errand for Unpack {
+impl HelperRequest for Unpack {
     const KIND: Kind = Kind::Unpack;
-    type Answer = ImageId;
+    type Reply = ImageId;
 
     fn run(self) -> Result<ImageId> {
         let store = self.store.open(&self.store.site()?.settings)?;
@@ -94,19 +66,9 @@ impl Errand for Unpack {
     }
 }
 
-/// Fills a new container with a private copy of its image.
-#[derive(Serialize, Deserialize)]
-pub struct Copy {
-    pub store: StoreHandle,
-    pub container: ContainerId,
-    /// The container's base, if that is a file.
-    pub image: Option<ImageFile>,
-    pub style: Style,
-}
-
-impl Errand for Copy {
+impl HelperRequest for Copy {
     const KIND: Kind = Kind::Copy;
-    type Answer = ();
+    type Reply = ();
 
     fn run(self) -> Result<()> {
         let store = self.store.open(&self.store.site()?.settings)?;

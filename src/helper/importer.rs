@@ -6,18 +6,11 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use super::without_loader_variables;
 use crate::environment::Environment;
+use crate::messages::Importer;
 use crate::sys::process::CommandSetup;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Importer {
-    #[serde(with = "crate::bytes_as_text")]
-    program: PathBuf,
-    variables: Environment,
-}
 
 impl Importer {
     pub fn new(program: PathBuf, job: &Environment, runtime_path: PathBuf) -> Self {

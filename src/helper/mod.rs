@@ -1,7 +1,7 @@
 //! Work that is long-lived, threaded or reads an image. It runs as the user in a process of its
-//! own, `pyxis helper KIND`, which takes its orders from a socket on its standard input.
+//! own, `pyxis helper KIND`, which takes its channel from a socket on its standard input.
 
-pub mod chores;
+pub mod cleanup;
 pub mod fetch;
 pub mod importer;
 pub mod keeper;
@@ -10,8 +10,7 @@ pub mod relay;
 pub mod reserve;
 pub mod save;
 pub mod serve;
-mod store_handle;
-mod supervision;
+mod step_ipc;
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -22,9 +21,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::program::{Daemon, Program, without_loader_variables};
-pub use self::store_handle::StoreHandle;
-pub use self::supervision::{Lifeline, Mailbox, Roster, Supervision};
+pub use self::step_ipc::{FdStore, Lifeline, PidList, StepIpc};
 use crate::channel::Channel;
+use crate::messages;
 use crate::sys::process::{become_daemon, restore_real_gid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -37,7 +36,8 @@ pub enum Kind {
     Reserve,
     Serve,
     Save,
-    Chores,
+    #[value(alias = "chores")]
+    Cleanup,
 }
 
 impl Kind {
@@ -47,11 +47,11 @@ impl Kind {
 }
 
 /// Work that the caller waits for.
-pub trait Errand: Serialize + DeserializeOwned {
+pub trait HelperRequest: Serialize + DeserializeOwned {
     const KIND: Kind;
-    type Answer: Serialize + DeserializeOwned;
+    type Reply: Serialize + DeserializeOwned;
 
-    fn run(self) -> Result<Self::Answer>;
+    fn run(self) -> Result<Self::Reply>;
 }
 
 /// The helper's side.
@@ -63,27 +63,27 @@ pub fn run(kind: Kind) -> Result<()> {
         // Only the daemon itself can tell its id, or close the socket by dying.
         rustix::io::write(std::io::stdin(), &std::process::id().to_ne_bytes())?;
     }
-    if matches!(kind, Kind::Save | Kind::Chores) {
+    if matches!(kind, Kind::Save | Kind::Cleanup) {
         restore_real_gid()?;
     }
-    let orders = Channel::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let channel = Channel::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match kind {
-        Kind::Pull => answer::<fetch::Pull>(&orders),
-        Kind::Resolve => answer::<fetch::Resolve>(&orders),
-        Kind::Unpack => answer::<fetch::Unpack>(&orders),
-        Kind::Copy => answer::<fetch::Copy>(&orders),
-        Kind::Keeper => keeper::run(&orders),
-        Kind::Reserve => reserve::run(&orders),
-        Kind::Serve => serve::run(&orders),
-        Kind::Save => save::run(&orders),
-        Kind::Chores => chores::run(&orders),
+        Kind::Pull => answer::<messages::Pull>(&channel),
+        Kind::Resolve => answer::<messages::Resolve>(&channel),
+        Kind::Unpack => answer::<messages::Unpack>(&channel),
+        Kind::Copy => answer::<messages::Copy>(&channel),
+        Kind::Keeper => keeper::run(&channel),
+        Kind::Reserve => reserve::run(&channel),
+        Kind::Serve => serve::run(&channel),
+        Kind::Save => save::run(&channel),
+        Kind::Cleanup => cleanup::run(&channel),
     }
 }
 
-fn answer<E: Errand>(orders: &Channel) -> Result<()> {
-    let errand: E = orders.receive()?.context("no order came")?;
-    let outcome = errand.run().map_err(|error| format!("{error:#}"));
-    Ok(orders.send(&outcome)?)
+fn answer<E: HelperRequest>(channel: &Channel) -> Result<()> {
+    let request: E = channel.receive()?.context("no request came")?;
+    let outcome = request.run().map_err(|error| format!("{error:#}"));
+    Ok(channel.send(&outcome)?)
 }

@@ -14,7 +14,7 @@ use rustix::thread::CpuSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Errand, Kind};
+use super::{HelperRequest, Kind};
 use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
 use crate::runtime::root::descriptor_path;
@@ -85,19 +85,19 @@ impl Program {
         }
     }
 
-    /// A helper with no variables, and no descriptors but `orders` and standard error.
-    pub fn command(&self, kind: Kind, orders: impl Into<OwnedFd>) -> Command {
-        let mut command = self.plain_command(kind, orders);
+    /// A helper with no variables, and no descriptors but `channel` and standard error.
+    pub fn command(&self, kind: Kind, channel: impl Into<OwnedFd>) -> Command {
+        let mut command = self.plain_command(kind, channel);
         command.afresh();
         command
     }
 
     /// With no code to run between fork and exec, it starts without a copy of the caller's memory.
-    fn plain_command(&self, kind: Kind, orders: impl Into<OwnedFd>) -> Command {
+    fn plain_command(&self, kind: Kind, channel: impl Into<OwnedFd>) -> Command {
         let mut command = Command::new(descriptor_path(&self.file));
         command.arg0("pyxis").args(["helper", &kind.name()]);
         command.env_clear().current_dir("/");
-        command.stdin(orders.into()).stdout(Stdio::null());
+        command.stdin(channel.into()).stdout(Stdio::null());
         let is_wider =
             |cpus: &CpuSet| rustix::thread::sched_getaffinity(None).is_ok_and(|own| own != *cpus);
         if let Some(cpus) = self.cpus.filter(is_wider) {
@@ -106,16 +106,16 @@ impl Program {
         command
     }
 
-    /// Has a helper do `errand` with the user's variables, and waits for it.
-    pub fn ask<E: Errand>(&self, errand: &E, variables: &Environment) -> Result<E::Answer> {
+    /// Has a helper do `request` with the user's variables, and waits for it.
+    pub fn ask<E: HelperRequest>(&self, request: &E, variables: &Environment) -> Result<E::Reply> {
         let (ours, theirs) = Channel::pair()?;
-        ours.send(errand)?;
+        ours.send(request)?;
         let mut child = (self.command(E::KIND, theirs))
             .envs(without_loader_variables(variables).iter())
             .dying_with_parent()
             .spawn()
             .with_context(|| format!("cannot start the {} helper", E::KIND.name()))?;
-        let answer = ours.receive::<Result<E::Answer, String>>();
+        let answer = ours.receive::<Result<E::Reply, String>>();
         let status = child.wait()?;
         match answer? {
             Some(outcome) => outcome.map_err(|message| anyhow!(message)),
@@ -148,7 +148,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Leaves the order, and its descriptors, to the helper alone.
-    pub fn order(&mut self, order: impl Serialize) -> Result<Pid> {
+    pub fn send(&mut self, order: impl Serialize) -> Result<Pid> {
         let mut pid = [0; 4];
         let told = rustix::io::retry_on_intr(|| rustix::io::read(&self.channel, &mut pid));
         let pid = Pid::from_raw(i32::from_ne_bytes(pid)).filter(|_| told == Ok(pid.len()));

@@ -73,12 +73,12 @@ impl Drop for Reserve {
     }
 }
 
-pub(super) fn run(orders: &Channel) -> Result<()> {
-    let score: u64 = orders.receive()?.context("no order came")?;
+pub(super) fn run(channel: &Channel) -> Result<()> {
+    let score: u64 = channel.receive()?.context("no request came")?;
     std::fs::write("/proc/self/oom_score_adj", score.to_string())?;
     let memory = vec![1u8; RESERVED_BYTES];
     std::hint::black_box(&memory);
-    orders.receive::<()>()?;
+    channel.receive::<()>()?;
     Ok(())
 }
 

@@ -3,60 +3,28 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::{StoreHandle, keeper};
+use super::keeper;
 use crate::channel::{Channel, Fd};
 use crate::config::Settings;
 use crate::config::save::SaveSettings;
 use crate::environment::Environment;
+use crate::messages::{Lifetime, Save};
 use crate::progress::display::{Style, show};
 use crate::runtime::ledger::Ledger;
-use crate::runtime::namespaces::{Namespaces, detach_every_tmpfs, enter_user};
+use crate::runtime::namespaces::{detach_every_tmpfs, enter_user};
 use crate::runtime::node::Node;
 use crate::runtime::root::Root;
 use crate::runtime::{occupants, user_namespace};
 use crate::store::container::{
-    Container, ContainerId, ImageFile, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
+    Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
 use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store};
 use crate::sys::host_name;
 
-/// When a container that is being saved would end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lifetime {
-    ThisStep,
-    /// With another step, or with the job.
-    Longer,
-    Lasting,
-}
-
-/// The save of a step's container. It holds all that the step's death would take away.
-#[derive(Serialize, Deserialize)]
-pub struct Save {
-    pub store: StoreHandle,
-    pub container: ContainerId,
-    /// The label of the step that saves it.
-    pub step: String,
-    pub lifetime: Lifetime,
-    /// The container's base, if that is a file.
-    pub image: Option<ImageFile>,
-    pub namespaces: Namespaces,
-    /// The mount namespace of the step that it has joined.
-    pub joined: Option<Fd>,
-    pub directory: Fd,
-    #[serde(with = "crate::bytes_as_text")]
-    pub path: PathBuf,
-    pub source_date_epoch: Option<i64>,
-    pub umask: u32,
-    /// A file that exists for as long as the save has not succeeded. srun looks for it.
-    pub failure_note: Option<PathBuf>,
-    pub style: Style,
-}
-
-pub(super) fn run(orders: &Channel) -> Result<()> {
-    let save: Save = orders.collect()?.context("no order came")?;
+pub(super) fn run(channel: &Channel) -> Result<()> {
+    let save: Save = channel.collect()?.context("no request came")?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(save.umask));
     // A mistake in the site's settings is no reason to lose the user's work.
     let settings = save

@@ -1,45 +1,29 @@
 //! The daemon that serves a `.sqsh` to one container. It never touches its own mount.
 
-use std::time::Duration;
-
 use anyhow::{Result, anyhow};
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::{Daemon, Lifeline, StoreHandle};
-use crate::channel::{Channel, Fd};
-use crate::runtime::user_namespace::Ids;
+use super::Daemon;
+use crate::channel::Channel;
+use crate::messages::{Serve, StoreHandle};
 use crate::squashfs::{Owner, Server};
 use crate::store::container::ImageFile;
 use crate::store::keep_in_shared_cache;
 use crate::sys::process::exit_now;
 
-#[derive(Serialize, Deserialize)]
-pub struct Serve {
-    pub store: StoreHandle,
-    pub image: ImageFile,
-    /// The mounted `/dev/fuse`.
-    pub device: Fd,
-    pub owner: Ids,
-    /// When to go on from a copy in the store, so that the user may overwrite the file.
-    pub copy_after: Option<Duration>,
-    /// Without one, the server ends with the mount.
-    pub lifeline: Option<Lifeline>,
-}
-
 impl Serve {
     /// Returns once the server has checked the image.
     pub fn give_to(self, server: &mut Daemon) -> Result<Pid> {
-        let pid = server.order(self)?;
+        let pid = server.send(self)?;
         server
             .answer::<Option<String>>()?
             .map_or(Ok(pid), |failure| Err(anyhow!(failure)))
     }
 }
 
-pub(super) fn run(orders: &Channel) -> Result<()> {
-    let Some(order) = orders.receive::<Serve>()? else {
+pub(super) fn run(channel: &Channel) -> Result<()> {
+    let Some(order) = channel.receive::<Serve>()? else {
         return Ok(());
     };
     let Serve {
@@ -52,7 +36,7 @@ pub(super) fn run(orders: &Channel) -> Result<()> {
     } = order;
     // The errors of reads reach the step's output. This one ends the start, and is the caller's.
     let content = image.read();
-    orders.send(&content.as_ref().err().map(|error| format!("{error:#}")))?;
+    channel.send(&content.as_ref().err().map(|error| format!("{error:#}")))?;
     let Ok(content) = content else {
         return Ok(());
     };

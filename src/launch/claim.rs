@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
 
 use super::request::{Mode, WantedContainer, WantedImage};
-use crate::helper::keeper::{self, Running};
+use crate::helper::keeper::{self};
+use crate::messages::RunningContainer;
 use crate::store::Store;
 use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
 
@@ -31,7 +32,7 @@ pub enum State {
     /// `joins` is false for a step that shares only its files.
     Running {
         record: Record,
-        running: Box<Running>,
+        running: Box<RunningContainer>,
         joins: bool,
     },
 }
@@ -89,10 +90,10 @@ pub fn claim(
             image.name, record.image
         );
     }
-    let state = match keeper::greetings(&setup_lock.container).next() {
-        Some(greeting) => State::Running {
+    let state = match keeper::join_replies(&setup_lock.container).next() {
+        Some(reply) => State::Running {
             record,
-            running: Box::new(greeting.container),
+            running: Box::new(reply.container),
             joins: mode != Mode::NoExec,
         },
         None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),
@@ -136,7 +137,7 @@ fn setup_lock_of_step(store: &Store, label: &str) -> Result<Option<SetupLock>> {
     {
         let setup_lock = SetupLock::acquire_existing(store, id)?;
         if let Some(setup_lock) = setup_lock
-            .filter(|setup_lock| keeper::greetings(&setup_lock.container).next().is_some())
+            .filter(|setup_lock| keeper::join_replies(&setup_lock.container).next().is_some())
         {
             return Ok(Some(setup_lock));
         }

@@ -13,10 +13,9 @@ use super::claim::{Claim, State};
 use super::request::WantedImage;
 use crate::channel::Fd;
 use crate::config::container::RootForm;
-use crate::helper::fetch::Copy;
-use crate::helper::serve::Serve;
 use crate::helper::{Daemon, Kind};
 use crate::image::Digest;
+use crate::messages::{Copy, Serve};
 use crate::progress::display::Style;
 use crate::runtime::root::Root;
 use crate::runtime::root_mount::{Overlay, attach, mount_fuse, set_writable};
@@ -149,13 +148,13 @@ impl Launcher<'_> {
     /// Gives an untouched container a copy of `lower`, and returns what it lies on from then on.
     fn copy(&self, setup_lock: &SetupLock, lower: Lower, style: Style) -> Result<Lower> {
         lower.base().write(setup_lock.container.path())?;
-        let errand = Copy {
+        let request = Copy {
             store: self.handle.clone(),
             container: setup_lock.id.clone(),
             image: lower.file().cloned(),
             style,
         };
-        self.program.ask(&errand, self.job)?;
+        self.program.ask(&request, self.job)?;
         Base::None.write(setup_lock.container.path())?;
         Ok(Lower::None)
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::variables::Variables;
 use crate::channel::Fd;
 use crate::environment::Change;
-use crate::helper::relay::Offer;
+use crate::messages::HostProgram;
 use crate::runtime::assembly::Assembly;
 use crate::runtime::plan::{Mount, Operation, STEP_DIRECTORY, Source};
 use crate::runtime::root::descriptor_path;
@@ -33,7 +33,7 @@ pub struct Prolog {
 
 /// What has been put in a container.
 #[derive(Default)]
-pub struct Stubs(Vec<Offer>);
+pub struct Stubs(Vec<HostProgram>);
 
 impl Stubs {
     pub fn add_commands(
@@ -86,7 +86,7 @@ impl Stubs {
         runs: Option<u32>,
     ) -> Result<()> {
         assembly.apply(&stub_at(path))?;
-        self.0.push(Offer {
+        self.0.push(HostProgram {
             stub: rustix::fs::fstat(assembly.open(path)?)?.st_ino,
             program: program.to_owned(),
             prolog_runs: runs.map(Into::into),
@@ -95,7 +95,7 @@ impl Stubs {
     }
 
     /// The socket that the stubs call, and what they may ask for. `None` if there is no stub.
-    pub fn listen(self, assembly: &Assembly) -> Result<Option<(Fd, Vec<Offer>)>> {
+    pub fn listen(self, assembly: &Assembly) -> Result<Option<(Fd, Vec<HostProgram>)>> {
         if self.0.is_empty() {
             return Ok(None);
         }

@@ -4,10 +4,8 @@ use anyhow::{Context, Result};
 
 use super::Launcher;
 use super::request::WantedImage;
-use crate::helper::chores::Chore;
-use crate::helper::fetch::{Pull, Unpack};
-use crate::helper::importer::Importer;
 use crate::image::{Digest, Source};
+use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
 use crate::store::Located;
 use crate::store::container::{ImageFile, Lower, Record};
@@ -48,7 +46,7 @@ impl Launcher<'_> {
             .pull
             .source
             .check_allowed(&self.site.settings.registries)?;
-        self.leave_chore(&Chore::Release(importer.clone()))?;
+        self.add_cleanup(&Cleanup::Release(importer.clone()))?;
         match &image.pull.source {
             Source::Registry(_) if !image.name.starts_with("docker://") => {
                 importer.get(&format!("docker://{}", image.name))
@@ -64,17 +62,17 @@ impl Launcher<'_> {
         {
             return Ok(obtained);
         }
-        let errand = Pull {
+        let request = Pull {
             store: self.handle.clone(),
             request: image.pull.clone(),
             name: image.name.clone(),
             announce: image.announce,
             style,
         };
-        let located = self.program.ask(&errand, self.job)?;
+        let located = self.program.ask(&request, self.job)?;
         // Another step's lease ends the reservation that the pull has made.
         self.open(located)
-            .or_else(|_| self.open(self.program.ask(&errand, self.job)?))
+            .or_else(|_| self.open(self.program.ask(&request, self.job)?))
     }
 
     fn open(&self, located: Located) -> Result<Obtained> {

@@ -8,12 +8,11 @@ use super::furnish::{Carried, Furnishing, warn_of_ignored_mounts};
 use super::host_programs::Stubs;
 use super::request::{Request, StartupMode};
 use super::variables::setting;
-use super::{Launcher, Startup, entrance};
+use super::{Launcher, Startup, enter};
 use crate::devices::Visible;
 use crate::environment::{Change, Environment};
-use crate::helper::keeper::Running;
-use crate::helper::relay::Relay;
 use crate::image::Digest;
+use crate::messages::{Relay, RunningContainer};
 use crate::runtime::accounts::Account;
 use crate::runtime::assembly::Assembly;
 use crate::runtime::ledger::Ledger;
@@ -24,7 +23,7 @@ use crate::store::container::Container;
 pub struct Plan<'a> {
     pub request: &'a Request<'a>,
     pub account: Account,
-    pub joined: Option<Running>,
+    pub joined: Option<RunningContainer>,
     /// Whether the container has run before, and nothing runs in it now.
     pub is_idle: bool,
     pub digest: Option<Digest>,
@@ -36,7 +35,7 @@ pub struct Interior {
     pub gpus: Visible,
     pub own_gpus: Vec<Change>,
     pub startup: Startup,
-    pub running: Running,
+    pub running: RunningContainer,
     pub relay: Option<Relay>,
 }
 
@@ -83,7 +82,7 @@ impl Launcher<'_> {
                     request.switches,
                     &request.unshare,
                 )?;
-                let running = Running {
+                let running = RunningContainer {
                     namespaces: namespaces.clone(),
                     writable: request.switches.writable,
                     variables,
@@ -139,7 +138,7 @@ impl Launcher<'_> {
             .map(|(listener, offers)| Relay::new(listener, offers, binds));
         let own_gpus = gpus.task_environment(self.job);
         assembly.switch()?;
-        entrance::restrict(namespaces)?;
+        enter::restrict(namespaces)?;
         self.trace.phase("the user's mounts and the switch");
 
         let mut directory = chosen;
@@ -150,7 +149,7 @@ impl Launcher<'_> {
             self.trace.phase("the entrypoint");
         }
         let directory = directory.unwrap_or(of_image);
-        entrance::change_directory(&directory)?;
+        enter::change_directory(&directory)?;
         let overridden: Vec<_> = variables.overridden().collect();
         self.trace.note(format_args!(
             "variables that replace the job's: {overridden:?}"

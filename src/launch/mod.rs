@@ -2,7 +2,7 @@
 
 mod claim;
 mod drop_ins;
-pub mod entrance;
+pub mod enter;
 mod foundation;
 mod furnish;
 mod hooks;
@@ -33,10 +33,10 @@ use crate::channel::Fd;
 use crate::config::site::Site;
 use crate::devices::Visible;
 use crate::environment::{Change, Environment};
-use crate::helper::chores::{Chore, Occupation};
-use crate::helper::keeper::{Door, Keep, Running};
-use crate::helper::relay::Relay;
-use crate::helper::{Daemon, Kind, Lifeline, Program, StoreHandle, Supervision};
+use crate::helper::{Daemon, Kind, Lifeline, Program, StepIpc};
+use crate::messages::{
+    Cleanup, ContainerUse, Keep, Listener, Relay, RunningContainer, StoreHandle,
+};
 use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::{Namespaces, create_mount_namespace, enter_user};
 use crate::runtime::user_namespace;
@@ -50,7 +50,7 @@ pub struct Launcher<'a> {
     store: Store,
     handle: StoreHandle,
     program: Program,
-    supervision: Option<&'a Supervision>,
+    ipc: Option<&'a StepIpc>,
     trace: Trace,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Launcher<'a> {
         job: &'a Environment,
         store: Store,
         program: Program,
-        supervision: Option<&'a Supervision>,
+        ipc: Option<&'a StepIpc>,
     ) -> Result<Self> {
         let handle = StoreHandle::new(&store, site)?;
         let trace = Trace::new(job);
@@ -89,10 +89,10 @@ impl<'a> Launcher<'a> {
             store,
             handle,
             program,
-            supervision,
+            ipc,
             trace,
         };
-        launcher.leave_chore(&Chore::Sweep(launcher.handle.clone()))?;
+        launcher.add_cleanup(&Cleanup::Sweep(launcher.handle.clone()))?;
         Ok(launcher)
     }
 
@@ -134,16 +134,16 @@ impl<'a> Launcher<'a> {
             _ => None,
         };
         let namespaces = enter_namespaces(request, joined.as_ref())?;
-        let occupation = Occupation {
+        let container_use = ContainerUse {
             mounts: namespaces.mount.clone(),
             joined: joined
                 .as_ref()
                 .map(|running| running.namespaces.mount.clone()),
             in_use_lock,
         };
-        self.leave_chore(&Chore::Leave(occupation.clone()))?;
+        self.add_cleanup(&Cleanup::Leave(container_use.clone()))?;
         let image = self.mount_root(&setup_lock, foundation)?;
-        let door = Door::open(&setup_lock)?;
+        let listener = Listener::open(&setup_lock)?;
         self.trace.phase("mounting the root");
 
         let plan = interior::Plan {
@@ -165,9 +165,9 @@ impl<'a> Launcher<'a> {
         } = interior.map_err(|error| self.store.explain_full_disk(error))?;
         let order = Keep {
             store: self.handle.clone(),
-            door,
+            listener,
             running,
-            occupation,
+            container_use,
             relay,
             lifeline: self.lifeline(),
             needs_sync: is_new && setup_lock.id.is_named(),
@@ -200,25 +200,21 @@ impl<'a> Launcher<'a> {
         if is_new {
             setup_lock.commit()?;
         }
-        self.note_daemon(keeper.order(order)?)?;
+        self.note_daemon(keeper.send(order)?)?;
         self.trace.phase("handing over to the keeper");
         Ok(())
     }
 
-    fn leave_chore(&self, chore: &Chore) -> Result<()> {
-        Ok(self
-            .supervision
-            .map_or(Ok(()), |supervision| supervision.add_chore(chore))?)
+    fn add_cleanup(&self, cleanup: &Cleanup) -> Result<()> {
+        Ok(self.ipc.map_or(Ok(()), |ipc| ipc.add_cleanup(cleanup))?)
     }
 
     fn note_daemon(&self, pid: Pid) -> Result<()> {
-        Ok(self
-            .supervision
-            .map_or(Ok(()), |supervision| supervision.daemons.add(pid))?)
+        Ok(self.ipc.map_or(Ok(()), |ipc| ipc.daemons.add(pid))?)
     }
 
     fn lifeline(&self) -> Option<Lifeline> {
-        self.supervision.map(Supervision::lifeline)
+        self.ipc.map(StepIpc::lifeline)
     }
 }
 
@@ -229,7 +225,7 @@ impl Launched {
 
     /// The mount namespace of the step that this one has joined.
     pub fn joined(&self) -> Option<&Fd> {
-        self.order.occupation.joined.as_ref()
+        self.order.container_use.joined.as_ref()
     }
 
     /// The relay, if the container has stubs. The caller fills in what only it knows.
@@ -239,8 +235,8 @@ impl Launched {
 }
 
 /// Ends in a new mount namespace that still has the host's root.
-fn enter_namespaces(request: &Request, joined: Option<&Running>) -> Result<Namespaces> {
-    let Some(Running { namespaces, .. }) = joined else {
+fn enter_namespaces(request: &Request, joined: Option<&RunningContainer>) -> Result<Namespaces> {
+    let Some(RunningContainer { namespaces, .. }) = joined else {
         let user = match &request.user_namespace {
             UserNamespace::Given(given) => enter_user(given).map(|()| Some(given.clone()))?,
             UserNamespace::New => Some(user_namespace::enter_new(request.switches.remap_root)?),

@@ -5,7 +5,6 @@ pub mod gres;
 mod node;
 pub mod options;
 mod submit;
-mod transport;
 
 use anyhow::Result;
 

@@ -70,11 +70,11 @@ fn describe(store: &Store, name: String, id: &ContainerId) -> Listed {
     let container = store.container(id);
     let record = container.record().ok().flatten().unwrap_or_default();
     let first =
-        |greeting: keeper::Greeting| Some(greeting.processes().first()?.as_raw_nonzero().get());
+        |reply: crate::messages::JoinReply| Some(reply.processes().first()?.as_raw_nonzero().get());
     Listed {
         name,
         image: record.image,
         digest: record.digest,
-        pids: keeper::greetings(&container).filter_map(first).collect(),
+        pids: keeper::join_replies(&container).filter_map(first).collect(),
     }
 }

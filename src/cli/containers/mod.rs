@@ -68,7 +68,7 @@ fn named(store: &Store, name: &str) -> Result<ContainerName> {
 /// The unnamed containers that run, with the names that they are shown under.
 fn running_unnamed(store: &Store) -> Result<Vec<(String, ContainerId)>> {
     let mut all = store.unnamed_containers()?;
-    all.retain(|id| keeper::greetings(&store.container(id)).next().is_some());
+    all.retain(|id| keeper::join_replies(&store.container(id)).next().is_some());
     Ok(all
         .into_iter()
         .map(|id| (format!("{PREFIX}{}", id.label()), id))

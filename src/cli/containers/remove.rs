@@ -40,8 +40,8 @@ impl Remove {
             else {
                 return Ok(());
             };
-            let is_running =
-                keeper::greetings(&setup_lock.container).any(|step| !step.processes().is_empty());
+            let is_running = keeper::join_replies(&setup_lock.container)
+                .any(|step| !step.processes().is_empty());
             ensure!(
                 !is_running && setup_lock.wait_until_unused(LEAVING_TIME)?,
                 "the container {name} is in use: see `pyxis list --fancy`"

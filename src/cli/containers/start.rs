@@ -205,7 +205,7 @@ impl Exec {
         let enter = || {
             let variables = std::fs::read(process.join("environ"))?;
             let directory = std::fs::read_link(process.join("cwd"))?;
-            launch::entrance::enter(&Namespaces::of_process(&process)?, &directory)?;
+            launch::enter::enter(&Namespaces::of_process(&process)?, &directory)?;
             anyhow::Ok(Environment::from_entries(variables.split(|&b| b == 0)))
         };
         let own = Environment::of_process();

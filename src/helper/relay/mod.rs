@@ -14,17 +14,16 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
-use serde::{Deserialize, Serialize};
 
-pub use self::paths::Bind;
 use self::paths::Translator;
 use super::keeper::own_callers;
 use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
+use crate::messages::{Bind, HostProgram, Relay};
 use crate::sys::process::CommandSetup;
 
 /// The first argument of a stub that stands in for slurmstepd as the launcher of a prolog.
@@ -44,37 +43,12 @@ const LIMITS: [(Resource, &str); 10] = [
     (Resource::As, "Max address space"),
 ];
 
-/// A program of the host that the container may run.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Offer {
-    /// The inode of its stub.
-    pub stub: u64,
-    #[serde(with = "crate::bytes_as_text")]
-    pub program: PathBuf,
-    /// For a prolog, how many more times it may run: once for each task.
-    pub prolog_runs: Option<AtomicU32>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Relay {
-    listener: Fd,
-    offers: Vec<Offer>,
-    binds: Vec<Bind>,
-    /// The job's directory on the host.
-    #[serde(with = "crate::bytes_as_text")]
-    pub directory: PathBuf,
-    /// A task's variables as they would be on the host.
-    pub outside: Environment,
-    /// That task's variables as it started in the container.
-    pub inside: Environment,
-}
-
 impl Relay {
     /// The directory and the variables are still to be filled in.
-    pub fn new(listener: Fd, offers: Vec<Offer>, binds: Vec<Bind>) -> Self {
+    pub fn new(listener: Fd, offers: Vec<HostProgram>, binds: Vec<Bind>) -> Self {
         Self {
             listener,
-            offers,
+            programs: offers,
             binds,
             directory: "/".into(),
             outside: Environment::default(),
@@ -112,7 +86,7 @@ impl Relay {
 
     fn run(&self, stub: &UnixStream, [input, output, errors]: [OwnedFd; 3]) -> Result<ExitStatus> {
         let mut caller = Caller::of(stub)?;
-        let mut offers = self.offers.iter();
+        let mut offers = self.programs.iter();
         let offer = match &caller.arguments[..] {
             [mode, script, ..] if mode == LAUNCHER_MODE => {
                 let offer = offers.find(|offer| offer.program == *script);
@@ -150,7 +124,7 @@ impl Relay {
         attend(prolog, stub)
     }
 
-    fn command(&self, offer: &Offer, caller: &Caller) -> Result<Command> {
+    fn command(&self, offer: &HostProgram, caller: &Caller) -> Result<Command> {
         let translator = Translator::new(&caller.process, &self.binds)?;
         let inner_directory = fs::read_link(caller.process.join("cwd"))?;
         let directory = translator.on_host(&inner_directory);

@@ -5,18 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use crate::messages::Bind;
 use crate::runtime::root::Root;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Bind {
-    #[serde(with = "crate::bytes_as_text")]
-    pub source: PathBuf,
-    /// Free of links.
-    #[serde(with = "crate::bytes_as_text")]
-    pub target: PathBuf,
-}
 
 pub(super) struct Translator<'a> {
     root: Root,

@@ -7,7 +7,7 @@ use nix::sys::socket::{UnixAddr, getsockname};
 
 use super::step::StepId;
 use crate::environment::Environment;
-use crate::plugin::transport::Component;
+use crate::messages::Component;
 
 pub fn identify<'a>(
     components: &'a [Component],
@@ -16,7 +16,7 @@ pub fn identify<'a>(
 ) -> Result<&'a Component> {
     let own = match components {
         [first, others @ ..] if others.iter().all(|other| is_alike(first, other)) => Some(first),
-        _ if !components.iter().any(|one| one.choices.wants_container()) => components.first(),
+        _ if !components.iter().any(|one| one.options.wants_container()) => components.first(),
         _ => match position_in_step(&bound_socket_paths(), id) {
             Some(position) => components.get(position),
             None => by_job_id(components, id.job, job),

@@ -13,9 +13,9 @@ use rustix::process::Pid;
 use super::helpers::{self, RunAs};
 use super::slurm_conf;
 use super::step::{Step, StepKind};
-use crate::helper::chores::Chore;
 use crate::helper::save::how_to_recover;
-use crate::helper::{Kind, Mailbox, Program};
+use crate::helper::{FdStore, Kind, Program};
+use crate::messages::Cleanup;
 use crate::plugin::arguments::{Arguments, Scope};
 use crate::runtime::occupants::wait_for_exit;
 use crate::spank::Spank;
@@ -39,7 +39,7 @@ pub struct Progress {
 impl Progress {
     /// A SIGKILL to the step reaches its daemons, unlike one to a single task.
     fn look_for_kill(&self, step: &Step) -> Option<&Instant> {
-        let mut daemons = step.supervision.daemons.members().into_iter();
+        let mut daemons = step.ipc.daemons.members().into_iter();
         if daemons.any(|daemon| wait_for_exit(daemon, Some(Instant::now()))) {
             self.killed.get_or_init(Instant::now);
         }
@@ -52,7 +52,7 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
     if step.progress.ended_tasks.fetch_add(1, Ordering::SeqCst) + 1 < spank.local_task_count()? {
         return Ok(());
     }
-    let saved = match step.supervision.save.is_empty() {
+    let saved = match step.ipc.save.is_empty() {
         true => Ok(()),
         false => {
             // Other kinds of tracking miss the daemons, so only a task's end tells of a SIGKILL.
@@ -65,9 +65,9 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
             save(step)
         }
     };
-    step.supervision.cut_lifeline();
+    step.ipc.cut_lifeline();
     let deadline = Instant::now() + DAEMONS_TIME;
-    for daemon in step.supervision.daemons.members() {
+    for daemon in step.ipc.daemons.members() {
         wait_for_exit(daemon, Some(deadline));
     }
     saved.and(release_import(step))
@@ -76,15 +76,15 @@ pub fn end_task(spank: &Spank, step: &Step) -> Result<()> {
 /// The importer gets the job's variables, and so may run the user's code. That must happen now: under
 /// cgroup v1, slurmstepd has left the job's device filter by the time that it exits.
 fn release_import(step: &Step) -> Result<()> {
-    let chores = &step.supervision.importer_chores;
-    if chores.is_empty() {
+    let cleanups = &step.ipc.importer_cleanups;
+    if cleanups.is_empty() {
         return Ok(());
     }
     // A save may have taken two thirds of this.
     let patience = CHORES_TIME.min(slurm_conf::unkillable_step_timeout() / 6);
-    do_chores(
+    do_cleanups(
         &step.program,
-        chores,
+        cleanups,
         RunAs::UserInJob(&step.user),
         patience,
     )
@@ -108,7 +108,7 @@ fn save(step: &Step) -> Result<()> {
     let started = start(
         &step.program,
         Kind::Save,
-        &step.supervision.save,
+        &step.ipc.save,
         RunAs::UserOutsideJob(&step.user),
         Stdio::inherit(),
     );
@@ -140,26 +140,26 @@ fn is_being_killed(pid: Pid) -> bool {
 
 /// srun may wait for slurmstepd to exit, so the unmount and the deletion are left to a helper.
 pub fn end_step(step: &Step) -> Result<()> {
-    step.supervision.cut_lifeline();
-    step.supervision.save.empty();
-    step.board.clear();
+    step.ipc.cut_lifeline();
+    step.ipc.save.clear();
+    step.barrier.clear();
     // The job's next step waits for this process to end.
     let patience = match step.id.kind() {
         StepKind::Batch => CHORES_TIME,
         _ => Duration::ZERO,
     };
-    if !step.supervision.chores.is_empty() {
-        do_chores(
+    if !step.ipc.cleanups.is_empty() {
+        do_cleanups(
             &step.program,
-            &step.supervision.chores,
+            &step.ipc.cleanups,
             RunAs::UserOutsideJob(&step.user),
             patience,
         )?;
     }
     if is_node_sweep_due(&step.site.settings.store) {
-        do_chores(
+        do_cleanups(
             &step.program,
-            &single(&Chore::SweepNode)?,
+            &single(&Cleanup::SweepNode)?,
             RunAs::Root,
             Duration::ZERO,
         )?;
@@ -171,24 +171,29 @@ pub fn end_job(spank: &Spank) -> Result<()> {
     if !Arguments::of(spank).is_ok_and(|arguments| arguments.scope == Scope::Job) {
         return Ok(());
     }
-    let chores = single(&Chore::EndJob(spank.job_id()?))?;
-    do_chores(
+    let cleanups = single(&Cleanup::EndJob(spank.job_id()?))?;
+    do_cleanups(
         &Program::for_plugin()?,
-        &chores,
+        &cleanups,
         RunAs::UserOutsideJob(&spank.user()?),
         EPILOG_TIME,
     )
 }
 
-fn single(chore: &Chore) -> Result<Mailbox> {
-    let mailbox = Mailbox::new()?;
-    mailbox.post(chore)?;
-    Ok(mailbox)
+fn single(cleanup: &Cleanup) -> Result<FdStore> {
+    let store = FdStore::new()?;
+    store.post(cleanup)?;
+    Ok(store)
 }
 
 /// A helper that takes longer than `patience` goes on alone.
-fn do_chores(program: &Program, chores: &Mailbox, run_as: RunAs, patience: Duration) -> Result<()> {
-    let mut helper = start(program, Kind::Chores, chores, run_as, Stdio::null())?;
+fn do_cleanups(
+    program: &Program,
+    cleanups: &FdStore,
+    run_as: RunAs,
+    patience: Duration,
+) -> Result<()> {
+    let mut helper = start(program, Kind::Cleanup, cleanups, run_as, Stdio::null())?;
     wait_for_exit(Pid::from_child(&helper), Some(Instant::now() + patience));
     let _ = helper.try_wait();
     Ok(())
@@ -197,11 +202,11 @@ fn do_chores(program: &Program, chores: &Mailbox, run_as: RunAs, patience: Durat
 fn start(
     program: &Program,
     kind: Kind,
-    orders: &Mailbox,
+    channel: &FdStore,
     run_as: RunAs,
     errors: Stdio,
 ) -> Result<Child> {
-    helpers::command(program, kind, orders.door()?, run_as)?
+    helpers::command(program, kind, channel.receiver()?, run_as)?
         .stderr(errors)
         .outlasting_signals()
         .spawn()

@@ -24,10 +24,10 @@ pub enum RunAs<'a> {
 pub fn command(
     program: &Program,
     kind: Kind,
-    orders: impl Into<OwnedFd>,
+    channel: impl Into<OwnedFd>,
     run_as: RunAs,
 ) -> Result<Command> {
-    let mut command = program.command(kind, orders);
+    let mut command = program.command(kind, channel);
     if let RunAs::UserInJob(_) = run_as {
         // Where that cgroup is missing, the helper stays in slurmstepd's: before the tasks are forked, and
         // up to Slurm 24.11, which kills the processes of both.

@@ -21,7 +21,7 @@ pub fn find(step: &Step, job: &Environment, tasks: u32) -> HostPrograms {
     // One that only the image has runs there.
     let prolog =
         |path: PathBuf| (path.is_absolute() && is_program(&path)).then_some(Prolog { path, tasks });
-    let of_user = step.wishes.task_prolog.clone();
+    let of_user = step.component.task_prolog.clone();
     HostPrograms {
         commands: if offers_commands && step.id.kind().is_script() {
             commands(job)

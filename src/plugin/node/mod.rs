@@ -1,19 +1,20 @@
 //! In slurmstepd and its tasks.
 
-mod board;
+mod barrier;
 mod cgroup;
 mod component;
-mod early_check;
 mod ending;
 mod frameworks;
 mod helpers;
 mod host_programs;
+mod job_options;
+mod leader;
 mod oom_score;
+mod prefetch;
 mod request;
 pub(super) mod slurm_conf;
 mod step;
 mod task;
-mod wishes;
 
 use std::sync::OnceLock;
 
@@ -67,7 +68,7 @@ pub fn prepare_task(_: &Spank) -> Result<()> {
 
 pub fn start_task(spank: &Spank) -> Result<()> {
     match PREPARED.get() {
-        Some(Prepared::OnHost) => wishes::bequeath_from_host(spank),
+        Some(Prepared::OnHost) => job_options::export_inherited_from_host(spank),
         Some(Prepared::InContainer(step)) => task::start(spank, step),
         Some(Prepared::Failed(message)) => match spank.environment()?.text("SLURM_LOCALID") {
             None | Some("0") => bail!("{message}"),

@@ -9,9 +9,9 @@ use anyhow::Result;
 use super::step::{Step, StepKind};
 use super::{frameworks, host_programs, job_key, restarts};
 use crate::environment::Environment;
-use crate::helper::importer::Importer;
 use crate::helper::relay::exports::Exports;
 use crate::launch::{Request, StartupMode, UserNamespace, WantedContainer, WantedImage};
+use crate::messages::Importer;
 use crate::plugin::arguments::Scope;
 use crate::plugin::options::{JobFacts, Setting};
 use crate::progress::display::Style;
@@ -96,7 +96,7 @@ impl<'a> Situation<'a> {
     }
 
     fn is_own(&self, setting: Setting) -> bool {
-        let choice = self.step.wishes.choices.get(setting);
+        let choice = self.step.component.options.get(setting);
         choice.is_some_and(|choice| !choice.is_inherited())
     }
 
@@ -109,7 +109,7 @@ impl<'a> Situation<'a> {
             .and_then(|path| path.canonicalize().ok());
         match of_srun.is_some_and(|path| path != self.directory) {
             true => Some(self.directory.clone()),
-            false => self.step.wishes.has_scripts_image.then_some(directory),
+            false => self.step.component.has_scripts_image.then_some(directory),
         }
     }
 
@@ -150,8 +150,8 @@ impl<'a> Situation<'a> {
     fn directory_of(&self, setting: Setting) -> PathBuf {
         let anchor = self
             .step
-            .wishes
-            .choices
+            .component
+            .options
             .get(setting)
             .map(|choice| &*choice.directory);
         self.directory
@@ -166,7 +166,7 @@ impl<'a> Situation<'a> {
             .options
             .image
             .clone()
-            .zip(step.wishes.choices.get(Setting::Image))
+            .zip(step.component.options.get(Setting::Image))
         else {
             return Ok(None);
         };
@@ -242,7 +242,7 @@ impl<'a> Situation<'a> {
             Some(script) if self.step.id.kind() == StepKind::Batch => {
                 mounts.push(Mount::mirror(script).read_only())
             }
-            Some(destination) if self.step.wishes.broadcasts => {
+            Some(destination) if self.step.component.broadcasts => {
                 let sent = self.broadcast_files(destination);
                 mounts.extend(sent.map(|path| Mount::mirror(path).optional()))
             }

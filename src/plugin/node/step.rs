@@ -5,19 +5,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::board::Board;
-use super::early_check::{EarlyCheck, tag_to_check};
+use super::barrier::StartBarrier;
 use super::ending::Progress;
-use super::{cgroup, slurm_conf, wishes};
+use super::prefetch::{TagPrefetch, tag_to_check};
+use super::{cgroup, job_options, slurm_conf};
 use crate::channel::Fd;
 use crate::config::site::{Site, SitePaths};
 use crate::devices::Allocation;
-use crate::helper::{Program, Roster, Supervision};
+use crate::helper::{PidList, Program, StepIpc};
 use crate::launch::{Switches, keeps_privileges};
+use crate::messages::Component;
 use crate::plugin::arguments::Arguments;
 use crate::plugin::gres;
 use crate::plugin::options::Options;
-use crate::plugin::transport::Component;
 use crate::runtime::user_namespace;
 use crate::spank::Spank;
 use crate::store::location;
@@ -75,7 +75,7 @@ pub struct Step {
     pub user: Credentials,
     pub site: Site,
     pub arguments: Arguments,
-    pub wishes: Component,
+    pub component: Component,
     pub options: Options,
     pub switches: Switches,
     /// `None` for root with its real privileges.
@@ -84,12 +84,12 @@ pub struct Step {
     /// The user's directory for the site's importer.
     pub runtime_directory: Option<PathBuf>,
     pub program: Program,
-    pub early_check: Option<EarlyCheck>,
+    pub prefetch: Option<TagPrefetch>,
     /// The `cgroup.procs` for the daemons, if Slurm would wait for them in the cgroup of their task.
     pub daemons_cgroup: Option<Fd>,
-    pub supervision: Supervision,
-    pub board: Board,
-    pub tasks: Roster,
+    pub ipc: StepIpc,
+    pub barrier: StartBarrier,
+    pub tasks: PidList,
     pub progress: Progress,
 }
 
@@ -113,8 +113,8 @@ impl Step {
         if id.kind() == StepKind::Batch && !Arguments::supports_sbatch(spank) {
             return Ok(None);
         }
-        let wishes = wishes::receive(spank, id, &job)?;
-        if !wishes.choices.wants_container() {
+        let component = job_options::receive(spank, id, &job)?;
+        if !component.options.wants_container() {
             return Ok(None);
         }
         let (site, arguments) = (site?, Arguments::of(spank)?);
@@ -127,10 +127,10 @@ impl Step {
             }
         })?;
 
-        let options = Options::parse(&wishes.choices, &site.settings.registries)?;
+        let options = Options::parse(&component.options, &site.settings.registries)?;
         let program = Program::for_plugin()?;
-        let early_check = tag_to_check(id, &wishes, &options, &arguments, &site)
-            .and_then(|source| EarlyCheck::start(&program, &user, &site, source, &job).ok());
+        let prefetch = tag_to_check(id, &component, &options, &arguments, &site)
+            .and_then(|source| TagPrefetch::start(&program, &user, &site, source, &job).ok());
         let defaults = Switches::by_default(&site, &job, true)?;
         let switches = Switches {
             remap_root: options.remap_root.unwrap_or(defaults.remap_root),
@@ -139,7 +139,7 @@ impl Step {
         };
         let (conf, devices) = (slurm_conf::path(), &site.settings.devices);
         let mut allocation = gres::allocation(&job, id.kind().is_script(), &conf, devices)?;
-        gres::note_tasks(&mut allocation, spank, wishes.shares_gpus)?;
+        gres::note_tasks(&mut allocation, spank, component.shares_gpus)?;
         let create_namespace = || user_namespace::create_for(&user, switches.remap_root);
         let provide_runtime = |_| location::provide_directory(&arguments.runtime_path, &user);
         Ok(Some(Self {
@@ -153,17 +153,18 @@ impl Step {
                 .map(provide_runtime)
                 .transpose()?,
             program,
-            early_check,
-            daemons_cgroup: (wishes.waits_for_children.then(cgroup::open_taskless)).transpose()?,
-            supervision: Supervision::new()?,
-            board: Board::new()?,
-            tasks: Roster::new()?,
+            prefetch,
+            daemons_cgroup: (component.waits_for_children.then(cgroup::open_taskless))
+                .transpose()?,
+            ipc: StepIpc::new()?,
+            barrier: StartBarrier::new()?,
+            tasks: PidList::new()?,
             progress: Progress::default(),
             id,
             user,
             site,
             arguments,
-            wishes,
+            component,
             options,
             switches,
         }))

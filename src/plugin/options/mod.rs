@@ -1,8 +1,8 @@
 //! The container options: as text with its origin, and as parsed values.
 
-mod choices;
 mod parsed;
 mod pattern;
+mod precedence;
 mod table;
 
 use std::ffi::{OsStr, OsString};
@@ -10,20 +10,22 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::choices::{Choice, Choices, Rank};
 pub use self::parsed::Options;
 pub use self::pattern::{JobFacts, Pattern};
-pub use self::table::{Effect, FLAGS, Flag, Setting};
+pub use self::table::{Effect, FLAGS, Flag};
 use super::is_command;
+#[allow(deprecated)]
+pub use crate::deprecated::options::{Choice, Choices, Typed};
+pub use crate::messages::{JobOptions, OptionValue, Rank, Setting};
 use crate::spank::{OptionSpec, Spank};
 
 /// An option as Slurm has parsed it.
-pub struct Typed {
+pub struct CommandLineOption {
     pub flag: &'static Flag,
     pub value: OsString,
 }
 
-static TYPED: Mutex<Vec<Typed>> = Mutex::new(Vec::new());
+static TYPED: Mutex<Vec<CommandLineOption>> = Mutex::new(Vec::new());
 
 pub(super) fn register(spank: &Spank) -> Result<()> {
     let specs = FLAGS.iter().map(|flag| OptionSpec {
@@ -50,12 +52,12 @@ fn note(position: usize, value: Option<&OsStr>) -> Result<()> {
     TYPED
         .lock()
         .unwrap_or_else(|poisoned| poisoned.into_inner())
-        .push(Typed { flag, value });
+        .push(CommandLineOption { flag, value });
     Ok(())
 }
 
 /// The options that Slurm has parsed since the last call, in order.
-pub(super) fn take_typed() -> Vec<Typed> {
+pub(super) fn take_typed() -> Vec<CommandLineOption> {
     std::mem::take(
         &mut TYPED
             .lock()

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Choice, Choices, JobFacts, Pattern, Rank, Setting};
+use super::{JobFacts, JobOptions, OptionValue, Pattern, Rank, Setting};
 use crate::config::mount::MountSpec;
 use crate::config::registries::RegistrySettings;
 use crate::environment::parse_switch;
@@ -19,7 +19,7 @@ use crate::store::container::ContainerName;
 /// Slurm drops a variable whose name is longer.
 const LONGEST_NAME: usize = 255;
 
-/// Paths are as they were written. Each [`Choice`] has the directory that they start from.
+/// Paths are as they were written. Each [`OptionValue`] has the directory that they start from.
 #[derive(Debug, Default)]
 pub struct Options {
     pub image: Option<Source>,
@@ -39,7 +39,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn parse(choices: &Choices, registries: &RegistrySettings) -> Result<Self> {
+    pub fn parse(choices: &JobOptions, registries: &RegistrySettings) -> Result<Self> {
         let mut options = Self::default();
         for (setting, choice) in choices.iter() {
             let taken = options.take(setting, &choice.text, registries);
@@ -95,7 +95,7 @@ impl Options {
 }
 
 /// The option or variable that a choice was made by.
-fn origin(setting: Setting, choice: &Choice) -> String {
+fn origin(setting: Setting, choice: &OptionValue) -> String {
     let flag = setting.flag();
     match (choice.rank, flag.variable()) {
         (Rank::Variable | Rank::InheritedVariable, _) if setting == Setting::Writable => {

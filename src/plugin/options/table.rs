@@ -1,25 +1,6 @@
 //! The options of srun, sbatch and salloc.
 
-use serde::{Deserialize, Serialize};
-
-/// What an option, or a pair of opposite ones, decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Setting {
-    Image,
-    Mounts,
-    Workdir,
-    Name,
-    Save,
-    Env,
-    Unshare,
-    MountHome,
-    MountCwd,
-    RemapRoot,
-    Writable,
-    Entrypoint,
-    EntrypointLog,
-    OnHost,
-}
+use crate::messages::Setting;
 
 #[derive(Clone, Copy)]
 pub enum Effect {

@@ -1,8 +1,8 @@
 //! In srun, sbatch and salloc: settle the options once, so that a mistake fails before the job queues.
 
 mod command_line;
-mod foresight;
-mod one_image;
+mod digest_pin;
+mod hetjob;
 mod save_check;
 
 use std::ffi::OsStr;
@@ -15,10 +15,13 @@ use tracing::warn;
 use self::command_line::Segment;
 use super::arguments::Arguments;
 use super::is_command;
-use super::options::{Choices, FLAGS, Options, Rank, Setting, Typed, take_typed};
-use super::transport::{BATCH_REQUEST, Component, FORESEEN, INHERITED, REQUEST, inherited_by};
+use super::options::{CommandLineOption, FLAGS, JobOptions, Options, Rank, Setting, take_typed};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
+use crate::messages::Component;
+use crate::messages::job_variables::{
+    BATCH_REQUEST, HETJOB_COMPONENTS, INHERITED, REQUEST, inherited_by,
+};
 use crate::spank::{Context, Spank};
 use crate::sys::process::set_variable;
 
@@ -34,7 +37,7 @@ struct Submission {
     /// How many parts of the command line have been parsed.
     segments: usize,
     /// The options that the next component starts from.
-    typed: Option<Choices>,
+    typed: Option<JobOptions>,
     components: Vec<Component>,
 }
 
@@ -61,7 +64,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
     let (variables, in_srun) = (given(), Context::current() == Context::Srun);
     let mut inherited = match INHERITED.read(variables)? {
         Some(inherited) => inherited,
-        None => vec![Choices::passed_by_slurm(variables)],
+        None => vec![JobOptions::passed_by_slurm(variables)],
     };
     if !in_srun {
         // A new job looks its tags up anew.
@@ -77,7 +80,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
     };
     let mut submission = submission();
     let segment = Segment::of(&words, submission.segments);
-    let typed = Choices::typed(typed_here(submission.segments))?;
+    let typed = JobOptions::typed(typed_here(submission.segments))?;
     // sbatch's command line may well overrule its script.
     ensure!(
         !(in_srun && typed.names_container() && typed.get(Setting::OnHost).is_some()),
@@ -100,7 +103,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
                 .then(|| save_check::watch(&choices, variables))
                 .flatten(),
             has_scripts_image: choices.has_image_of(&of_job),
-            choices: anchor_save(choices),
+            options: anchor_save(choices),
             shares_gpus: segment.shares_gpus(variables),
             task_prolog: segment.task_prolog(variables).or(previous.task_prolog),
             broadcasts: segment.broadcasts(variables),
@@ -113,14 +116,14 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
 }
 
 /// sbatch parses the previous component's options again, from variables, after a component's own.
-fn typed_here(segment: usize) -> Vec<Typed> {
+fn typed_here(segment: usize) -> Vec<CommandLineOption> {
     let mut typed = take_typed();
     for flag in FLAGS.iter().filter(|_| segment > 0) {
         let [carrier, _] = flag.slurm_variables();
         let Some(carried) = std::env::var_os(carrier) else {
             continue;
         };
-        let is_echo = |option: &Typed| {
+        let is_echo = |option: &CommandLineOption| {
             option.flag.name == flag.name && (option.value.is_empty() || option.value == carried)
         };
         if let Some(position) = typed.iter().rposition(is_echo) {
@@ -130,7 +133,7 @@ fn typed_here(segment: usize) -> Vec<Typed> {
     typed
 }
 
-fn check(spank: &Spank, choices: &Choices) -> Result<()> {
+fn check(spank: &Spank, choices: &JobOptions) -> Result<()> {
     let typed = choices
         .iter()
         .filter(|(_, choice)| choice.rank == Rank::Option);
@@ -155,7 +158,7 @@ fn check(spank: &Spank, choices: &Choices) -> Result<()> {
 }
 
 /// A saved image goes where the command was given, wherever the job runs.
-fn anchor_save(mut choices: Choices) -> Choices {
+fn anchor_save(mut choices: JobOptions) -> JobOptions {
     if let Some(save) = choices.get_mut(Setting::Save) {
         save.directory = std::env::current_dir()
             .unwrap_or_default()
@@ -168,7 +171,7 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
     let is_ours = |(name, _): (&OsStr, _)| name.as_encoded_bytes().starts_with(b"SLURM_PYXIS_");
     if components
         .iter()
-        .all(|component| component.choices.is_empty())
+        .all(|component| component.options.is_empty())
         && !given().iter().any(is_ours)
     {
         return Ok(());
@@ -181,7 +184,7 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
         INHERITED.write(Some(&inheritance), &now)?
     } else {
         // A batch script is given its inheritance on its node, where the job's directory is known.
-        let request = foresight::all_components(components, given())?;
+        let request = hetjob::all_components(components, given())?;
         for change in BATCH_REQUEST.write(Some(&request), &Environment::default())? {
             if let Change::Set(name, value) = change {
                 spank.set_job_control_variable(
@@ -190,7 +193,11 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
                 )?;
             }
         }
-        [INHERITED.write(None, &now)?, FORESEEN.write(None, &now)?].concat()
+        [
+            INHERITED.write(None, &now)?,
+            HETJOB_COMPONENTS.write(None, &now)?,
+        ]
+        .concat()
     };
     for change in changes {
         match change {
@@ -201,10 +208,10 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn inheritance(components: &[Component], directory: &Path) -> Vec<Choices> {
+pub(super) fn inheritance(components: &[Component], directory: &Path) -> Vec<JobOptions> {
     components
         .iter()
-        .map(|component| component.choices.for_inner_steps(directory))
+        .map(|component| component.options.for_inner_steps(directory))
         .collect()
 }
 
@@ -214,13 +221,13 @@ pub fn before_launch(spank: &Spank) -> Result<()> {
     let is_spread = || components.len() > 1 || spank.node_count().is_ok_and(|count| count > 1);
     if !components
         .iter()
-        .any(|component| component.choices.wants_container())
+        .any(|component| component.options.wants_container())
         || !is_spread()
     {
         return Ok(());
     }
     if Arguments::of(spank)?.importer.is_none() {
-        one_image::resolve(components, spank.job_id()?, given());
+        digest_pin::resolve(components, spank.job_id()?, given());
     }
     publish(spank, components)
 }

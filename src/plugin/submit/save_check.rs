@@ -11,14 +11,14 @@ use std::sync::OnceLock;
 use tracing::error;
 
 use crate::environment::Environment;
-use crate::plugin::options::{Choices, Setting};
+use crate::plugin::options::{JobOptions, Setting};
 use crate::store::container::unique_name;
 use crate::sys::process::on_exit;
 
 static NOTE: OnceLock<Option<PathBuf>> = OnceLock::new();
 
 /// What the notes' paths start with, if the step is to be saved.
-pub fn watch(choices: &Choices, variables: &Environment) -> Option<PathBuf> {
+pub fn watch(choices: &JobOptions, variables: &Environment) -> Option<PathBuf> {
     choices
         .get(Setting::Save)
         .filter(|_| choices.wants_container())?;

@@ -1,25 +1,10 @@
 //! How a process gets into a container that has been built.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::devices::Visible;
-use crate::environment::Change;
 use crate::runtime::namespaces::{Namespaces, create_cgroup_namespace};
 use crate::sys::seccomp::pretend_id_changes;
-
-#[derive(Serialize, Deserialize)]
-pub struct Entrance {
-    pub namespaces: Namespaces,
-    #[serde(with = "crate::bytes_as_text")]
-    pub directory: PathBuf,
-    /// What turns the job's variables into the container's.
-    pub variables: Vec<Change>,
-    pub gpus: Visible,
-}
 
 pub fn enter(namespaces: &Namespaces, directory: &std::path::Path) -> Result<()> {
     namespaces.enter()?;

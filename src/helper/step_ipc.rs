@@ -1,6 +1,6 @@
 //! What slurmstepd shares with a step's tasks, so that it can end what they have started.
 //!
-//! Root never reads a message from them. It hands each mailbox to a helper that runs as the user.
+//! Root never reads a message from them. It hands each store to a helper that runs as the user.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,37 +12,37 @@ use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::chores::Chore;
 use crate::channel::{Channel, Fd, memory_file, read_whole};
+use crate::messages::Cleanup;
 
-pub struct Supervision {
+pub struct StepIpc {
     /// The daemons, which end when the lifeline is cut.
-    pub daemons: Roster,
+    pub daemons: PidList,
     /// For a [`Save`](super::save::Save).
-    pub save: Mailbox,
-    /// For [`Chore`]s.
-    pub chores: Mailbox,
-    /// For the chore that runs the site's importer, which has the job's variables.
-    pub importer_chores: Mailbox,
+    pub save: FdStore,
+    /// For [`Cleanup`]s.
+    pub cleanups: FdStore,
+    /// For the cleanup that runs the site's importer, which has the job's variables.
+    pub importer_cleanups: FdStore,
     lifeline: (Channel, Lifeline),
 }
 
-impl Supervision {
+impl StepIpc {
     pub fn new() -> io::Result<Self> {
         let (held, given) = Channel::pair()?;
         Ok(Self {
-            daemons: Roster::new()?,
-            save: Mailbox::new()?,
-            chores: Mailbox::new()?,
-            importer_chores: Mailbox::new()?,
+            daemons: PidList::new()?,
+            save: FdStore::new()?,
+            cleanups: FdStore::new()?,
+            importer_cleanups: FdStore::new()?,
             lifeline: (held, Lifeline(Fd::new(given))),
         })
     }
 
-    pub fn add_chore(&self, chore: &Chore) -> io::Result<()> {
-        match chore {
-            Chore::Release(_) => self.importer_chores.post(chore),
-            _ => self.chores.post(chore),
+    pub fn add_cleanup(&self, cleanup: &Cleanup) -> io::Result<()> {
+        match cleanup {
+            Cleanup::Release(_) => self.importer_cleanups.post(cleanup),
+            _ => self.cleanups.post(cleanup),
         }
     }
 
@@ -67,43 +67,43 @@ impl Lifeline {
 }
 
 /// Keeps messages, and the descriptors in them, after their sender has gone.
-pub struct Mailbox {
-    slot: Channel,
-    door: Channel,
+pub struct FdStore {
+    sender: Channel,
+    receiver: Channel,
 }
 
-impl Mailbox {
+impl FdStore {
     pub fn new() -> io::Result<Self> {
-        let (slot, door) = Channel::pair()?;
-        Ok(Self { slot, door })
+        let (sender, receiver) = Channel::pair()?;
+        Ok(Self { sender, receiver })
     }
 
     pub fn post(&self, message: &impl Serialize) -> io::Result<()> {
-        self.slot.send(message)
+        self.sender.send(message)
     }
 
     pub fn peek<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
-        self.door.peek()
+        self.receiver.peek()
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.door.has_message()
+        !self.receiver.has_message()
     }
 
-    pub fn empty(&self) {
-        self.door.discard_messages();
+    pub fn clear(&self) {
+        self.receiver.discard_messages();
     }
 
     /// The end that a helper collects the messages from.
-    pub fn door(&self) -> io::Result<OwnedFd> {
-        self.door.as_fd().try_clone_to_owned()
+    pub fn receiver(&self) -> io::Result<OwnedFd> {
+        self.receiver.as_fd().try_clone_to_owned()
     }
 }
 
 /// A list of processes that forked relatives can add to and read.
-pub struct Roster(File);
+pub struct PidList(File);
 
-impl Roster {
+impl PidList {
     pub fn new() -> io::Result<Self> {
         let file = memory_file("roster")?;
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;

@@ -3,64 +3,38 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::StoreHandle;
-use super::importer::Importer;
-use crate::channel::{Channel, Fd};
+use crate::channel::Channel;
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
+use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::accounts::Account;
 use crate::runtime::occupants;
-use crate::store::container::{
-    ContainerId, InUseLock, SetupLock, remove_or_rescue, sweep_containers,
-};
+use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
 use crate::store::{Selection, Store, location, prune_all_users};
 
 /// How long the end of a job waits for its steps to let go of a container.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
 
-/// A step's hold on a container.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Occupation {
-    /// The step's mount namespace.
-    pub mounts: Fd,
-    /// That of the step that it has joined.
-    pub joined: Option<Fd>,
-    #[serde(rename = "tenancy")]
-    pub in_use_lock: InUseLock,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Chore {
-    Leave(Occupation),
-    Release(Importer),
-    Sweep(StoreHandle),
-    /// Removes the named containers of a job, under `container_scope=job`.
-    EndJob(u32),
-    /// Root's: applies the site's limits to the stores of users who run nothing any more.
-    SweepNode,
-}
-
-/// Does the waiting chores, the last one first.
-pub(super) fn run(orders: &Channel) -> Result<()> {
-    let mut chores = Vec::new();
-    while let Some(chore) = orders.collect::<Chore>()? {
-        chores.push(chore);
+/// Does the waiting cleanups, the last one first.
+pub(super) fn run(channel: &Channel) -> Result<()> {
+    let mut cleanups = Vec::new();
+    while let Some(cleanup) = channel.collect::<Cleanup>()? {
+        cleanups.push(cleanup);
     }
-    while let Some(chore) = chores.pop() {
-        if let Err(error) = chore.run() {
+    while let Some(cleanup) = cleanups.pop() {
+        if let Err(error) = cleanup.run() {
             warn!("cannot clean up: {error:#}");
         }
     }
     Ok(())
 }
 
-impl Chore {
+impl Cleanup {
     pub(super) fn run(self) -> Result<()> {
         match self {
-            Self::Leave(Occupation {
+            Self::Leave(ContainerUse {
                 mounts,
                 joined,
                 in_use_lock,

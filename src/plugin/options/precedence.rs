@@ -1,39 +1,17 @@
 //! Options as text, and which of several values for one option counts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::{Effect, FLAGS, Flag, Setting, Typed};
+use super::{CommandLineOption, Effect, FLAGS, Flag, Setting};
 use crate::environment::{Environment, parse_switch};
-use crate::image::Digest;
+use crate::messages::{JobOptions, OptionValue, Rank};
 
-/// Where a value comes from. A later one beats an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Rank {
-    InheritedVariable,
-    Variable,
-    InheritedOption,
-    Option,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Choice {
-    #[serde(with = "crate::bytes_as_text")]
-    pub text: OsString,
-    pub rank: Rank,
-    /// What its relative paths start from. If empty, the step's directory.
-    #[serde(with = "crate::bytes_as_text")]
-    pub directory: PathBuf,
-    /// What an image's tag has been resolved to for this job.
-    pub digest: Option<Digest>,
-}
-
-impl Choice {
+impl OptionValue {
     fn new(text: impl Into<OsString>, rank: Rank) -> Self {
         Self {
             text: text.into(),
@@ -48,19 +26,16 @@ impl Choice {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Choices(BTreeMap<Setting, Choice>);
-
 fn switch_text(on: bool) -> &'static OsStr {
     if on { "1" } else { "0" }.as_ref()
 }
 
-impl Choices {
+impl JobOptions {
     /// The options of one command line.
-    pub fn typed(options: impl IntoIterator<Item = Typed>) -> Result<Self> {
+    pub fn typed(options: impl IntoIterator<Item = CommandLineOption>) -> Result<Self> {
         let mut choices = Self::default();
         let mut seen = HashSet::new();
-        for Typed { flag, value } in options {
+        for CommandLineOption { flag, value } in options {
             // Slurm may parse a command line more than once.
             if flag.setting.is_list() && !seen.insert((flag.name, value.clone())) {
                 continue;
@@ -85,7 +60,7 @@ impl Choices {
             };
             choices
                 .0
-                .insert(flag.setting, Choice::new(text, Rank::Option));
+                .insert(flag.setting, OptionValue::new(text, Rank::Option));
         }
         Ok(choices)
     }
@@ -102,7 +77,7 @@ impl Choices {
                 Effect::Value(_) => value,
                 Effect::Turns(on) => switch_text(on),
             };
-            Some((flag.setting, Choice::new(text, Rank::InheritedOption)))
+            Some((flag.setting, OptionValue::new(text, Rank::InheritedOption)))
         };
         Self(FLAGS.iter().filter_map(choice).collect())
     }
@@ -129,7 +104,7 @@ impl Choices {
                 None => {}
             }
             self.0
-                .insert(flag.setting, Choice::new(text, Rank::Variable));
+                .insert(flag.setting, OptionValue::new(text, Rank::Variable));
         }
         Ok(())
     }
@@ -143,15 +118,15 @@ impl Choices {
         weaker
     }
 
-    pub fn get(&self, setting: Setting) -> Option<&Choice> {
+    pub fn get(&self, setting: Setting) -> Option<&OptionValue> {
         self.0.get(&setting)
     }
 
-    pub fn get_mut(&mut self, setting: Setting) -> Option<&mut Choice> {
+    pub fn get_mut(&mut self, setting: Setting) -> Option<&mut OptionValue> {
         self.0.get_mut(&setting)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Setting, &Choice)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Setting, &OptionValue)> {
         self.0.iter().map(|(setting, choice)| (*setting, choice))
     }
 

@@ -7,11 +7,10 @@ use anyhow::Result;
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
 use crate::helper::Program;
-use crate::helper::fetch::Resolve;
 use crate::image::{Digest, Source};
+use crate::messages::{Component, Resolve};
 use crate::plugin::node::job_key;
 use crate::plugin::options::Setting;
-use crate::plugin::transport::Component;
 use crate::store::{PullRequest, Store, location, pin_known_digest};
 
 /// Where that fails, each node resolves the tag, and says what is wrong.
@@ -19,7 +18,7 @@ pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) 
     let mut known = HashMap::new();
     let choices = components
         .iter_mut()
-        .map(|component| &mut component.choices);
+        .map(|component| &mut component.options);
     let images = choices
         .filter(|choices| choices.wants_container())
         .filter_map(|c| c.get_mut(Setting::Image));
@@ -59,12 +58,12 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
     if let Some(digest) = settled(&request) {
         return Ok(Some(digest));
     }
-    let errand = Resolve {
+    let resolve = Resolve {
         site: site.paths.clone(),
         source,
         variables: variables.clone(),
         may_run_programs: true,
     };
-    request.pinned = Some(Program::for_plugin()?.ask(&errand, variables)?);
+    request.pinned = Some(Program::for_plugin()?.ask(&resolve, variables)?);
     Ok(settled(&request).or(request.pinned))
 }

@@ -12,14 +12,15 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::environment::Environment;
-use crate::plugin::transport::{Component, FORESEEN};
+use crate::messages::Component;
+use crate::messages::job_variables::HETJOB_COMPONENTS;
 
 /// `known` and the components after it. `given` has the variables that sbatch started with.
 pub fn all_components(known: &[Component], given: &Environment) -> Result<Vec<Component>> {
-    let foreseen = FORESEEN.read(given)?.unwrap_or_default();
+    let foreseen = HETJOB_COMPONENTS.read(given)?.unwrap_or_default();
     if let [.., previous, last] = known
         && known.len() > foreseen.len()
-        && previous.choices != last.choices
+        && previous.options != last.options
     {
         return start_anew(known, given);
     }
@@ -35,7 +36,7 @@ fn start_anew<T>(known: &[Component], given: &Environment) -> Result<T> {
         "a later component has container options of its own: give sbatch the script as a file, not on its input"
     );
     let mut variables = given.clone();
-    variables.apply(&FORESEEN.write(Some(&known.to_vec()), given)?);
+    variables.apply(&HETJOB_COMPONENTS.write(Some(&known.to_vec()), given)?);
     let mut sbatch = Command::new(std::env::current_exe()?);
     sbatch
         .arg0(&words[0])

@@ -1,4 +1,4 @@
-//! How settled options reach the nodes, and the commands that a job runs.
+//! How job options reach the nodes, and the commands that a job runs.
 //!
 //! Slurm's own way keeps only the last value of an option, mixes up the components of a
 //! heterogeneous job, and on older releases loses everything under `--export=NONE`. Variables whose
@@ -7,59 +7,53 @@
 use std::ffi::OsStr;
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::options::Choices;
+use super::job_options::{Component, JobOptions};
+use crate::channel::VERSION;
 use crate::environment::{Change, Environment};
 
 /// The kernel's limit for one variable is 128 KiB.
 const PIECE_SIZE: usize = 100_000;
 
 /// For a batch script. Slurm adds such variables after `--export-file` has cleared all others.
-pub const BATCH_REQUEST: Carrier<Vec<Component>> =
-    Carrier("SLURM_SPANK_PYXIS_REQUEST", PhantomData);
+pub const BATCH_REQUEST: JobVariable<Vec<Component>> =
+    JobVariable("SLURM_SPANK_PYXIS_REQUEST", PhantomData);
 /// For the step that srun starts.
-pub const REQUEST: Carrier<Vec<Component>> = Carrier("SLURM_PYXIS_REQUEST", PhantomData);
+pub const REQUEST: JobVariable<Vec<Component>> = JobVariable("SLURM_PYXIS_REQUEST", PhantomData);
 /// For the commands inside a job, by heterogeneous component.
-pub const INHERITED: Carrier<Vec<Choices>> = Carrier("SLURM_PYXIS_INHERITED", PhantomData);
+pub const INHERITED: JobVariable<Vec<JobOptions>> =
+    JobVariable("SLURM_PYXIS_INHERITED", PhantomData);
 
 /// For sbatch itself, when it is started anew.
-pub const FORESEEN: Carrier<Vec<Component>> = Carrier("SLURM_PYXIS_FORESEEN", PhantomData);
-
-/// A step, or one part of a heterogeneous one.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Component {
-    /// The part of a heterogeneous job that it runs in.
-    pub group: usize,
-    pub choices: Choices,
-    /// Whether it runs in the same image as the script that starts it.
-    pub has_scripts_image: bool,
-    pub task_prolog: Option<PathBuf>,
-    /// Whether srun sends the program to the nodes.
-    pub broadcasts: bool,
-    /// Whether srun was given `--gres-flags=allow-task-sharing`.
-    pub shares_gpus: bool,
-    /// Whether a task lasts until its cgroup is empty.
-    pub waits_for_children: bool,
-    /// With a node's name added, the file that tells srun of a failed save.
-    pub failure_note: Option<PathBuf>,
-}
+pub const HETJOB_COMPONENTS: JobVariable<Vec<Component>> =
+    JobVariable("SLURM_PYXIS_FORESEEN", PhantomData);
 
 /// A value as JSON, in as many variables as it takes.
-pub struct Carrier<T>(&'static str, PhantomData<T>);
+pub struct JobVariable<T>(&'static str, PhantomData<T>);
 
-impl<T: Serialize + DeserializeOwned> Carrier<T> {
+impl<T: Serialize + DeserializeOwned> JobVariable<T> {
     fn names(&self) -> impl Iterator<Item = String> {
         let further = (1..).map(|number| format!("{}_{number}", self.0));
         std::iter::once(self.0.to_owned()).chain(further)
     }
 
+    /// Release 0.1.0 does not set it.
+    fn version_name(&self) -> String {
+        format!("{}_VERSION", self.0)
+    }
+
     pub fn read(&self, variables: &Environment) -> Result<Option<T>> {
+        let version = variables
+            .text(&self.version_name())
+            .and_then(|text| text.parse().ok());
+        ensure!(
+            version <= Some(u32::from(VERSION)) || !variables.contains(self.0),
+            "the job's options come from a later release of pyxis-rs: upgrade it on this host"
+        );
         let pieces = self.names().map_while(|name| variables.get(name));
         let text: Vec<u8> = pieces.flat_map(OsStr::as_bytes).copied().collect();
         let value = (!text.is_empty())
@@ -90,12 +84,19 @@ impl<T: Serialize + DeserializeOwned> Carrier<T> {
             .skip(changes.len())
             .take_while(|name| variables.contains(name));
         changes.extend(stale.map(Change::unset));
+        match value {
+            Some(_) => changes.push(Change::set(self.version_name(), VERSION.to_string())),
+            None if variables.contains(self.version_name()) => {
+                changes.push(Change::unset(self.version_name()))
+            }
+            None => {}
+        }
         Ok(changes)
     }
 }
 
 /// What the commands of a job take over for one of its parts. Parts take the previous one's.
-pub fn inherited_by(group: usize, inherited: &[Choices]) -> Choices {
+pub fn inherited_by(group: usize, inherited: &[JobOptions]) -> JobOptions {
     inherited
         .get(group)
         .or(inherited.last())

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{FlockOperation, fcntl_lock};
 
 use crate::channel::memory_file;
-use crate::helper::Mailbox;
-use crate::launch::entrance::Entrance;
+use crate::helper::FdStore;
+use crate::messages::JoinInfo;
 use crate::spank::Reported;
 
 const UNTOUCHED: u8 = 0;
@@ -19,25 +19,25 @@ const BUILDING: u8 = 1;
 const BUILT: u8 = 2;
 const FAILED: u8 = 3;
 
-pub struct Board {
+pub struct StartBarrier {
     /// One byte.
     state: File,
-    entrance: Mailbox,
+    join_info: FdStore,
 }
 
 pub enum Role {
-    /// Must call [`Board::finish`].
-    Builder,
-    Follower(Entrance),
+    /// Must call [`StartBarrier::finish`].
+    Leader,
+    Follower(JoinInfo),
 }
 
-impl Board {
+impl StartBarrier {
     pub fn new() -> io::Result<Self> {
-        let state = memory_file("board")?;
+        let state = memory_file("barrier")?;
         state.set_len(1)?;
         Ok(Self {
             state,
-            entrance: Mailbox::new()?,
+            join_info: FdStore::new()?,
         })
     }
 
@@ -49,7 +49,7 @@ impl Board {
         match state[0] {
             UNTOUCHED => {
                 self.state.write_all_at(&[BUILDING], 0)?;
-                Ok(Role::Builder)
+                Ok(Role::Leader)
             }
             BUILDING => {
                 self.finish(None)?;
@@ -58,7 +58,7 @@ impl Board {
             BUILT => {
                 fcntl_lock(&self.state, FlockOperation::Unlock)?;
                 Ok(Role::Follower(
-                    self.entrance.peek()?.context("the step has ended")?,
+                    self.join_info.peek()?.context("the step has ended")?,
                 ))
             }
             _ => Err(Reported.into()),
@@ -66,15 +66,15 @@ impl Board {
     }
 
     /// `None` tells the others of a failure that the caller reports.
-    pub fn finish(&self, entrance: Option<&Entrance>) -> Result<()> {
-        entrance.map_or(Ok(()), |entrance| self.entrance.post(entrance))?;
+    pub fn finish(&self, join_info: Option<&JoinInfo>) -> Result<()> {
+        join_info.map_or(Ok(()), |join_info| self.join_info.post(join_info))?;
         self.state
-            .write_all_at(&[if entrance.is_some() { BUILT } else { FAILED }], 0)?;
+            .write_all_at(&[if join_info.is_some() { BUILT } else { FAILED }], 0)?;
         Ok(fcntl_lock(&self.state, FlockOperation::Unlock)?)
     }
 
     /// Lets go of the container's namespaces.
     pub fn clear(&self) {
-        self.entrance.empty();
+        self.join_info.clear();
     }
 }

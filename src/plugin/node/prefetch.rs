@@ -12,29 +12,28 @@ use super::step::StepId;
 use crate::channel::Channel;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::helper::fetch::Resolve;
 use crate::helper::{Kind, Program};
 use crate::image::{Digest, Source};
+use crate::messages::{Component, Resolve};
 use crate::plugin::arguments::Arguments;
 use crate::plugin::options::{Options, Setting};
-use crate::plugin::transport::Component;
 use crate::sys::process::{CommandSetup, Credentials};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct EarlyCheck(Channel);
+pub struct TagPrefetch(Channel);
 
 /// The tag, if this step is likely to be the first to need it on this node.
 pub fn tag_to_check<'a>(
     id: StepId,
-    wishes: &Component,
+    component: &Component,
     options: &'a Options,
     arguments: &Arguments,
     site: &Site,
 ) -> Option<&'a Source> {
     let is_open = id.is_first()
-        && wishes.choices.get(Setting::Image)?.digest.is_none()
-        && !wishes.has_scripts_image
+        && component.options.get(Setting::Image)?.digest.is_none()
+        && !component.has_scripts_image
         && arguments.importer.is_none()
         // A named container may exist, and the shared cache lets one node ask for all.
         && options.name.is_none()
@@ -45,7 +44,7 @@ pub fn tag_to_check<'a>(
         .filter(|source| is_open && source.is_tag())
 }
 
-impl EarlyCheck {
+impl TagPrefetch {
     pub fn start(
         program: &Program,
         user: &Credentials,

@@ -9,9 +9,10 @@ use super::component;
 use super::step::{StepId, StepKind};
 use crate::environment::{Change, Environment};
 use crate::image::Digest;
-use crate::plugin::options::{Choices, Setting, take_typed};
+use crate::messages::Component;
+use crate::messages::job_variables::{BATCH_REQUEST, INHERITED, REQUEST, inherited_by};
+use crate::plugin::options::{JobOptions, Setting, take_typed};
 use crate::plugin::submit::inheritance;
-use crate::plugin::transport::{BATCH_REQUEST, Component, INHERITED, REQUEST, inherited_by};
 use crate::spank::Spank;
 
 /// Those of all parts of a job, if this step is its script.
@@ -31,12 +32,12 @@ pub fn receive(spank: &Spank, id: StepId, job: &Environment) -> Result<Component
         None => {
             let inherited = match INHERITED.read(job)? {
                 Some(inherited) => inherited_by(0, &inherited),
-                None => Choices::passed_by_slurm(job),
+                None => JobOptions::passed_by_slurm(job),
             };
-            let mut choices = Choices::typed(take_typed())?.over(inherited);
+            let mut choices = JobOptions::typed(take_typed())?.over(inherited);
             choices.add_variables(job)?;
             vec![Component {
-                choices,
+                options: choices,
                 ..Component::default()
             }]
         }
@@ -50,14 +51,14 @@ pub fn receive(spank: &Spank, id: StepId, job: &Environment) -> Result<Component
     if kind.is_script()
         && components
             .iter()
-            .any(|component| !component.choices.is_empty())
+            .any(|component| !component.options.is_empty())
     {
         SCRIPTS_COMPONENTS.get_or_init(|| components);
     }
     Ok(own)
 }
 
-pub fn bequeath_from_host(spank: &Spank) -> Result<()> {
+pub fn export_inherited_from_host(spank: &Spank) -> Result<()> {
     let Some(components) = SCRIPTS_COMPONENTS.get() else {
         return Ok(());
     };
@@ -66,7 +67,7 @@ pub fn bequeath_from_host(spank: &Spank) -> Result<()> {
 }
 
 /// The changes that let a containerised script's steps run in the same image.
-pub fn bequeath_from_container(
+pub fn export_inherited_from_container(
     job: &Environment,
     directory: &Path,
     digest: Option<Digest>,

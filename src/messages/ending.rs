@@ -1,0 +1,73 @@
+//! The messages that wait in slurmstepd's fd stores until their step ends.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::store_handle::StoreHandle;
+use crate::channel::Fd;
+use crate::environment::Environment;
+use crate::progress::display::Style;
+use crate::runtime::namespaces::Namespaces;
+use crate::store::container::{ContainerId, ImageFile, InUseLock};
+
+/// A step's hold on a container.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContainerUse {
+    /// The step's mount namespace.
+    pub mounts: Fd,
+    /// That of the step that it has joined.
+    pub joined: Option<Fd>,
+    #[serde(rename = "tenancy")]
+    pub in_use_lock: InUseLock,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Cleanup {
+    Leave(ContainerUse),
+    Release(Importer),
+    Sweep(StoreHandle),
+    /// Removes the named containers of a job, under `container_scope=job`.
+    EndJob(u32),
+    /// Root's: applies the site's limits to the stores of users who run nothing any more.
+    SweepNode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Importer {
+    #[serde(with = "crate::bytes_as_text")]
+    pub program: PathBuf,
+    pub variables: Environment,
+}
+
+/// When a container that is being saved would end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    ThisStep,
+    /// With another step, or with the job.
+    Longer,
+    Lasting,
+}
+
+/// The save of a step's container. It holds all that the step's death would take away.
+#[derive(Serialize, Deserialize)]
+pub struct Save {
+    pub store: StoreHandle,
+    pub container: ContainerId,
+    /// The label of the step that saves it.
+    pub step: String,
+    pub lifetime: Lifetime,
+    /// The container's base, if that is a file.
+    pub image: Option<ImageFile>,
+    pub namespaces: Namespaces,
+    /// The mount namespace of the step that it has joined.
+    pub joined: Option<Fd>,
+    pub directory: Fd,
+    #[serde(with = "crate::bytes_as_text")]
+    pub path: PathBuf,
+    pub source_date_epoch: Option<i64>,
+    pub umask: u32,
+    /// A file that exists for as long as the save has not succeeded. srun looks for it.
+    pub failure_note: Option<PathBuf>,
+    pub style: Style,
+}

@@ -1,0 +1,73 @@
+//! The container options as they wait in a queued job. `plugin::options` has their rules.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::image::Digest;
+
+/// What an option, or a pair of opposite ones, decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Setting {
+    Image,
+    Mounts,
+    Workdir,
+    Name,
+    Save,
+    Env,
+    Unshare,
+    MountHome,
+    MountCwd,
+    RemapRoot,
+    Writable,
+    Entrypoint,
+    EntrypointLog,
+    OnHost,
+}
+
+/// Where a value comes from. A later one beats an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Rank {
+    InheritedVariable,
+    Variable,
+    InheritedOption,
+    Option,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OptionValue {
+    #[serde(with = "crate::bytes_as_text")]
+    pub text: OsString,
+    pub rank: Rank,
+    /// What its relative paths start from. If empty, the step's directory.
+    #[serde(with = "crate::bytes_as_text")]
+    pub directory: PathBuf,
+    /// What an image's tag has been resolved to for this job.
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobOptions(pub(crate) BTreeMap<Setting, OptionValue>);
+
+/// A step, or one part of a heterogeneous one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Component {
+    /// The part of a heterogeneous job that it runs in.
+    pub group: usize,
+    #[serde(rename = "choices")]
+    pub options: JobOptions,
+    /// Whether it runs in the same image as the script that starts it.
+    pub has_scripts_image: bool,
+    pub task_prolog: Option<PathBuf>,
+    /// Whether srun sends the program to the nodes.
+    pub broadcasts: bool,
+    /// Whether srun was given `--gres-flags=allow-task-sharing`.
+    pub shares_gpus: bool,
+    /// Whether a task lasts until its cgroup is empty.
+    pub waits_for_children: bool,
+    /// With a node's name added, the file that tells srun of a failed save.
+    pub failure_note: Option<PathBuf>,
+}

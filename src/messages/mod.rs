@@ -1,0 +1,23 @@
+//! All that one of our processes sends to another, as JSON.
+//!
+//! The job variables, the join reply, and srun's [`Resolve`] with its reply pass between releases,
+//! because jobs, keepers and sruns outlive an upgrade. So the names in the JSON are fixed: a field
+//! that is renamed keeps its old name there, and a new field has a default. Any other change needs a
+//! new [`VERSION`](crate::channel::VERSION), and a reader for the old one.
+
+mod ending;
+mod images;
+mod job_options;
+pub mod job_variables;
+mod join;
+mod keeper;
+mod store_handle;
+#[cfg(test)]
+mod tests;
+
+pub use self::ending::{Cleanup, ContainerUse, Importer, Lifetime, Save};
+pub use self::images::{Copy, Pull, Resolve, Serve, Unpack};
+pub use self::job_options::{Component, JobOptions, OptionValue, Rank, Setting};
+pub use self::join::JoinInfo;
+pub use self::keeper::{Bind, HostProgram, JoinReply, Keep, Listener, Relay, RunningContainer};
+pub use self::store_handle::StoreHandle;

@@ -1,0 +1,134 @@
+//! The one task of a step that starts the container on its node.
+
+use anyhow::Result;
+use rustix::thread::CpuSet;
+
+use super::request::Situation;
+use super::step::Step;
+use super::{frameworks, job_options};
+use crate::channel::Fd;
+use crate::environment::{Change, Environment};
+use crate::helper::save::source_date_epoch;
+use crate::launch::{Launched, Launcher};
+use crate::messages::{JoinInfo, Lifetime, Save};
+use crate::plugin::arguments::Scope;
+use crate::spank::Spank;
+use crate::store::container::ContainerId;
+use crate::store::{SaveTarget, Store, location, pin_known_digest};
+
+/// Returns the way in for the other tasks, and this one's variables.
+pub fn start(spank: &Spank, step: &Step, job: &Environment) -> Result<(JoinInfo, Environment)> {
+    let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());
+    let situation = Situation {
+        spank,
+        step,
+        job,
+        directory,
+    };
+    let mut request = situation.request()?;
+    let target = situation
+        .save_path()
+        .map(|path| SaveTarget::open(&path))
+        .transpose()?;
+    let target = target
+        .map(|target| anyhow::Ok((target, source_date_epoch(job)?)))
+        .transpose()?;
+
+    let store = Store::open(&location::for_jobs(&step.site, job)?, &step.site.settings)?;
+    if let Some((image, check)) = request.image.as_mut().zip(step.prefetch.as_ref())
+        && pin_known_digest(&store, &image.pull).is_none()
+    {
+        image.pull.pinned = check.digest();
+    }
+    let program = step
+        .program
+        .on_cpus(cpus_of_step(step))
+        .with_daemons_in(step.daemons_cgroup.clone());
+    let launcher = Launcher::new(&step.site, job, store, program, Some(&step.ipc))?;
+    let mut launched = launcher.launch(&request)?;
+
+    let digest = launched.digest.clone().filter(|_| launched.is_new);
+    let inherited =
+        job_options::export_inherited_from_container(job, &situation.directory, digest)?;
+    let join_info = JoinInfo {
+        namespaces: launched.namespaces.clone(),
+        directory: launched.directory.clone(),
+        variables: [job.changes_to(&launched.variables), inherited.clone()].concat(),
+        gpus: launched.gpus.clone(),
+    };
+    let variables = task_variables(job, &join_info.variables, &launched.own_gpus);
+    if let Some(relay) = launched.relay() {
+        (relay.outside, relay.inside) = (job.clone(), variables.clone());
+        relay.outside.apply(&inherited);
+        relay.directory = situation.directory.clone();
+    }
+    let order = |(target, epoch)| order_save(&situation, &launcher, &launched, target, epoch);
+    let save = target.map(order).transpose()?;
+    launcher.hand_over(launched)?;
+    save.map_or(Ok(()), |save| step.ipc.save.post(&save))?;
+    Ok((join_info, variables))
+}
+
+fn order_save(
+    situation: &Situation,
+    launcher: &Launcher,
+    launched: &Launched,
+    target: SaveTarget,
+    source_date_epoch: Option<i64>,
+) -> Result<Save> {
+    let (setup_lock, step) = (launched.setup_lock(), situation.step.id.to_string());
+    let lifetime = match (&setup_lock.id, situation.step.arguments.scope) {
+        (ContainerId::Named(_), Scope::Global) => Lifetime::Lasting,
+        (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
+        _ => Lifetime::Longer,
+    };
+    if lifetime != Lifetime::Lasting {
+        setup_lock.expect_save(&step)?;
+    }
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    let (directory, path) = target.into_parts();
+    let note = situation.step.component.failure_note.as_ref();
+    Ok(Save {
+        store: launcher.store_handle().clone(),
+        container: setup_lock.id.clone(),
+        step,
+        lifetime,
+        image: launched.image.clone(),
+        namespaces: launched.namespaces.clone(),
+        joined: launched.joined().cloned(),
+        directory: Fd::new(directory),
+        path,
+        source_date_epoch,
+        umask: umask.as_raw_mode(),
+        failure_note: note
+            .map(|start| format!("{}{}", start.display(), situation.facts().node).into()),
+        style: situation.progress_style(),
+    })
+}
+
+/// A pull may use the processors of all the tasks that wait for it.
+fn cpus_of_step(step: &Step) -> Option<CpuSet> {
+    let tasks = step.tasks.members();
+    let sets = tasks
+        .iter()
+        .filter_map(|&pid| rustix::thread::sched_getaffinity(Some(pid)).ok());
+    sets.reduce(|mut all, one| {
+        (0..CpuSet::MAX_CPU)
+            .filter(|&cpu| one.is_set(cpu))
+            .for_each(|cpu| all.set(cpu));
+        all
+    })
+}
+
+pub fn task_variables(
+    job: &Environment,
+    of_container: &[Change],
+    own_gpus: &[Change],
+) -> Environment {
+    let mut variables = job.clone();
+    variables.apply(of_container);
+    variables.apply(own_gpus);
+    frameworks::complete(&mut variables);
+    variables
+}
