@@ -4,15 +4,20 @@
 #![allow(deprecated)]
 
 pub mod store {
+    use std::fs::File;
     use std::io;
     use std::path::PathBuf;
     use std::time::Duration;
 
     use anyhow::Result;
 
+    use crate::config::site::Site;
+    use crate::environment::Environment;
     use crate::image::Digest;
-    use crate::store::container::{self, ContainerId, SetupLock};
-    use crate::store::{self, Store};
+    use crate::progress::Progress;
+    use crate::squashfs::{FileIdentity, Image};
+    use crate::store::container::{self, ContainerId, Lower, SetupLock};
+    use crate::store::{self, Base, ImageId, PullReply, Store};
 
     #[deprecated(note = "renamed to `SetupLock`")]
     pub type Gate = container::SetupLock;
@@ -20,6 +25,39 @@ pub mod store {
     pub type Tenancy = container::InUseLock;
     #[deprecated(note = "renamed to `LockFile`")]
     pub type Turn = store::lock::LockFile;
+
+    #[deprecated(note = "renamed to `SiteScope`")]
+    pub type Reach = store::SiteScope;
+    #[deprecated(note = "renamed to `VerifyReport`")]
+    pub type Verdict = store::VerifyReport;
+
+    #[deprecated(note = "`store::open_pulled` returns a `Lower`")]
+    #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+    pub enum Located {
+        Stored {
+            id: ImageId,
+            digest: Digest,
+        },
+        File {
+            #[serde(with = "crate::bytes_as_text")]
+            path: PathBuf,
+            digest: Digest,
+        },
+    }
+
+    impl Located {
+        fn new(store: &Store, digest: Digest, request: &store::PullRequest) -> Self {
+            match PullReply::new(store, digest, &request.platform) {
+                PullReply::Stored { id, digest } => Self::Stored { id, digest },
+                PullReply::File { path, digest } => Self::File { path, digest },
+            }
+        }
+
+        pub fn digest(&self) -> &Digest {
+            let (Self::Stored { digest, .. } | Self::File { digest, .. }) = self;
+            digest
+        }
+    }
 
     impl store::lock::LockFile {
         #[deprecated(note = "renamed to `acquire`")]
@@ -101,6 +139,99 @@ pub mod store {
         #[deprecated(note = "use `store::pin_known_digest`")]
         pub fn settled_digest(&self, request: &store::PullRequest) -> Option<Digest> {
             store::pin_known_digest(self, request)
+        }
+
+        #[deprecated(note = "use `store::find_available` and `store::open_pulled`")]
+        pub fn find(&self, request: &store::PullRequest) -> Result<Option<Located>> {
+            let digest = store::find_available(self, request)?;
+            Ok(digest.map(|digest| Located::new(self, digest, request)))
+        }
+
+        #[deprecated(note = "use `store::pull` and `store::open_pulled`")]
+        pub fn pull(
+            &self,
+            request: &store::PullRequest,
+            site: &Site,
+            environment: &Environment,
+            progress: &Progress,
+            on_download: &dyn Fn(),
+        ) -> Result<Located> {
+            let digest = store::pull(self, request, site, environment, progress, on_download)?;
+            Ok(Located::new(self, digest, request))
+        }
+
+        #[deprecated(note = "use `Lower::open`")]
+        pub fn open_stored(&self, id: ImageId) -> Result<Lower> {
+            Lower::open(self, Base::Image(id))
+        }
+
+        #[deprecated(note = "use `Lower::open`")]
+        pub fn open_base(&self, base: Base) -> Result<Lower> {
+            Lower::open(self, base)
+        }
+
+        #[deprecated(note = "use `Lower::prefer_cached`")]
+        pub fn nearest_form(&self, image: container::ImageFile) -> Result<Lower> {
+            Lower::File(image).prefer_cached(self)
+        }
+
+        #[deprecated(note = "use `store::find_unpacked`")]
+        pub fn find_unpacked(&self, identity: &FileIdentity) -> Result<Option<ImageId>> {
+            Ok(store::find_unpacked(self, identity))
+        }
+
+        #[deprecated(note = "use `store::unpack`")]
+        pub fn unpack(
+            &self,
+            image: &Image,
+            identity: &FileIdentity,
+            progress: &Progress,
+        ) -> Result<ImageId> {
+            store::unpack(self, image, identity, progress)
+        }
+
+        #[deprecated(note = "use `store::find_copy`")]
+        pub fn find_copy(&self, identity: &FileIdentity) -> Result<Option<File>> {
+            store::find_copy(self, identity)
+        }
+
+        #[deprecated(note = "use `store::copy_file`")]
+        pub fn copy_file(&self, file: &File, identity: &FileIdentity) -> Result<Option<File>> {
+            store::copy_file(self, file, identity)
+        }
+
+        #[deprecated(note = "use `store::copy_layers`")]
+        pub fn copy_layers(
+            &self,
+            layers: Vec<store::Layer>,
+            progress: &Progress,
+        ) -> Result<store::Scratch> {
+            store::copy_layers(self, layers, progress)
+        }
+
+        #[deprecated(note = "use `store::sweep`")]
+        pub fn sweep(&self) {
+            store::sweep(self)
+        }
+
+        #[deprecated(note = "use `store::list_images`")]
+        pub fn list(&self) -> Result<Vec<store::Listed>> {
+            store::list_images(self)
+        }
+
+        #[deprecated(note = "use `store::prune`")]
+        pub fn prune(&self, selection: &store::Selection) -> Result<store::Pruned> {
+            store::prune(self, selection)
+        }
+
+        #[deprecated(note = "use `store::prune_shared`")]
+        pub fn prune_shared(&self, selection: &store::Selection) -> Result<store::Pruned> {
+            store::prune_shared(self, selection)
+        }
+
+        #[deprecated(note = "use `store::verify`")]
+        pub fn verify(&self, repair: bool, progress: &Progress) -> Result<store::VerifyReport> {
+            store::verify(self, repair, progress)
         }
     }
 }

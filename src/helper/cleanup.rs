@@ -12,7 +12,7 @@ use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::accounts::Account;
 use crate::runtime::occupants;
 use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
-use crate::store::{Selection, Store, location, prune_all_users};
+use crate::store::{Selection, Store, location, prune_all_users, sweep};
 
 /// How long the end of a job waits for its steps to let go of a container.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
@@ -49,7 +49,7 @@ impl Cleanup {
             Self::Sweep(handle) => {
                 let store = handle.open(&handle.site()?.settings)?;
                 let swept = sweep_containers(&store);
-                store.sweep();
+                sweep(&store);
                 swept
             }
             Self::EndJob(job) => end_job(job),

@@ -12,13 +12,13 @@ use crate::image::{Digest, Origin, RetryPolicy, forbid_programs};
 use crate::messages::{Copy, Pull, Resolve, Unpack};
 use crate::progress::display::show;
 use crate::store::container::Lower;
-use crate::store::{ImageId, Located};
+use crate::store::{ImageId, PullReply, copy_layers, pull, unpack};
 
 impl HelperRequest for Pull {
     const KIND: Kind = Kind::Pull;
-    type Reply = Located;
+    type Reply = PullReply;
 
-    fn run(self) -> Result<Located> {
+    fn run(self) -> Result<PullReply> {
         let site = self.store.site()?;
         let store = self.store.open(&site.settings)?;
         let (name, downloads) = (&self.name, Cell::new(false));
@@ -29,13 +29,20 @@ impl HelperRequest for Pull {
             }
         };
         let variables = Environment::of_process();
-        let located = show(&format!("pulling {name}"), self.style, |progress| {
-            store.pull(&self.request, &site, &variables, progress, &on_download)
+        let digest = show(&format!("pulling {name}"), self.style, |progress| {
+            pull(
+                &store,
+                &self.request,
+                &site,
+                &variables,
+                progress,
+                &on_download,
+            )
         })?;
         if downloads.get() {
             info!("imported docker image: {name}");
         }
-        Ok(located)
+        Ok(PullReply::new(&store, digest, &self.request.platform))
     }
 }
 
@@ -61,7 +68,7 @@ impl HelperRequest for Unpack {
         let store = self.store.open(&self.store.site()?.settings)?;
         let label = format!("unpacking {}", self.image.path.display());
         show(&label, self.style, |progress| {
-            store.unpack(&self.image.read()?, &self.image.identity, progress)
+            unpack(&store, &self.image.read()?, &self.image.identity, progress)
         })
     }
 }
@@ -75,10 +82,10 @@ impl HelperRequest for Copy {
         let container = store.container(&self.container);
         let lower = match self.image {
             Some(image) => Lower::File(image),
-            None => store.open_base(container.base()?)?,
+            None => Lower::open(&store, container.base()?)?,
         };
         let scratch = show("copying the image", self.style, |progress| {
-            store.copy_layers(lower.snapshot_layers()?, progress)
+            copy_layers(&store, lower.snapshot_layers()?, progress)
         })?;
         if self.container.is_named() {
             scratch.sync()?;

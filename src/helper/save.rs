@@ -20,7 +20,7 @@ use crate::runtime::{occupants, user_namespace};
 use crate::store::container::{
     Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
-use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store};
+use crate::store::{Edit, Layer, Overwrite, SaveTarget, Snapshot, Store, copy_file};
 use crate::sys::host_name;
 
 pub(super) fn run(channel: &Channel) -> Result<()> {
@@ -67,7 +67,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         if let Some(image) = save.image.as_ref().filter(|image| !image.is_copy) {
             let _ = image
                 .file()
-                .and_then(|file| store.copy_file(&file, &image.identity));
+                .and_then(|file| copy_file(&store, &file, &image.identity));
         }
         return Err(anyhow!("{error:#}; {advice}"));
     }
@@ -132,8 +132,8 @@ impl Save {
     fn write(&self, store: &Store, id: &ContainerId, settings: &SaveSettings) -> Result<()> {
         let container = store.container(id);
         let lower = match self.image.clone() {
-            Some(image) => store.nearest_form(image)?,
-            None => store.open_base(container.base()?)?,
+            Some(image) => Lower::File(image).prefer_cached(store)?,
+            None => Lower::open(store, container.base()?)?,
         };
         let target =
             SaveTarget::from_parts(self.directory.clone().into_owned()?, self.path.clone());

@@ -9,7 +9,7 @@ use crate::channel::Channel;
 use crate::messages::{Serve, StoreHandle};
 use crate::squashfs::{Owner, Server};
 use crate::store::container::ImageFile;
-use crate::store::keep_in_shared_cache;
+use crate::store::{copy_file, keep_in_shared_cache};
 use crate::sys::process::exit_now;
 
 impl Serve {
@@ -75,7 +75,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
 
 fn go_on_from_copy(server: &Server, store: &StoreHandle, image: &ImageFile) -> Result<()> {
     let store = store.open(&store.site()?.settings)?;
-    match store.copy_file(&image.file()?, &image.identity)? {
+    match copy_file(&store, &image.file()?, &image.identity)? {
         Some(copy) => server.switch(copy),
         None => Ok(()),
     }

@@ -60,7 +60,7 @@ impl Launcher<'_> {
             }
             State::Idle(record) => {
                 let base = container.base()?;
-                let lower = self.unpacked(self.store.open_base(base.clone())?, style)?;
+                let lower = self.unpacked(Lower::open(&self.store, base.clone())?, style)?;
                 let lower = match self.root_form()? {
                     RootForm::Copy if container.is_untouched() => {
                         self.copy(&claim.setup_lock, lower, style)?

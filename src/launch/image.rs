@@ -7,8 +7,8 @@ use super::request::WantedImage;
 use crate::image::{Digest, Source};
 use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
-use crate::store::Located;
 use crate::store::container::{ImageFile, Lower, Record};
+use crate::store::{Base, find_available, open_pulled};
 
 pub struct Obtained {
     pub lower: Lower,
@@ -22,7 +22,7 @@ impl Launcher<'_> {
         let source = &image.pull.source;
         let from_file = |path| {
             Ok(Obtained {
-                lower: self.store.nearest_form(ImageFile::open(path)?)?,
+                lower: Lower::File(ImageFile::open(path)?).prefer_cached(&self.store)?,
                 digest: None,
                 may_change: true,
             })
@@ -57,8 +57,8 @@ impl Launcher<'_> {
 
     fn pull(&self, image: &WantedImage, style: Style) -> Result<Obtained> {
         // What was found without the helper may be evicted before it is leased.
-        if let Some(located) = self.store.find(&image.pull)?
-            && let Ok(obtained) = self.open(located)
+        if let Some(digest) = find_available(&self.store, &image.pull)?
+            && let Ok(obtained) = self.open(image, digest)
         {
             return Ok(obtained);
         }
@@ -69,21 +69,17 @@ impl Launcher<'_> {
             announce: image.announce,
             style,
         };
-        let located = self.program.ask(&request, self.job)?;
+        let pull = || anyhow::Ok(self.program.ask(&request, self.job)?.into_digest());
         // Another step's lease ends the reservation that the pull has made.
-        self.open(located)
-            .or_else(|_| self.open(self.program.ask(&request, self.job)?))
+        self.open(image, pull()?)
+            .or_else(|_| self.open(image, pull()?))
     }
 
-    fn open(&self, located: Located) -> Result<Obtained> {
-        let (lower, digest) = match located {
-            Located::Stored { id, digest } => (self.store.open_stored(id)?, digest),
-            Located::File { path, digest } => {
-                (self.store.nearest_form(ImageFile::open(path)?)?, digest)
-            }
-        };
+    fn open(&self, image: &WantedImage, digest: Digest) -> Result<Obtained> {
+        let lower = open_pulled(&self.store, &digest, &image.pull.platform)?;
+        let lower = lower.context("the image has gone from the store")?;
         Ok(Obtained {
-            lower,
+            lower: lower.prefer_cached(&self.store)?,
             digest: Some(digest),
             may_change: false,
         })
@@ -114,6 +110,6 @@ impl Launcher<'_> {
             },
             self.job,
         )?;
-        self.store.open_stored(id)
+        Lower::open(&self.store, Base::Image(id))
     }
 }

@@ -1,21 +1,23 @@
-//! What a container's own files lie on.
+//! The image under a container's own files, as the container's `base.json` records it.
 
-use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::entry::{read_json, write_json};
-use super::{Area, ImageId, Store};
+use super::ImageId;
+use super::records::{read_json, write_json};
 use crate::squashfs::FileIdentity;
 
-const FILE_NAME: &str = "base.json";
+pub(super) const FILE_NAME: &str = "base.json";
 
+/// [`Lower`](super::container::Lower) is the same, opened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Base {
+    /// Directories in the store.
     Image(ImageId),
+    /// A `.sqsh` file.
     File {
         identity: FileIdentity,
         #[serde(with = "crate::bytes_as_text")]
@@ -26,34 +28,16 @@ pub enum Base {
 }
 
 impl Base {
-    /// Records the base in a container's directory, without a sync. Hold the image's lease until
-    /// that directory is in its place: from then on eviction spares the base.
+    /// Records the base in a container's directory, without a sync. The caller holds the image's
+    /// lease until this returns. From then on, eviction skips the image.
     pub fn write(&self, container: &Path) -> Result<()> {
-        let draft = container.join("base.new");
-        write_json(&draft, self)?;
-        Ok(fs::rename(draft, container.join(FILE_NAME))?)
+        let staged = container.join("base.new");
+        write_json(&staged, self)?;
+        Ok(fs::rename(staged, container.join(FILE_NAME))?)
     }
 
     pub fn read(container: &Path) -> Result<Self> {
         let path = container.join(FILE_NAME);
         read_json(&path)?.with_context(|| format!("{} is missing", path.display()))
-    }
-}
-
-impl Store {
-    /// The entries that containers lie on.
-    pub(super) fn bases(&self) -> Result<HashSet<PathBuf>> {
-        let mut entries = HashSet::new();
-        // A step's container can be given a name, so one that moves meanwhile is seen second.
-        for area in [Area::Steps, Area::Containers] {
-            for container in fs::read_dir(self.area(area))? {
-                entries.extend(match Base::read(&container?.path()) {
-                    Ok(Base::Image(id)) => Some(self.image_directory(&id)),
-                    Ok(Base::File { identity, .. }) => Some(self.copy_directory(&identity)),
-                    Ok(Base::None) | Err(_) => None,
-                });
-            }
-        }
-        Ok(entries)
     }
 }

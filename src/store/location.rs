@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::fs::{self, Gid, Mode, Uid};
 
-use super::{FORMAT_MARKER, root_squash};
+use super::layout::FORMAT_MARKER;
+use super::root_squash;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::mount_table;

@@ -1,4 +1,4 @@
-//! Locks on files that may be renamed or removed while somebody waits for them.
+//! Locks on files that may be renamed or removed while a process waits for them.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

@@ -1,4 +1,4 @@
-//! What tags pointed to: when last asked, and for each job.
+//! The digests that tags have resolved to: at their last pull, and for each job.
 
 use std::fs;
 use std::io::{self, Write};
@@ -9,13 +9,15 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::entry::{self, age, modified, names_in};
+use super::disk::{modified, readable_names_in, remove_where};
+use super::image_id::hashed_name;
+use super::records::{RecordReader, read_json};
 use super::{ImageId, PullRequest};
 use crate::config::store::days;
 use crate::image::{Digest, Platform};
 
-/// Longer than a job waits between two steps.
-const PIN_LIFE: Duration = days(30);
+/// A pin must last longer than a job waits between two steps.
+const PIN_LIFETIME: Duration = days(30);
 
 /// A directory of the digests that names had when they were last pulled.
 pub(super) struct Names(pub PathBuf);
@@ -36,10 +38,10 @@ impl Name {
 impl Names {
     fn path(&self, request: &PullRequest) -> PathBuf {
         let parts = [request.source.to_string(), request.platform.to_string()];
-        self.0.join(entry::key(&[&parts[0], &parts[1]]))
+        self.0.join(hashed_name(&[&parts[0], &parts[1]]))
     }
 
-    /// The digest, and since when the name has had it.
+    /// Returns since when the name has had its digest, and that digest.
     pub fn get(&self, request: &PullRequest) -> Option<(SystemTime, Digest)> {
         let path = self.path(request);
         Some((modified(&path)?, read(&path)?.digest))
@@ -66,35 +68,30 @@ impl Names {
         write().with_context(|| format!("cannot write in {}", self.0.display()))
     }
 
+    /// Skips files that are damaged, or beyond the limit for a listing.
     pub fn all(&self) -> Vec<Name> {
-        let files = names_in(&self.0).unwrap_or_default();
-        files
-            .iter()
-            .filter_map(|file| read(&self.0.join(file)))
-            .collect()
+        let mut reader = RecordReader::default();
+        let read = |file| reader.read(&self.0.join(file)).ok()?;
+        readable_names_in(&self.0).filter_map(read).collect()
     }
 
-    /// Drops the names of images that are gone, and files that a crash has left.
+    /// Removes the names of images that are gone, and the files that a crash has left.
     pub fn retain(&self, exists: impl Fn(&ImageId) -> bool) {
-        for file in names_in(&self.0).unwrap_or_default() {
-            let path = self.0.join(&file);
-            let is_wanted = match read(&path).filter(|_| !file.starts_with('.')) {
-                Some(name) => exists(&name.image()),
-                None => modified(&path).is_some_and(|time| age(time) < days(1)),
-            };
-            if !is_wanted {
-                let _ = fs::remove_file(path);
+        remove_where(&self.0, |file, age| {
+            match read(&self.0.join(file)).filter(|_| !file.starts_with('.')) {
+                Some(name) => !exists(&name.image()),
+                None => age >= days(1),
             }
-        }
+        });
     }
 }
 
 fn read(path: &Path) -> Option<Name> {
-    entry::read_json(path).ok()?
+    read_json(path).ok()?
 }
 
-/// A directory of the digests that jobs have settled on. Each is a link's target, so the first
-/// to be made holds.
+/// A directory of the digests that jobs have pinned their tags to. Each pin is a symlink, so the
+/// first process to create it wins.
 pub(super) struct Pins(pub PathBuf);
 
 impl Pins {
@@ -102,7 +99,8 @@ impl Pins {
         fs::read_link(self.0.join(key)).ok()?.to_str()?.parse().ok()
     }
 
-    /// Returns the digest that holds. Without room for a pin, the job's next step asks again.
+    /// Returns the digest that won. If the disk has no space for a pin, the job's next step asks
+    /// the registry again.
     pub fn set(&self, key: &str, digest: &Digest) -> Digest {
         let refused = symlink(digest.to_string(), self.0.join(key)).err();
         refused
@@ -115,10 +113,6 @@ impl Pins {
     }
 
     pub fn expire(&self) {
-        for key in names_in(&self.0).unwrap_or_default() {
-            if modified(&self.0.join(&key)).is_some_and(|time| age(time) > PIN_LIFE) {
-                self.remove(&key);
-            }
-        }
+        remove_where(&self.0, |_, age| age > PIN_LIFETIME);
     }
 }

@@ -139,13 +139,13 @@ impl SaveTarget {
 
     fn sync_directory(&self) -> Result<()> {
         match self.open_entry(".", OFlags::RDONLY).and_then(fs::fsync) {
-            // A drop box cannot be opened, and not every file system syncs directories.
+            // A directory without read permission cannot be opened, and not every file system syncs directories.
             Ok(()) | Err(Errno::ACCESS | Errno::INVAL | Errno::NOTSUP) => Ok(()),
             Err(other) => Err(other.into()),
         }
     }
 
-    /// Removes what killed saves have left. Whatever stays does no harm to this one.
+    /// Removes what killed saves have left. A file that stays does not harm this save.
     fn remove_abandoned(&self) {
         let Ok(entries) = self.open_entry(".", OFlags::RDONLY).and_then(fs::Dir::new) else {
             return;
@@ -195,7 +195,7 @@ impl<'a> Partial<'a> {
         let name = partial_name()?;
         let file = target.open_entry(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         let file = file.context("cannot create a file in its directory")?;
-        // Where locks fail, they also fail for whoever looks for abandoned files.
+        // Where locks fail, they also fail for a save that looks for abandoned files.
         let _ = file.try_lock();
         let name = Some(name);
         Ok(Self { target, file, name })

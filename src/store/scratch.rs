@@ -1,4 +1,4 @@
-//! Directories in which entries are built before they appear.
+//! Directories in which entries are built before they are renamed into place.
 
 use std::fs;
 use std::io;
@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::disk::{make_private_directory, unique_name};
 use super::lock::LockFile;
-use super::{Area, Store, make_private_directory, trash};
+use super::trash;
 
 /// A temporary directory. It goes to the trash when dropped, or when its owner has died.
 #[derive(Debug)]
@@ -18,11 +19,36 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    pub(super) fn create(parent: &Path, trash: PathBuf) -> io::Result<Self> {
+        let path = parent.join(unique_name()?);
+        let _owner = LockFile::acquire(owner_lock(&path))?;
+        make_private_directory(&path)?;
+        Ok(Self {
+            path,
+            trash,
+            _owner,
+        })
+    }
+
+    /// Calls `discard` for each directory in `parent` whose owner has died.
+    pub(super) fn for_each_dead(
+        parent: &Path,
+        discard: impl Fn(&Path) -> Result<()>,
+    ) -> Result<()> {
+        for entry in fs::read_dir(parent)? {
+            let directory = entry?.path().with_extension("");
+            if let Some(_lock) = LockFile::try_acquire(owner_lock(&directory))? {
+                discard(&directory)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Makes all that is in it outlast a power cut.
+    /// Flushes the directory's whole file system to the disk.
     pub fn sync(&self) -> io::Result<()> {
         Ok(rustix::fs::syncfs(fs::File::open(&self.path)?)?)
     }
@@ -39,35 +65,6 @@ impl Drop for Scratch {
         if fs::remove_dir(&self.path).is_err_and(|e| e.kind() != io::ErrorKind::NotFound) {
             let _ = trash::put(&self.path, &self.trash);
         }
-    }
-}
-
-impl Store {
-    pub fn scratch(&self) -> Result<Scratch> {
-        let make = || -> io::Result<Scratch> {
-            let path = self.area(Area::Scratch).join(trash::unique_name()?);
-            let _owner = LockFile::acquire(owner_lock(&path))?;
-            make_private_directory(&path)?;
-            let trash = self.area(Area::Trash);
-            Ok(Scratch {
-                path,
-                trash,
-                _owner,
-            })
-        };
-        make()
-            .map_err(|error| self.explain_full_disk(error.into()))
-            .with_context(|| format!("cannot make a directory in {}", self.path.display()))
-    }
-
-    pub(super) fn discard_dead_scratch(&self) -> Result<()> {
-        for entry in fs::read_dir(self.area(Area::Scratch))? {
-            let directory = entry?.path().with_extension("");
-            if let Some(_lock) = LockFile::try_acquire(owner_lock(&directory))? {
-                self.discard(&directory)?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
-//! Root's care for the caches of users who no longer run anything.
+//! Prunes the stores of all users, including those who no longer run jobs.
 //!
-//! Root never enters a user's directory. It only learns the owners, and works as each in turn.
+//! Root never enters a user's directory. It only learns the owners, and forks a process as each.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,11 +11,11 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use tracing::warn;
 
-use super::entry::{age, modified, names_in};
+use super::disk::{age, modified, readable_names_in};
+use super::image_directory::{ImageDirectory, Owner};
 use super::location::for_this_machine;
-use super::shelf::{Owner, Shelf};
 use super::worker::work_as;
-use super::{Selection, Store};
+use super::{Selection, Store, prune};
 use crate::config::Settings;
 use crate::config::store::{StoreSettings, days};
 use crate::sys::process::{Credentials, NO_GROUP};
@@ -72,11 +72,15 @@ pub(crate) fn prune_own(settings: &Settings, selection: &Selection) -> Result<()
     let uid = rustix::process::geteuid().as_raw();
     let directory = settings.store.user_directory(uid);
     if fs::symlink_metadata(&directory).is_ok_and(|found| found.is_dir() && found.uid() == uid) {
-        Store::open(&for_this_machine(directory), settings)?.prune(selection)?;
+        prune(
+            &Store::open(&for_this_machine(directory), settings)?,
+            selection,
+        )?;
     }
     let cache = settings.store.shared_cache.as_deref();
-    if let Some(shelf) = cache.and_then(|cache| Shelf::open(cache, Owner::User(uid)).ok()) {
-        shelf.evict(&settings.store);
+    if let Some(images) = cache.and_then(|cache| ImageDirectory::open(cache, Owner::User(uid)).ok())
+    {
+        images.evict(&settings.store);
     }
     Ok(())
 }
@@ -92,9 +96,5 @@ fn owners(parent: &Path) -> BTreeMap<u32, u32> {
         let gid = account.map_or(NO_GROUP, |account| account.gid.as_raw());
         (found.is_dir() && name == found.uid().to_string()).then_some((found.uid(), gid))
     };
-    names_in(parent)
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(owner)
-        .collect()
+    readable_names_in(parent).filter_map(owner).collect()
 }

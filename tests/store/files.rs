@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use spank_pyxis::progress::Progress;
 use spank_pyxis::squashfs::{Image, open_file};
+use spank_pyxis::store::{self, copy_file, find_copy, find_unpacked};
 
 use crate::lab::{Lab, ROOT, backdate, layer};
 
@@ -22,8 +23,8 @@ fn a_file_is_unpacked_once_for_all_and_again_when_it_changes() {
     let (path, node) = (image_file(&lab, 500), lab.node(""));
     let (store, (file, identity)) = (node.open_store(), open_file(&path).unwrap());
     let (image, progress) = (Image::open(file, &path).unwrap(), Progress::default());
-    assert_eq!(store.find_unpacked(&identity).unwrap(), None);
-    let unpack = || store.unpack(&image, &identity, &progress).unwrap();
+    assert_eq!(find_unpacked(&store, &identity), None);
+    let unpack = || store::unpack(&store, &image, &identity, &progress).unwrap();
     let ids = std::thread::scope(|scope| {
         [(); 4]
             .map(|()| scope.spawn(unpack))
@@ -31,7 +32,7 @@ fn a_file_is_unpacked_once_for_all_and_again_when_it_changes() {
     });
     assert_eq!(
         ids.map(Some),
-        [(); 4].map(|()| store.find_unpacked(&identity).unwrap())
+        [(); 4].map(|()| find_unpacked(&store, &identity))
     );
     assert_eq!(progress.done() >> 10, 500);
 
@@ -47,10 +48,7 @@ fn a_file_is_unpacked_once_for_all_and_again_when_it_changes() {
 
     fs::copy(&path, path.with_extension("new")).unwrap();
     fs::rename(path.with_extension("new"), &path).unwrap();
-    assert_eq!(
-        store.find_unpacked(&open_file(&path).unwrap().1).unwrap(),
-        None
-    );
+    assert_eq!(find_unpacked(&store, &open_file(&path).unwrap().1), None);
 }
 
 #[test]
@@ -58,14 +56,14 @@ fn a_copy_outlives_its_file_and_stays_while_it_is_open() {
     let lab = Lab::new();
     let (path, node) = (image_file(&lab, 5000), lab.node(""));
     let (store, (file, identity)) = (node.open_store(), open_file(&path).unwrap());
-    assert!(store.find_copy(&identity).unwrap().is_none());
-    let _open = store.copy_file(&file, &identity).unwrap().unwrap();
+    assert!(find_copy(&store, &identity).unwrap().is_none());
+    let _open = copy_file(&store, &file, &identity).unwrap().unwrap();
     let original = fs::read(&path).unwrap();
     fs::write(&path, "overwritten").unwrap();
 
     node.run(ROOT, "prune --all").says("in use").success();
     assert_eq!(node.listed(ROOT), ["copy app.sqsh"]);
-    let (mut copy, mut content) = (store.find_copy(&identity).unwrap().unwrap(), Vec::new());
+    let (mut copy, mut content) = (find_copy(&store, &identity).unwrap().unwrap(), Vec::new());
     std::io::copy(&mut copy, &mut content).unwrap();
     assert!(content == original);
     node.assert_tidy(ROOT);
@@ -81,8 +79,7 @@ fn no_copy_is_made_without_room_or_of_a_changed_file() {
         lab.node("min_free = '2M'").with_disk("4m"),
     ] {
         assert!(
-            node.open_store()
-                .copy_file(&file, &identity)
+            copy_file(&node.open_store(), &file, &identity)
                 .unwrap()
                 .is_none()
         );
@@ -90,7 +87,7 @@ fn no_copy_is_made_without_room_or_of_a_changed_file() {
     }
     let node = lab.node("");
     fs::write(&path, "overwritten").unwrap();
-    let error = node.open_store().copy_file(&file, &identity).unwrap_err();
+    let error = copy_file(&node.open_store(), &file, &identity).unwrap_err();
     assert!(
         error.to_string().contains("it was changed while in use"),
         "{error}"
@@ -106,8 +103,7 @@ fn a_copy_that_cannot_fit_evicts_nothing() {
     let node = lab.node("min_free = '4M'").with_disk("8m");
     node.pull(ROOT, &lab.push("small:1", &[&layer("small", 100)]));
     assert!(
-        node.open_store()
-            .copy_file(&file, &identity)
+        copy_file(&node.open_store(), &file, &identity)
             .unwrap()
             .is_none()
     );
@@ -136,8 +132,6 @@ fn room_is_made_for_a_file_s_data_before_it_is_unpacked() {
 
     let (file, identity) = open_file(&path).unwrap();
     let image = Image::open(file, &path).unwrap();
-    node.open_store()
-        .unpack(&image, &identity, &Progress::default())
-        .unwrap();
+    store::unpack(&node.open_store(), &image, &identity, &Progress::default()).unwrap();
     assert_eq!(node.listed(ROOT), ["pulled recent:1", "unpacked app.sqsh"]);
 }

@@ -13,7 +13,7 @@ use crate::image::Source;
 use crate::launch::{Launcher, WantedImage};
 use crate::progress::display::{Style, show};
 use crate::store::container::{Container, ContainerId, ContainerName, Record, SetupLock};
-use crate::store::{Base, Layer, Scratch, Store};
+use crate::store::{Base, Layer, Scratch, Store, copy_layers};
 
 /// The last command in a container may have only just ended.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
@@ -83,7 +83,11 @@ impl Load {
 fn copy(store: &Store, directory: &Path) -> Result<Scratch> {
     let label = format!("copying {}", directory.display());
     let scratch = show(&label, Style::Auto, |progress| {
-        store.copy_layers(vec![Layer::Directory(directory.to_owned())], progress)
+        copy_layers(
+            store,
+            vec![Layer::Directory(directory.to_owned())],
+            progress,
+        )
     })?;
     scratch.sync()?;
     Ok(scratch)

@@ -49,7 +49,7 @@ impl Export {
             true => Lower::None,
             false => container
                 .base()
-                .and_then(|base| store.open_base(base))
+                .and_then(|base| Lower::open(&store, base))
                 .map_err(|error| {
                     anyhow!("{error:#}: --changes-only exports the container's own files")
                 })?,

@@ -11,10 +11,8 @@ use crate::environment::Environment;
 use crate::helper::save::source_date_epoch;
 use crate::image::{Digest, Origin, Platform, RetryPolicy, Source};
 use crate::progress::display::{Style, show};
-use crate::store::container::{ImageFile, Lower};
-use crate::store::{
-    self, JobKey, Located, Overwrite, PullRequest, Reach, SaveTarget, Snapshot, Store,
-};
+use crate::store::container::Lower;
+use crate::store::{self, JobKey, Overwrite, PullRequest, SaveTarget, SiteScope, Snapshot, Store};
 
 #[derive(Args)]
 pub struct Pull {
@@ -50,12 +48,12 @@ impl Pull {
         };
         for mut request in requests {
             let digest = if self.site {
-                let reach = if self.shared {
-                    Reach::Cluster
+                let scope = if self.shared {
+                    SiteScope::Cluster
                 } else {
-                    Reach::Node
+                    SiteScope::Node
                 };
-                store::pull_site(&request, reach, &context.site, &context.environment, style)
+                store::pull_site(&request, scope, &context.site, &context.environment, style)
                     .with_context(|| failure(&request.source))?
             } else {
                 request.job = step_key(&context.environment);
@@ -171,19 +169,13 @@ fn pull(
     let (site, environment) = (&context.site, &context.environment);
     let label = format!("pulling {}", request.source);
     loop {
-        let located = show(&label, style, |progress| {
-            store.pull(request, site, environment, progress, &|| ())
+        let pulled = show(&label, style, |progress| {
+            store::pull(store, request, site, environment, progress, &|| ())
         });
-        match located.with_context(|| failure(&request.source))? {
-            Located::File { path, digest } => {
-                return Ok((digest, Lower::File(ImageFile::open(path)?)));
-            }
-            // Another command's lease ends the wait for this one's, and a prune may follow it.
-            Located::Stored { id, digest } => {
-                if let Some(lease) = store.lease(&id)? {
-                    return Ok((digest, Lower::Stored(id, lease)));
-                }
-            }
+        let digest = pulled.with_context(|| failure(&request.source))?;
+        // Another command's lease ends the pull's reservation, so a prune may have come in between.
+        if let Some(lower) = store::open_pulled(store, &digest, &request.platform)? {
+            return Ok((digest, lower));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{parse_source, print};
 use crate::cli::Context;
 use crate::config::store::days;
 use crate::progress::display::{Style, show};
-use crate::store::{self, Listed, Reach, Selection};
+use crate::store::{self, Listed, Selection, SiteScope};
 
 #[derive(Args)]
 pub struct List {
@@ -22,7 +22,7 @@ pub struct List {
 
 impl List {
     pub fn run(self, context: &Context) -> Result<()> {
-        let images = context.store()?.list()?;
+        let images = store::list_images(&context.store()?)?;
         if self.json {
             return print(serde_json::to_string_pretty(&images)?);
         }
@@ -95,10 +95,10 @@ impl Prune {
         };
         let pruned = match (self.site, self.shared) {
             _ if self.all_users => return store::prune_all_users(settings, &selection),
-            (true, true) => store::prune_site(&selection, Reach::Cluster, &settings.store)?,
-            (true, false) => store::prune_site(&selection, Reach::Node, &settings.store)?,
-            (false, true) => context.store()?.prune_shared(&selection)?,
-            (false, false) => context.store()?.prune(&selection)?,
+            (true, true) => store::prune_site(&selection, SiteScope::Cluster, &settings.store)?,
+            (true, false) => store::prune_site(&selection, SiteScope::Node, &settings.store)?,
+            (false, true) => store::prune_shared(&context.store()?, &selection)?,
+            (false, false) => store::prune(&context.store()?, &selection)?,
         };
         pruned
             .removed
@@ -127,20 +127,20 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, context: &Context) -> Result<()> {
         let store = context.store()?;
-        let verdict = show("verifying", Style::Auto, |progress| {
-            store.verify(self.repair, progress)
+        let report = show("verifying", Style::Auto, |progress| {
+            store::verify(&store, self.repair, progress)
         })?;
         if self.json {
-            print(serde_json::to_string_pretty(&verdict)?)?;
+            print(serde_json::to_string_pretty(&report)?)?;
         } else {
-            for damage in &verdict.damaged {
-                let fate = if damage.removed { " (removed)" } else { "" };
-                print(format_args!("{}: {}{fate}", damage.name, damage.problem))?;
+            for damage in &report.damaged {
+                let outcome = if damage.removed { " (removed)" } else { "" };
+                print(format_args!("{}: {}{outcome}", damage.name, damage.problem))?;
             }
-            let (checked, damaged) = (verdict.checked, verdict.damaged.len());
+            let (checked, damaged) = (report.checked, report.damaged.len());
             print(format_args!("{checked} entries checked, {damaged} damaged"))?;
         }
-        match verdict.damaged.iter().all(|damage| damage.removed) {
+        match report.damaged.iter().all(|damage| damage.removed) {
             true => Ok(()),
             false if self.repair => bail!(
                 "damaged images are in use: end their jobs, remove their containers, and try again"

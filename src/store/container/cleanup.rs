@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 
 use super::{ContainerId, ContainerName, PREFIX, SetupLock};
-use crate::store::{Area, Store};
+use crate::store::Store;
+use crate::store::layout::Area;
 
 /// Removes the unnamed containers that are not in use, and the named ones whose creation never
 /// finished. One failure does not stop the rest.
@@ -37,8 +38,8 @@ fn sweep_container(store: &Store, id: &ContainerId) -> Result<()> {
 
 /// Moves an unused container into the trash, or rescues it if a step has failed to save it.
 pub fn remove_or_rescue(store: &Store, lock: SetupLock) -> Result<()> {
-    match lock.container.unsaved_steps().first() {
-        Some(step) if lock.container.exists() => rescue(store, lock, step).map(drop),
+    match lock.container.unsaved_step() {
+        Some(step) if lock.container.exists() => rescue(store, lock, &step).map(drop),
         _ => lock.discard(store),
     }
 }

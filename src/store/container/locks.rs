@@ -13,11 +13,13 @@ use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::{Container, ContainerId, RECORD, Record, UNSAVED};
+use super::directory::{RECORD, UNSAVED};
+use super::{Container, ContainerId, Record};
 use crate::channel::Fd;
-use crate::store::entry::write_json;
+use crate::store::Store;
+use crate::store::disk::make_private_directory;
 use crate::store::lock::lock_existing;
-use crate::store::{Store, make_private_directory};
+use crate::store::records::write_json;
 
 const SETUP_LOCK: &str = "gate";
 const IN_USE_LOCK: &str = "lock";
@@ -162,7 +164,13 @@ impl SetupLock {
 
 fn lock_file(container: &Container, name: &str, how: FlockOperation) -> io::Result<Option<File>> {
     let path = container.path().join(name);
-    match File::options().append(true).create(true).open(&path) {
+    // Opening a FIFO blocks, unless it is for both reading and writing.
+    match File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(&path)
+    {
         Err(e) if e.kind() == ErrorKind::NotFound => Ok(None),
         opened => opened.and_then(|_| lock_existing(&path, how)),
     }

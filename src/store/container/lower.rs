@@ -1,14 +1,14 @@
 //! A container's base, opened.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Fd;
 use crate::squashfs::{self, FileIdentity, Image};
-use crate::store::{Base, ImageId, Layer, Lease, Store};
+use crate::store::{Base, ImageId, Layer, Lease, Store, find_copy, find_unpacked};
 
 /// An open `.sqsh`, or the store's copy of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl ImageFile {
     }
 }
 
-/// What is under a container's own files.
+/// The image under a container's own files: a [`Base`], opened.
 pub enum Lower {
     Stored(ImageId, Lease),
     File(ImageFile),
@@ -54,6 +54,55 @@ pub enum Lower {
 }
 
 impl Lower {
+    /// Opens a base. For a file, this prefers what the store has cached of it.
+    pub fn open(store: &Store, base: Base) -> Result<Self> {
+        match base {
+            Base::Image(id) => {
+                let lease = store.lease(&id)?;
+                let lease =
+                    lease.with_context(|| format!("the image {id} has gone from the store"))?;
+                Ok(Self::Stored(id, lease))
+            }
+            Base::File { identity, path } => {
+                if let Some(cached) = Self::open_cached(store, &identity, &path)? {
+                    return Ok(cached);
+                }
+                let image = ImageFile::open(path)?;
+                ensure!(
+                    image.identity == identity,
+                    "the container's image {} has changed since the container was made",
+                    image.path.display()
+                );
+                Ok(Self::File(image))
+            }
+            Base::None => Ok(Self::None),
+        }
+    }
+
+    /// Replaces a file with its unpacked tree or its copy, if the store has either.
+    pub fn prefer_cached(self, store: &Store) -> Result<Self> {
+        let Self::File(image) = &self else {
+            return Ok(self);
+        };
+        Ok(Self::open_cached(store, &image.identity, &image.path)?.unwrap_or(self))
+    }
+
+    fn open_cached(store: &Store, identity: &FileIdentity, path: &Path) -> Result<Option<Self>> {
+        if let Some(id) = find_unpacked(store, identity)
+            && let Some(lease) = store.lease(&id)?
+        {
+            return Ok(Some(Self::Stored(id, lease)));
+        }
+        Ok(find_copy(store, identity)?.map(|copy| {
+            Self::File(ImageFile {
+                file: Fd::new(copy),
+                identity: identity.clone(),
+                path: path.to_owned(),
+                is_copy: true,
+            })
+        }))
+    }
+
     pub fn base(&self) -> Base {
         match self {
             Self::Stored(id, _) => Base::Image(id.clone()),
@@ -72,60 +121,12 @@ impl Lower {
         }
     }
 
-    /// Bottom first.
+    /// The layers, bottom first, for a [`Snapshot`](crate::store::Snapshot).
     pub fn snapshot_layers(&self) -> Result<Vec<Layer>> {
         Ok(match self {
             Self::Stored(_, lease) => lease.snapshot_layers(),
             Self::File(image) => vec![Layer::Image(image.read()?)],
             Self::None => Vec::new(),
         })
-    }
-}
-
-impl Store {
-    pub fn open_stored(&self, id: ImageId) -> Result<Lower> {
-        let lease = self.lease(&id)?;
-        let lease = lease.with_context(|| format!("the image {id} has gone from the store"))?;
-        Ok(Lower::Stored(id, lease))
-    }
-
-    /// What the store has of a file, and else the file itself.
-    pub fn nearest_form(&self, image: ImageFile) -> Result<Lower> {
-        let kept = self.kept_form(&image.identity, &image.path)?;
-        Ok(kept.unwrap_or(Lower::File(image)))
-    }
-
-    pub fn open_base(&self, base: Base) -> Result<Lower> {
-        let (identity, path) = match base {
-            Base::Image(id) => return self.open_stored(id),
-            Base::None => return Ok(Lower::None),
-            Base::File { identity, path } => (identity, path),
-        };
-        if let Some(kept) = self.kept_form(&identity, &path)? {
-            return Ok(kept);
-        }
-        let image = ImageFile::open(path)?;
-        ensure!(
-            image.identity == identity,
-            "the container's image {} has changed since the container was made",
-            image.path.display()
-        );
-        Ok(Lower::File(image))
-    }
-
-    fn kept_form(&self, identity: &FileIdentity, path: &std::path::Path) -> Result<Option<Lower>> {
-        if let Some(id) = self.find_unpacked(identity)?
-            && let Some(lease) = self.lease(&id)?
-        {
-            return Ok(Some(Lower::Stored(id, lease)));
-        }
-        Ok(self.find_copy(identity)?.map(|copy| {
-            Lower::File(ImageFile {
-                file: Fd::new(copy),
-                identity: identity.clone(),
-                path: path.to_owned(),
-                is_copy: true,
-            })
-        }))
     }
 }

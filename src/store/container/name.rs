@@ -5,12 +5,12 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// What the names of Slurm's containers start with.
+/// The names of the containers that Slurm steps create start with this.
 pub const PREFIX: &str = "pyxis_";
 
-const LONGEST: usize = 255;
+const MAX_LENGTH: usize = 255;
 
-/// A name that is safe as a file's.
+/// A container's name, checked to be a valid file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ContainerName(String);
 
@@ -25,13 +25,13 @@ impl ContainerName {
             "the container name {name:?} must not contain / or a control character"
         );
         ensure!(
-            name.len() <= LONGEST,
-            "the container name {name} is too long: the limit is {LONGEST} bytes"
+            name.len() <= MAX_LENGTH,
+            "the container name {name} is too long: the limit is {MAX_LENGTH} bytes"
         );
         Ok(Self(name.to_owned()))
     }
 
-    /// The stored form of a name given to Slurm. `job` is for one that ends with its job.
+    /// The stored form of a name given to Slurm. `job` is set if the container ends with its job.
     pub fn for_slurm(name: &str, job: Option<u32>) -> Result<Self> {
         match job {
             Some(job) => Self::new(&format!("{PREFIX}{job}_{name}")),

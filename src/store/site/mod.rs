@@ -1,6 +1,6 @@
 //! Images that root pulls once for all users.
 
-mod logins;
+mod credentials;
 mod workspace;
 
 use std::fs::File;
@@ -8,13 +8,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use self::logins::Logins;
+use self::credentials::CredentialFiles;
 use self::workspace::{Workspace, node_key};
-use super::inventory::prune_shelves;
+use super::disk::is_full_disk;
+use super::flatten::write_image;
+use super::image_directory::{ImageDirectory, Owner};
 use super::location::make_open_to_all;
-use super::shelf::{Owner, Shelf};
+use super::prune::prune_directories;
+use super::pull::layers::fetch_image;
 use super::worker::work_as;
-use super::{ImageId, Pruned, PullRequest, Selection, Store, is_full_disk, root_squash};
+use super::{ImageId, Pruned, PullRequest, Selection, Store, root_squash};
 use crate::config::site::Site;
 use crate::config::store::StoreSettings;
 use crate::environment::Environment;
@@ -22,14 +25,14 @@ use crate::image::{Digest, Origin, RetryPolicy, Source};
 use crate::progress::Progress;
 use crate::progress::display::{Style, show};
 
-/// Which site images are meant.
+/// Whether a command works on this node's site images, or on those in the shared cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum SiteScope {
     Node,
     Cluster,
 }
 
-impl Reach {
+impl SiteScope {
     fn parent(self, settings: &StoreSettings) -> Result<&Path> {
         ensure!(
             rustix::process::geteuid().is_root(),
@@ -53,42 +56,42 @@ impl Reach {
 /// byte of it. Call this before any thread is started.
 pub fn pull_site(
     request: &PullRequest,
-    reach: Reach,
+    scope: SiteScope,
     site: &Site,
     environment: &Environment,
     style: Style,
 ) -> Result<Digest> {
     let settings = &site.settings.store;
-    let parent = reach.parent(settings)?;
+    let parent = scope.parent(settings)?;
     request.check(&site.settings)?;
     make_open_to_all(settings.root())
         .with_context(|| format!("cannot create {}", settings.root().display()))?;
-    let (local, shelf) = (
-        Shelf::create(settings.root(), Owner::Site)?,
-        Shelf::create(parent, Owner::Site)?,
+    let (local, images) = (
+        ImageDirectory::create(settings.root(), Owner::Site)?,
+        ImageDirectory::create(parent, Owner::Site)?,
     );
     let workspace = Workspace::create(&local)?;
-    let logins = Logins::read(site, environment, &workspace.home)?;
-    let draft = shelf.draft(&node_key())?;
+    let credentials = CredentialFiles::read(site, environment, &workspace.home)?;
+    let partial = images.create_partial(&node_key())?;
 
     let work = || {
         let pull = SitePull {
             request,
             site,
-            environment: logins.install()?,
+            environment: credentials.install()?,
             store: Store::open(&workspace.home.join("store"), &site.settings)?,
-            shelf: &shelf,
+            images: &images,
         };
         show(&format!("pulling {}", request.source), style, |progress| {
-            pull.run(draft.as_file(), progress)
+            pull.run(partial.as_file(), progress)
         })
         .map_err(|error| pull.explain(error))
     };
     let digest = work_as(&workspace.user, work)?;
-    if draft.as_file().metadata()?.len() > 0 {
-        shelf.add(draft, &ImageId::of(&digest, &request.platform))?;
+    if partial.as_file().metadata()?.len() > 0 {
+        images.publish(partial, &ImageId::of(&digest, &request.platform))?;
     }
-    shelf.names().set(request, &digest)?;
+    images.names().set(request, &digest)?;
     Ok(digest)
 }
 
@@ -98,12 +101,12 @@ struct SitePull<'a> {
     site: &'a Site,
     environment: Environment,
     store: Store,
-    shelf: &'a Shelf,
+    images: &'a ImageDirectory,
 }
 
 impl SitePull<'_> {
-    /// Leaves `draft` empty if the shelf has the image.
-    fn run(&self, draft: &File, progress: &Progress) -> Result<Digest> {
+    /// Leaves `partial` empty if the site has the image already.
+    fn run(&self, partial: &File, progress: &Progress) -> Result<Digest> {
         let (source, scratch) = (&self.request.source, self.store.scratch()?);
         let origin = Origin::open(source, self.site, &self.environment, scratch.path())?;
         let digest = match source.digest() {
@@ -111,12 +114,10 @@ impl SitePull<'_> {
             None => origin.current_digest(RetryPolicy::Full)?,
         };
         let id = ImageId::of(&digest, &self.request.platform);
-        if !self.shelf.has(&id) {
-            let _hold = self
-                .store
-                .fetch_image(self.request, &digest, &origin, progress)?;
-            let written = self.store.write_image(&id, draft, progress);
-            written.with_context(|| self.shelf.unwritable())?;
+        if !self.images.has(&id) {
+            let _entry_lock = fetch_image(&self.store, self.request, &digest, &origin, progress)?;
+            let written = write_image(&self.store, &id, partial, progress);
+            written.with_context(|| self.images.cannot_write())?;
         }
         Ok(digest)
     }
@@ -136,10 +137,14 @@ impl SitePull<'_> {
 }
 
 /// Removes site images, whether or not they are in use, and what a killed pull has left.
-pub fn prune_site(selection: &Selection, reach: Reach, settings: &StoreSettings) -> Result<Pruned> {
-    let shelf = Shelf::open(reach.parent(settings)?, Owner::Site);
-    if let Ok(local) = Shelf::open(settings.root(), Owner::Site) {
+pub fn prune_site(
+    selection: &Selection,
+    scope: SiteScope,
+    settings: &StoreSettings,
+) -> Result<Pruned> {
+    let images = ImageDirectory::open(scope.parent(settings)?, Owner::Site);
+    if let Ok(local) = ImageDirectory::open(settings.root(), Owner::Site) {
         Workspace::remove_abandoned(&local)?;
     }
-    prune_shelves(shelf.ok().as_slice(), selection, settings)
+    prune_directories(images.ok().as_slice(), selection, settings)
 }

@@ -1,4 +1,4 @@
-//! The user and the directory with which root has a site image pulled.
+//! The unprivileged uid and the home directory of the process that pulls a site image.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
@@ -8,16 +8,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::unistd::{Group, User};
 
-use crate::store::entry;
+use crate::store::image_directory::ImageDirectory;
+use crate::store::image_id::hashed_name;
 use crate::store::lock::LockFile;
-use crate::store::shelf::Shelf;
 use crate::sys::host_name;
 use crate::sys::process::Credentials;
 
-/// Distributions give these ids to nobody, and a container's range of ids still has them.
+/// Distributions assign none of these ids, and they are within the 65,536 that a container maps.
 const SPARE_IDS: std::ops::Range<u32> = 65_520..65_534;
 
-/// The home of a user who has no account. Daemons run as `nobody`, and could change the image.
+/// The home of a uid that has no account, so that no user can signal its process or change the
+/// image. `nobody` would not do, because daemons run as that.
 pub struct Workspace {
     pub home: PathBuf,
     pub user: Credentials,
@@ -25,9 +26,9 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Waits until no other pull runs on this node. `shelf` is the node's own.
-    pub fn create(shelf: &Shelf) -> Result<Self> {
-        let home = home_on(shelf);
+    /// Waits until no other pull runs on this node. `images` is the node's own image directory.
+    pub fn create(images: &ImageDirectory) -> Result<Self> {
+        let home = home_in(images);
         let id = SPARE_IDS.rev().find(|&id| is_unused(id));
         let id = id.with_context(|| format!("all of the ids {SPARE_IDS:?} have accounts"))?;
         let create = || -> io::Result<LockFile> {
@@ -44,8 +45,8 @@ impl Workspace {
     }
 
     /// Removes what a killed pull has left.
-    pub fn remove_abandoned(shelf: &Shelf) -> Result<()> {
-        let home = home_on(shelf);
+    pub fn remove_abandoned(images: &ImageDirectory) -> Result<()> {
+        let home = home_in(images);
         let lock = LockFile::try_acquire(home.with_extension("lock"));
         lock.and_then(|lock| lock.map_or(Ok(()), |_lock| remove(&home)))
             .with_context(|| format!("cannot remove {}", home.display()))
@@ -58,16 +59,16 @@ impl Drop for Workspace {
     }
 }
 
-/// Stands for this node in file names.
+/// A name for this node that is safe in file names.
 pub fn node_key() -> String {
-    entry::key(&[&host_name()])
+    hashed_name(&[&host_name()])
 }
 
-fn home_on(shelf: &Shelf) -> PathBuf {
-    shelf.path().join(format!("work-{}", node_key()))
+fn home_in(images: &ImageDirectory) -> PathBuf {
+    images.path().join(format!("work-{}", node_key()))
 }
 
-/// It follows no link that the workspace's user may have made.
+/// Removes a tree, and follows no symlink that the workspace's user may have made.
 fn remove(home: &Path) -> io::Result<()> {
     match fs::remove_dir_all(home) {
         Err(e) if e.kind() == ErrorKind::NotFound => Ok(()),

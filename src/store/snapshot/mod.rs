@@ -10,38 +10,27 @@ use anyhow::{Context, Result};
 
 pub use self::edit::Edit;
 use self::scan::Scanner;
-use super::{Scratch, Store};
 use crate::config::save::SaveSettings;
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
 use crate::squashfs::{self, Image};
 
 pub enum Layer {
-    /// In the form of an overlay with `userxattr`: devices numbered 0:0 delete names, and
+    /// A layer of an overlay with `userxattr`: a device numbered 0:0 is a whiteout, and
     /// `user.overlay.opaque` hides a lower directory.
     Directory(PathBuf),
     Image(Image),
 }
 
 pub struct Snapshot {
-    /// The bottom one first.
+    /// The layers, bottom first.
     pub layers: Vec<Layer>,
-    /// Made to the merged layers. The paths are absolute in the container.
+    /// The changes to make to the merged layers. The paths are absolute in the container.
     pub edits: Vec<(PathBuf, Edit)>,
 }
 
-impl Store {
-    /// A private copy of `layers`, the bottom one first.
-    pub fn copy_layers(&self, layers: Vec<Layer>, progress: &Progress) -> Result<Scratch> {
-        let scratch = self.scratch()?;
-        let copied = Snapshot::of(layers).copy_into(scratch.path(), progress);
-        copied.map_err(|error| self.explain_full_disk(error))?;
-        Ok(scratch)
-    }
-}
-
 impl Snapshot {
-    /// Without edits.
+    /// A snapshot without edits.
     pub fn of(layers: Vec<Layer>) -> Self {
         let edits = Vec::new();
         Self { layers, edits }

@@ -1,4 +1,4 @@
-//! Laying a directory's files over a tree.
+//! Adds a layer's directory to a tree, as an overlay would show it.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -143,7 +143,7 @@ impl Scan<'_> {
     }
 
     fn xattrs(&mut self, file: &File) -> Result<Vec<Xattr>, Errno> {
-        // Most files have none, and asking for the length spares the kernel a large buffer.
+        // Most files have no attributes, and asking for the length spares the kernel a large buffer.
         match fs::flistxattr_query(file) {
             Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
             other => other?,
@@ -169,7 +169,7 @@ fn attributes(stat: &Stat) -> Attributes {
     attributes
 }
 
-/// A running container may delete a file between two looks at it.
+/// A running container may delete a file between two system calls on it.
 fn unless_gone<T>(result: Result<T, Errno>, path: &Path) -> Result<Option<T>> {
     match result {
         Err(Errno::NOENT) => Ok(None),

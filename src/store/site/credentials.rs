@@ -1,4 +1,4 @@
-//! Root's logins, handed to the user who pulls a site image.
+//! Copies root's registry credentials for the unprivileged process that pulls a site image.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use crate::config::site::Site;
 use crate::environment::Environment;
 
-/// Where logins are: the variable that names a directory, that directory's usual place in a home,
-/// and the file in it.
-const LOGINS: [(&str, &str, &str); 4] = [
+/// Where credentials are: the variable that names a directory, that directory's default path in a
+/// home, and the file in it.
+const LOCATIONS: [(&str, &str, &str); 4] = [
     (ENROOT_CONFIG, ".config/enroot", ".credentials"),
     ("DOCKER_CONFIG", ".docker", "config.json"),
     ("XDG_CONFIG_HOME", ".config", "containers/auth.json"),
@@ -19,17 +19,17 @@ const LOGINS: [(&str, &str, &str); 4] = [
 const ENROOT_CONFIG: &str = "ENROOT_CONFIG_PATH";
 const AUTH_FILE: &str = "REGISTRY_AUTH_FILE";
 
-/// Root's files of logins, which the workspace's user cannot open.
-pub struct Logins {
-    /// With their places in the new home.
+/// The contents of root's credential files, which the workspace's user cannot open.
+pub struct CredentialFiles {
+    /// Each file's path in the new home, and its content.
     files: Vec<(PathBuf, Vec<u8>)>,
     environment: Environment,
 }
 
-impl Logins {
+impl CredentialFiles {
     pub fn read(site: &Site, of_root: &Environment, home: &Path) -> Result<Self> {
         let (mut copies, mut environment) = (Vec::new(), of_root.clone());
-        for (variable, usual, file) in LOGINS {
+        for (variable, usual, file) in LOCATIONS {
             let directory = match (variable, of_root.path(variable)) {
                 (ENROOT_CONFIG, _) => site.enroot.user_directory(of_root)?,
                 (_, Some(chosen)) => Some(chosen.to_owned()),

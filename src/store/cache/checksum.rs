@@ -11,54 +11,56 @@ use flate2::Crc;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use serde::{Deserialize, Serialize};
 
-use super::entry::RECORD;
-use super::trash::open_directory;
+use crate::store::disk::open_directory;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Survey {
-    /// Space taken on the disk.
+pub struct SizeAndChecksum {
+    /// The space that the files take on the disk.
     pub bytes: u64,
     pub files: u64,
     /// A sum over every file's path, mode and content. It shows accidents, not forgery.
-    pub fingerprint: u64,
+    #[serde(rename = "fingerprint")]
+    pub checksum: u64,
 }
 
-impl Survey {
-    /// Reads the files whose CRC-32 `checksums` does not have under their inode number.
-    pub fn take(entry: &Path, checksums: &HashMap<u64, u32>) -> io::Result<Self> {
-        let mut survey = Self::default();
+impl SizeAndChecksum {
+    /// Measures all of `entry` but its file `record`. It reads a file only if `checksums` lacks the
+    /// file's CRC-32 under its inode number.
+    pub fn measure(entry: &Path, record: &str, checksums: &HashMap<u64, u32>) -> io::Result<Self> {
+        let mut total = Self::default();
         let mut buffer = vec![0; 256 << 10];
-        walk(File::open(entry)?.as_fd(), &mut Vec::new(), &mut |file| {
-            if file.path[1..] == *RECORD.as_bytes() {
+        let top = fs::open(entry, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        walk(top.as_fd(), &mut Vec::new(), &mut |file| {
+            if file.path[1..] == *record.as_bytes() {
                 return Ok(());
             }
-            let mut mark = Crc::new();
-            mark.update(file.path);
-            mark.update(&file.stat.st_mode.to_le_bytes());
+            let mut crc = Crc::new();
+            crc.update(file.path);
+            crc.update(&file.stat.st_mode.to_le_bytes());
             let content = match (file.kind(), checksums.get(&file.stat.st_ino)) {
                 (FileType::RegularFile, Some(&known)) => known,
                 (FileType::RegularFile, None) => checksum(file.open()?, &mut buffer)?,
                 (FileType::Symlink, _) => {
-                    mark.update(fs::readlinkat(file.parent, file.name, Vec::new())?.as_bytes());
+                    crc.update(fs::readlinkat(file.parent, file.name, Vec::new())?.as_bytes());
                     0
                 }
                 _ => 0,
             };
-            mark.update(&content.to_le_bytes());
-            let mark = u64::from(mark.sum()) << 32 | u64::from(content);
-            survey.fingerprint = survey.fingerprint.wrapping_add(mark);
-            survey.files += 1;
-            survey.bytes += match file.kind() {
+            crc.update(&content.to_le_bytes());
+            let crc = u64::from(crc.sum()) << 32 | u64::from(content);
+            total.checksum = total.checksum.wrapping_add(crc);
+            total.files += 1;
+            total.bytes += match file.kind() {
                 FileType::Directory => file.stat.st_blocks as u64 * 512,
                 _ => file.stat.st_blocks as u64 * 512 / (file.stat.st_nlink as u32).max(1) as u64,
             };
             Ok(())
         })?;
-        Ok(survey)
+        Ok(total)
     }
 }
 
-/// Syncs each file and directory. Links and nodes go to the disk with their directory.
+/// Syncs each file and directory. Symlinks and special files go to the disk with their directory.
 pub(super) fn sync_tree(top: &Path) -> io::Result<()> {
     let top = File::open(top)?;
     walk(
@@ -83,7 +85,7 @@ fn checksum(mut file: File, buffer: &mut [u8]) -> io::Result<u32> {
 struct Visited<'a> {
     parent: BorrowedFd<'a>,
     name: &'a CStr,
-    /// From the top, with a slash before each name.
+    /// The path from the top of the walk, with a slash before each name.
     path: &'a [u8],
     stat: Stat,
 }

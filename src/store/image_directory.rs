@@ -1,5 +1,5 @@
-//! Directories of finished `.sqsh` files: the site's images, and each user's part of the shared
-//! cache. Nothing here relies on locks.
+//! Image directories, which hold finished `.sqsh` files: the site's images, and each user's part
+//! of the shared cache. Nothing here relies on `flock`, which may not reach across machines.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;
@@ -11,18 +11,17 @@ use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use super::ImageId;
-use super::entry::{age, modified, names_in};
-use super::evict::Disk;
+use super::disk::{DiskSpace, MAX_NAMES, age, modified, readable_names_in, remove_where, touch};
 use super::names::{Names, Pins};
 use crate::config::store::{StoreSettings, days};
 
 const SITE: &str = "site";
 const PARTIAL: &str = ".partial";
 
-/// A suspended job notes no use, so the limits remove no image that was used this recently.
+/// A suspended job records no use, so the limits remove no image that was used this recently.
 const MAYBE_IN_USE: Duration = days(7);
 
-/// Uses are noted this coarsely, which spares the file server a write for each start.
+/// Uses are recorded this coarsely, which spares the file server a write for each start.
 const USE_PRECISION: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,36 +43,38 @@ impl Owner {
     }
 }
 
-pub(super) struct Shelf {
+pub(super) struct ImageDirectory {
     path: PathBuf,
     owner: Owner,
 }
 
-/// An image on a shelf.
-pub(super) struct Shelved {
+/// A file in an image directory.
+pub(super) struct ImageFileInfo {
     pub id: ImageId,
     pub bytes: u64,
     pub last_use: SystemTime,
 }
 
-/// If `file` is in the caller's part of the shared cache, goes on noting its use, and never returns.
+/// If `file` is in the caller's part of the shared cache, this records its use again and again,
+/// and never returns.
 pub fn keep_in_shared_cache(file: &Path, settings: &StoreSettings) {
     let open = || {
         let id = ImageId(file.file_stem()?.to_str()?.to_owned());
-        let shelf = Shelf::open(settings.shared_cache.as_ref()?, Owner::caller()).ok()?;
-        (shelf.file(&id) == file).then_some((shelf, id))
+        let directory =
+            ImageDirectory::open(settings.shared_cache.as_ref()?, Owner::caller()).ok()?;
+        (directory.file(&id) == file).then_some((directory, id))
     };
-    let Some((shelf, id)) = open() else {
+    let Some((directory, id)) = open() else {
         return;
     };
     loop {
         std::thread::sleep(settings.takeover());
-        shelf.take(&id);
+        directory.record_use(&id);
     }
 }
 
-impl Shelf {
-    /// Those that the caller can start from, nearest first.
+impl ImageDirectory {
+    /// The directories that the caller can start from: the node's first, then the shared cache's.
     pub fn all(settings: &StoreSettings) -> impl Iterator<Item = Self> {
         let shared = settings.shared_cache.as_deref().into_iter();
         let shared = shared.flat_map(|cache| [(cache, Owner::Site), (cache, Owner::caller())]);
@@ -81,7 +82,7 @@ impl Shelf {
         places.filter_map(|(parent, owner)| Self::open(parent, owner).ok())
     }
 
-    /// Fails if somebody else than its owner, or root, could have put an image there.
+    /// Fails if anyone but the owner or root could have put an image into the directory.
     pub fn open(parent: &Path, owner: Owner) -> Result<Self> {
         let path = owner.directory_in(parent);
         let (uid, forbidden) = match owner {
@@ -96,9 +97,9 @@ impl Shelf {
             0o777 & !forbidden
         );
         let above = fs::metadata(parent)?;
-        let is_guarded = above.mode() & 0o022 == 0 || above.mode() & 0o1000 != 0;
+        let is_protected = above.mode() & 0o022 == 0 || above.mode() & 0o1000 != 0;
         ensure!(
-            [0, uid].contains(&above.uid()) && is_guarded,
+            [0, uid].contains(&above.uid()) && is_protected,
             "{} must belong to root, and have mode 1777 or 755",
             parent.display()
         );
@@ -118,11 +119,11 @@ impl Shelf {
             .with_context(|| format!("cannot create {}", path.display()))
         };
         make(&owner.directory_in(parent))?;
-        let shelf = Self::open(parent, owner)?;
+        let directory = Self::open(parent, owner)?;
         parts
             .iter()
-            .try_for_each(|part| make(&shelf.path.join(part)))?;
-        Ok(shelf)
+            .try_for_each(|part| make(&directory.path.join(part)))?;
+        Ok(directory)
     }
 
     pub fn path(&self) -> &Path {
@@ -141,7 +142,8 @@ impl Shelf {
         Pins(self.path.join("pins"))
     }
 
-    pub fn claims(&self) -> PathBuf {
+    /// The directory of the heartbeat locks.
+    pub fn locks(&self) -> PathBuf {
         self.path.join("claims")
     }
 
@@ -149,8 +151,9 @@ impl Shelf {
         self.path.join(format!("{id}.sqsh"))
     }
 
-    /// Its time is that of the image's last use. The image's own times are part of its identity.
-    fn use_mark(&self, id: &ImageId) -> PathBuf {
+    /// The file whose modification time is the image's last use. The image's own times must not
+    /// change, as they are part of its identity.
+    fn use_stamp(&self, id: &ImageId) -> PathBuf {
         self.path.join(format!("{id}.used"))
     }
 
@@ -158,65 +161,65 @@ impl Shelf {
         self.file(id).is_file()
     }
 
-    /// The image's file, if it is there. That counts as a use.
-    pub fn take(&self, id: &ImageId) -> Option<PathBuf> {
-        let file = self.has(id).then(|| self.file(id))?;
-        let mark = self.use_mark(id);
-        if self.owner != Owner::Site && modified(&mark).is_none_or(|t| age(t) > USE_PRECISION) {
-            let _ = File::create(mark).and_then(|mark| mark.set_modified(SystemTime::now()));
+    /// Records a use of the image, which postpones its eviction. Site images are never evicted.
+    pub fn record_use(&self, id: &ImageId) {
+        let stamp = self.use_stamp(id);
+        let is_stale = || modified(&stamp).is_none_or(|time| age(time) > USE_PRECISION);
+        if self.owner != Owner::Site && is_stale() && self.has(id) {
+            let _ = touch(&stamp);
         }
-        Some(file)
     }
 
-    /// Starts an image's file. Only the holder of `right` may call this, because it removes what
-    /// earlier holders have left.
-    pub fn draft(&self, right: &str) -> Result<NamedTempFile> {
-        let prefix = format!("{right}+");
+    /// Creates the temporary file for an image. The caller must hold the lock `lock_name`, because
+    /// this removes the temporary files that earlier holders have left.
+    pub fn create_partial(&self, lock_name: &str) -> Result<NamedTempFile> {
+        let prefix = format!("{lock_name}+");
         remove_where(&self.path, |name, _| {
             name.starts_with(&prefix) && name.ends_with(PARTIAL)
         });
         let mut builder = tempfile::Builder::new();
-        let draft = builder
+        let partial = builder
             .prefix(&prefix)
             .suffix(PARTIAL)
             .tempfile_in(&self.path);
-        draft.with_context(|| self.unwritable())
+        partial.with_context(|| self.cannot_write())
     }
 
-    /// Makes a finished draft the image `id`, unless that is there by now.
-    pub fn add(&self, draft: NamedTempFile, id: &ImageId) -> Result<()> {
-        let add = || {
-            let file = draft.as_file();
+    /// Renames a finished temporary file to the image `id`, unless that exists by now.
+    pub fn publish(&self, partial: NamedTempFile, id: &ImageId) -> Result<()> {
+        let publish = || {
+            let file = partial.as_file();
             file.set_permissions(Permissions::from_mode(0o444))?;
             file.sync_all()?;
             // A file that is replaced under its readers on other nodes goes stale.
-            match draft.persist_noclobber(self.file(id)) {
+            match partial.persist_noclobber(self.file(id)) {
                 Err(_) if self.has(id) => Ok(()),
                 Err(failure) => Err(failure.error),
                 Ok(_) => File::open(&self.path)?.sync_all(),
             }
         };
-        add().with_context(|| self.unwritable())
+        publish().with_context(|| self.cannot_write())
     }
 
-    pub fn unwritable(&self) -> String {
+    /// The context for an error in writing.
+    pub fn cannot_write(&self) -> String {
         format!("cannot write in {}", self.path.display())
     }
 
-    /// Least recently used first.
-    pub fn images(&self) -> Vec<Shelved> {
+    /// The images, least recently used first.
+    pub fn images(&self) -> Vec<ImageFileInfo> {
         let describe = |name: String| {
             let id = ImageId(name.strip_suffix(".sqsh")?.to_owned());
-            let (path, mark) = (self.file(&id), modified(&self.use_mark(&id)));
-            let (bytes, last_use) = (fs::metadata(&path).ok()?.len(), mark.or(modified(&path))?);
-            Some(Shelved {
+            let (path, stamp) = (self.file(&id), modified(&self.use_stamp(&id)));
+            let (bytes, last_use) = (fs::metadata(&path).ok()?.len(), stamp.or(modified(&path))?);
+            Some(ImageFileInfo {
                 id,
                 bytes,
                 last_use,
             })
         };
-        let names = names_in(&self.path).unwrap_or_default();
-        let mut images: Vec<_> = names.into_iter().filter_map(describe).collect();
+        let images = readable_names_in(&self.path).filter_map(describe);
+        let mut images: Vec<_> = images.take(MAX_NAMES).collect();
         images.sort_by_key(|image| image.last_use);
         images
     }
@@ -224,14 +227,14 @@ impl Shelf {
     pub fn remove(&self, id: &ImageId) -> Result<()> {
         let file = self.file(id);
         fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
-        let _ = fs::remove_file(self.use_mark(id));
+        let _ = fs::remove_file(self.use_stamp(id));
         Ok(())
     }
 
-    /// Applies the store's limits to a user's shelf.
+    /// Applies the store's limits to a user's directory.
     pub fn evict(&self, settings: &StoreSettings) {
         let images = self.images();
-        let capacity = Disk::of(&self.path).map_or(u64::MAX, |disk| disk.capacity);
+        let capacity = DiskSpace::of(&self.path).map_or(u64::MAX, |disk| disk.capacity);
         let mut total: u64 = images.iter().map(|image| image.bytes).sum();
         for image in images {
             let idle = age(image.last_use);
@@ -241,25 +244,16 @@ impl Shelf {
                 total -= image.bytes;
             }
         }
-        self.tidy();
+        self.remove_leftovers();
     }
 
     /// Removes names without an image, and what dead nodes have left.
-    pub fn tidy(&self) {
+    pub fn remove_leftovers(&self) {
         self.names().retain(|id| self.has(id));
         self.pins().expire();
         remove_where(&self.path, |name, age| {
             name.ends_with(PARTIAL) && age > days(1)
         });
-        remove_where(&self.claims(), |_, age| age > days(1));
-    }
-}
-
-fn remove_where(directory: &Path, is_due: impl Fn(&str, Duration) -> bool) {
-    for name in names_in(directory).unwrap_or_default() {
-        let path = directory.join(&name);
-        if modified(&path).is_some_and(|time| is_due(&name, age(time))) {
-            let _ = fs::remove_file(path);
-        }
+        remove_where(&self.locks(), |_, age| age > days(1));
     }
 }

@@ -1,9 +1,9 @@
-//! One node's right to do some work for all, on a file system without cluster-wide locks.
+//! A lock between nodes, on a file system where `flock` may not reach across machines.
 //!
-//! A claim is a file, made exclusively, in which its holder counts. A waiter that sees the count
-//! stand still, by its own clock, makes the file with the next number: so only one takes over,
-//! and the nodes' clocks need not agree. A holder that was only slow does the work a second time,
-//! which is harmless, because results appear by rename.
+//! The holder creates a file with `O_EXCL`, and writes a rising count into it. A waiter that sees
+//! the count stand still, by its own clock, creates the file with the next number. So only one
+//! waiter takes over, and the nodes' clocks need not agree. If the old holder was only slow, the
+//! work is done twice, which is harmless, because results are renamed into place.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -15,22 +15,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::trash::unique_name;
+use crate::store::disk::unique_name;
+use crate::store::records::read_small_file;
 
 /// When this many holders have failed, the rest stop queueing up to fail one after another.
 const MAX_HOLDERS: usize = 3;
 const BEATS_PER_TAKEOVER: u32 = 8;
 const NAME_LENGTH: usize = 16;
 
-pub(super) struct Claim {
-    /// The files of those whom this claim took over from, then its own.
+pub(super) struct HeartbeatLock {
+    /// The files of the earlier holders, then this holder's own.
     files: Vec<PathBuf>,
     heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
-impl Claim {
-    /// Waits for the claim on `work`. `None` if the work is done, or waiting is of no use.
-    pub fn wait(
+impl HeartbeatLock {
+    /// Waits for the lock `work`. Returns `None` if the work is done, or too many holders have failed.
+    pub fn acquire(
         directory: &Path,
         work: &str,
         takeover: Duration,
@@ -47,7 +48,7 @@ impl Claim {
                 return Ok(None);
             }
             let beats: Vec<_> = (0..)
-                .map_while(|number| fs::read(file(number)).ok())
+                .map_while(|number| read_small_file(&file(number)).ok())
                 .collect();
             let now = (beats.len(), beats.last().cloned().unwrap_or_default());
             if let Some(name) = now.1.get(..NAME_LENGTH)
@@ -59,8 +60,8 @@ impl Claim {
                 (seen, since) = (now, Instant::now());
             }
             if beats.is_empty() || since.elapsed() > takeover {
-                match Self::take((0..=beats.len()).map(file).collect(), takeover) {
-                    // A claim that cannot be read never ends.
+                match Self::create((0..=beats.len()).map(file).collect(), takeover) {
+                    // A lock file that cannot be read would make this wait for ever.
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => {
                         if since.elapsed() > takeover * 3 {
                             return Ok(None);
@@ -77,10 +78,10 @@ impl Claim {
         }
     }
 
-    fn take(files: Vec<PathBuf>, takeover: Duration) -> io::Result<Self> {
+    fn create(files: Vec<PathBuf>, takeover: Duration) -> io::Result<Self> {
         let name = unique_name()?;
         let file = File::create_new(&files[files.len() - 1])?;
-        let mut claim = Self {
+        let mut lock = Self {
             files,
             heartbeat: None,
         };
@@ -93,16 +94,16 @@ impl Claim {
         let thread = thread::Builder::new().spawn(move || {
             let pause = || stopped.recv_timeout(takeover / BEATS_PER_TAKEOVER);
             for count in (1..).take_while(|_| pause() == Err(RecvTimeoutError::Timeout)) {
-                // If none gets through, another node takes over.
+                // If no write succeeds, another node takes over.
                 let _ = beat(count);
             }
         })?;
-        claim.heartbeat = Some((stop, thread));
-        Ok(claim)
+        lock.heartbeat = Some((stop, thread));
+        Ok(lock)
     }
 }
 
-impl Drop for Claim {
+impl Drop for HeartbeatLock {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.heartbeat.take() {
             drop(stop);

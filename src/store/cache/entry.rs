@@ -1,0 +1,65 @@
+//! What images, layers and copies have in common.
+//!
+//! Each is an entry: a directory with a record in it. A shared lock on the record keeps the entry
+//! from eviction, and the record's modification time is that of the entry's last use.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use rustix::fs::FlockOperation;
+use serde::{Deserialize, Serialize};
+
+use super::checksum::SizeAndChecksum;
+use crate::image::{Digest, Platform};
+use crate::store::lock::lock_existing;
+
+pub const RECORD: &str = "record.json";
+/// The file in a copy's entry. Its readers lock it in place of the record.
+pub const COPY: &str = "image.sqsh";
+
+/// How long a reserved entry is kept from eviction for the process that will lease it.
+const RESERVATION: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct EntryRecord {
+    /// The name under which the user first asked for the entry.
+    pub name: String,
+    pub digest: Option<Digest>,
+    pub platform: Option<Platform>,
+    /// The layer entries that an image needs.
+    pub layers: Vec<String>,
+    /// How many directories an image stacks. Their names are their numbers, 0 at the bottom.
+    #[serde(rename = "height")]
+    pub lower_directories: usize,
+    #[serde(rename = "survey")]
+    pub content: SizeAndChecksum,
+}
+
+/// Takes an entry's shared lock, which keeps it from eviction, and records the use. Returns `None`
+/// if the entry is absent.
+pub fn lock(entry: &Path) -> Result<Option<File>> {
+    let record = lock_existing(&entry.join(RECORD), FlockOperation::LockShared)
+        .with_context(|| format!("cannot lock {}", entry.display()))?;
+    if let Some(record) = &record {
+        // A failure only makes the entry an earlier candidate for eviction.
+        let _ = record.set_modified(SystemTime::now());
+    }
+    Ok(record)
+}
+
+/// Keeps an entry from eviction until another process locks it, by dating its last use ahead.
+/// Returns whether the entry is there.
+pub fn reserve(entry: &Path) -> Result<bool> {
+    let record = lock(entry)?;
+    if let Some(record) = &record {
+        let _ = record.set_modified(SystemTime::now() + RESERVATION);
+    }
+    Ok(record.is_some())
+}
+
+pub fn is_reserved(last_use: SystemTime) -> bool {
+    let ahead = last_use.duration_since(SystemTime::now());
+    ahead.is_ok_and(|ahead| ahead <= RESERVATION)
+}

@@ -1,0 +1,68 @@
+//! Reads the entries of one area of a store.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+use super::entry::{EntryRecord, RECORD};
+use crate::store::Store;
+use crate::store::disk::{modified, names_in};
+use crate::store::layout::Area;
+use crate::store::records::RecordReader;
+
+/// A layer, an image or a copy, as a listing found it.
+pub struct CacheEntry {
+    pub area: Area,
+    pub name: String,
+    pub path: PathBuf,
+    /// `None` if the record is missing or damaged.
+    pub record: Option<EntryRecord>,
+    pub last_use: SystemTime,
+}
+
+impl CacheEntry {
+    pub fn list(store: &Store, area: Area) -> Result<Vec<Self>> {
+        Self::list_where(store, area, |_| true)
+    }
+
+    /// Reads only the entries for whose name `is_wanted` holds.
+    pub fn list_where(
+        store: &Store,
+        area: Area,
+        is_wanted: impl Fn(&String) -> bool,
+    ) -> Result<Vec<Self>> {
+        let (mut entries, mut reader) = (Vec::new(), RecordReader::default());
+        for name in names_in(&store.area(area))?.into_iter().filter(is_wanted) {
+            let path = store.area(area).join(&name);
+            let record = reader.read(&path.join(RECORD))?;
+            if record.is_none() && !path.exists() {
+                continue;
+            }
+            let last_use = modified(&path.join(RECORD)).unwrap_or(SystemTime::UNIX_EPOCH);
+            entries.push(Self {
+                area,
+                name,
+                path,
+                record,
+                last_use,
+            });
+        }
+        Ok(entries)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.record
+            .as_ref()
+            .map_or(0, |record| record.content.bytes)
+    }
+
+    pub fn layers(&self) -> &[String] {
+        self.record.as_ref().map_or(&[], |record| &record.layers)
+    }
+
+    /// What messages call the entry.
+    pub fn label(&self) -> &str {
+        self.record.as_ref().map_or(&self.name, |r| &r.name)
+    }
+}

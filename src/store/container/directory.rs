@@ -1,0 +1,116 @@
+//! The files in one container's directory.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::image::Digest;
+use crate::store::base::{self, Base};
+use crate::store::disk::{make_private_directory, readable_names_in, unique_name};
+use crate::store::records::read_json;
+
+/// A directory is a container once it has this file. The creation of one without it never finished.
+pub(super) const RECORD: &str = "record.json";
+/// A file with this prefix and a step's label keeps cleanup from removing the container.
+pub(super) const UNSAVED: &str = "unsaved.";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// The full reference or path of the image that the container was made from.
+    pub image: String,
+    pub digest: Option<Digest>,
+    pub creator: Option<JobRun>,
+}
+
+/// One run of a job, which may be requeued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRun {
+    pub job: u32,
+    pub restarts: u32,
+}
+
+/// A container's directory in a store, whether or not the container exists.
+#[derive(Clone, Debug)]
+pub struct Container {
+    path: PathBuf,
+}
+
+impl Container {
+    pub(in crate::store) fn at(path: PathBuf) -> Self {
+        Self { path }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The container's own files: the overlay's upper directory, or a whole copy of the image.
+    pub fn files(&self) -> PathBuf {
+        self.path.join("files")
+    }
+
+    /// The overlay's work directory.
+    pub fn work(&self) -> PathBuf {
+        self.path.join("work")
+    }
+
+    /// The empty directory on which the container's root is mounted.
+    pub fn mount_point(&self) -> PathBuf {
+        self.path.join("root")
+    }
+
+    /// The log of what starts have added to the container, which a save leaves out.
+    pub fn undo_log(&self) -> PathBuf {
+        self.path.join("ledger")
+    }
+
+    /// A new directory that lasts for as long as the container runs.
+    pub fn temporary_directory(&self) -> Result<PathBuf> {
+        let path = self.temporary_area().join(unique_name()?);
+        make_private_directory(&path)
+            .with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(path)
+    }
+
+    pub(super) fn temporary_area(&self) -> PathBuf {
+        self.path.join("tmp")
+    }
+
+    /// A step whose save is still to come, or has failed.
+    pub(super) fn unsaved_step(&self) -> Option<String> {
+        readable_names_in(&self.path).find_map(|name| Some(name.strip_prefix(UNSAVED)?.to_owned()))
+    }
+
+    /// Undoes [`SetupLock::expect_save`](super::SetupLock::expect_save).
+    pub fn mark_saved(&self, step: &str) {
+        let _ = std::fs::remove_file(self.path.join(format!("{UNSAVED}{step}")));
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.join(RECORD).exists()
+    }
+
+    /// Whether the container has no file of its own yet.
+    pub fn is_untouched(&self) -> bool {
+        std::fs::read_dir(self.files()).is_ok_and(|mut entries| entries.next().is_none())
+    }
+
+    pub fn record(&self) -> Result<Option<Record>> {
+        read_json(&self.path.join(RECORD))
+    }
+
+    pub fn base(&self) -> Result<Base> {
+        Base::read(&self.path)
+    }
+
+    /// Flushes the records of the container in `directory` to the disk.
+    pub fn sync_records(directory: &Path) -> io::Result<()> {
+        let sync = |name: &&str| File::open(directory.join(name))?.sync_all();
+        [RECORD, base::FILE_NAME, ".", ".."]
+            .iter()
+            .try_for_each(sync)
+    }
+}

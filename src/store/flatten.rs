@@ -1,0 +1,28 @@
+//! Merges an image's layers into one tree: a container's private copy, or a SquashFS file.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+
+use super::{ImageId, Layer, Scratch, Snapshot, Store};
+use crate::progress::Progress;
+
+/// Makes a private copy of `layers`, which has the bottom one first.
+pub fn copy_layers(store: &Store, layers: Vec<Layer>, progress: &Progress) -> Result<Scratch> {
+    let scratch = store.scratch()?;
+    let copied = Snapshot::of(layers).copy_into(scratch.path(), progress);
+    copied.map_err(|error| store.explain_full_disk(error))?;
+    Ok(scratch)
+}
+
+/// Fills an empty file with a stored image, compressed as the site's settings say.
+pub(super) fn write_image(
+    store: &Store,
+    id: &ImageId,
+    file: &File,
+    progress: &Progress,
+) -> Result<()> {
+    let lease = store.lease(id)?;
+    let lease = lease.context("the image has gone from the store")?;
+    Snapshot::of(lease.snapshot_layers()).write(file, &store.settings().save, None, progress)
+}

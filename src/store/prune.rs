@@ -1,0 +1,129 @@
+//! Removes the images that a user selects.
+
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Result, ensure};
+
+use super::cache::evict::{Goal, Pruned, evict};
+use super::cache::listing::CacheEntry;
+use super::disk::age;
+use super::image_directory::{ImageDirectory, Owner};
+use super::inventory::{Listed, list_directory, list_stored};
+use super::{ImageId, Store};
+use crate::config::store::StoreSettings;
+use crate::image::Source;
+
+/// Which images to remove.
+pub enum Selection {
+    /// Those that the site's limits ask for.
+    OverLimits,
+    UnusedFor(Duration),
+    /// Those with these names or ids, each as the user wrote it and parsed as a source.
+    Named(Vec<(String, Option<Source>)>),
+}
+
+impl Selection {
+    fn includes(&self, image: &Listed) -> bool {
+        match self {
+            Self::OverLimits => false,
+            Self::UnusedFor(time) => {
+                age(UNIX_EPOCH + Duration::from_secs(image.last_used)) >= *time
+            }
+            Self::Named(names) => names.iter().any(|name| is_name_of(image, name)),
+        }
+    }
+
+    fn check_known(&self, images: &[Listed]) -> Result<()> {
+        if let Self::Named(names) = self {
+            for name in names {
+                let is_known = images.iter().any(|image| is_name_of(image, name));
+                ensure!(
+                    is_known,
+                    "no image is called {:?}: see `pyxis images`",
+                    name.0
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether the user's word, or the source that it parses as, names `image`.
+fn is_name_of(image: &Listed, (text, source): &(String, Option<Source>)) -> bool {
+    let is_source = |source: &Source| match source.digest() {
+        Some(digest) => image.digest.as_ref() == Some(digest),
+        None => image.names.contains(&source.to_string()),
+    };
+    (text.len() >= Listed::SHORT_ID && image.id.starts_with(text))
+        || source.as_ref().is_some_and(is_source)
+}
+
+/// Removes the selected images, except those that are in use or are a container's base, and
+/// deletes what dead steps have left.
+pub fn prune(store: &Store, selection: &Selection) -> Result<Pruned> {
+    let images = list_stored(store)?;
+    selection.check_known(&images)?;
+    store.discard_dead_scratch()?;
+    let chosen: HashMap<_, _> = images
+        .iter()
+        .map(|i| (&i.id, selection.includes(i)))
+        .collect();
+    let is_chosen = |entry: &CacheEntry| match (chosen.get(&entry.name), selection) {
+        (Some(&is_chosen), _) => is_chosen,
+        (None, Selection::UnusedFor(time)) => age(entry.last_use) >= *time,
+        (None, _) => false,
+    };
+    let pruned = evict(
+        store,
+        match selection {
+            Selection::OverLimits => Goal::Limits,
+            _ => Goal::Chosen(&is_chosen),
+        },
+    )?;
+    store.empty_trash()?;
+    Ok(pruned)
+}
+
+/// Removes images from the caller's part of the shared cache, whether or not they are in use.
+pub fn prune_shared(store: &Store, selection: &Selection) -> Result<Pruned> {
+    let settings = &store.settings().store;
+    let own = ImageDirectory::all(settings).filter(|directory| directory.owner() != Owner::Site);
+    prune_directories(&own.collect::<Vec<_>>(), selection, settings)
+}
+
+pub(super) fn prune_directories(
+    directories: &[ImageDirectory],
+    selection: &Selection,
+    settings: &StoreSettings,
+) -> Result<Pruned> {
+    selection.check_known(
+        &directories
+            .iter()
+            .flat_map(list_directory)
+            .collect::<Vec<_>>(),
+    )?;
+    let mut pruned = Pruned::default();
+    for directory in directories {
+        let images = list_directory(directory);
+        if directory.owner() != Owner::Site {
+            directory.evict(settings);
+        }
+        for image in images {
+            let id = ImageId(image.id.clone());
+            // A later site pull has moved this image's tag, so only its digest names it.
+            let is_superseded = directory.owner() == Owner::Site
+                && matches!(selection, Selection::OverLimits)
+                && image.names.is_empty();
+            if directory.has(&id) && (selection.includes(&image) || is_superseded) {
+                directory.remove(&id)?;
+            }
+            if !directory.has(&id) {
+                pruned.bytes += image.bytes;
+                pruned.removed.push(image.label());
+            }
+        }
+        directory.remove_leftovers();
+    }
+    Ok(pruned)
+}

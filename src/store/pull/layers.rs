@@ -1,0 +1,265 @@
+//! Downloads and extracts an image's layers in parallel, and stacks them into a stored image.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+
+use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract, limits};
+use crate::image::{Digest, Layer, Manifest, Origin, settings_files};
+use crate::progress::Progress;
+use crate::store::cache::entry::{self, EntryRecord};
+use crate::store::cache::evict::SpaceGuard;
+use crate::store::cache::staged::{self, StagedEntry};
+use crate::store::disk::open_regular;
+use crate::store::layout::Area;
+use crate::store::lock::LockFile;
+use crate::store::records::write_json;
+use crate::store::{ImageId, PullRequest, Store};
+
+const ROOT: &str = "root";
+const NOTES: &str = "notes.json";
+
+/// A layer keeps up to four cores busy. The lower bound hides the network's delays, and the
+/// upper one bounds the memory.
+const LAYERS_AT_ONCE: (usize, usize) = (3, 12);
+
+/// Downloads what the store lacks of an image. The returned locks keep it from eviction.
+pub(in crate::store) fn fetch_image(
+    store: &Store,
+    request: &PullRequest,
+    digest: &Digest,
+    origin: &Origin,
+    progress: &Progress,
+) -> Result<Vec<File>> {
+    let manifest = origin.manifest(digest, &request.platform)?;
+    ensure!(
+        manifest.layers.len() <= limits::LAYERS,
+        "the image has {} layers, and the limit is {}",
+        manifest.layers.len(),
+        limits::LAYERS
+    );
+    let scratch = store.scratch()?;
+    let form = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
+    let _layers = fetch_layers(store, &manifest.layers, origin, form, progress)?;
+
+    let members = stack(store, &manifest, request, scratch.path(), form)?;
+    let mut record = EntryRecord {
+        name: request.source.to_string(),
+        digest: Some(digest.clone()),
+        platform: Some(request.platform.clone()),
+        lower_directories: members.len(),
+        ..EntryRecord::default()
+    };
+    for (number, member) in members.iter().enumerate() {
+        let place = scratch.path().join(number.to_string());
+        match member {
+            Member::Patch(path) => fs::rename(path, place)?,
+            Member::Layer(path) => symlink(
+                Path::new("../..").join(path.strip_prefix(store.path())?),
+                place,
+            )?,
+        }
+    }
+    record.layers = distinct(&manifest.layers)
+        .map(|l| l.diff_id.hex().into())
+        .collect();
+    let destination = store.image_path(&ImageId::of(digest, &request.platform));
+    staged::publish(vec![StagedEntry::new(
+        scratch,
+        destination,
+        record,
+        &HashMap::new(),
+    )?])
+}
+
+fn stack(
+    store: &Store,
+    manifest: &Manifest,
+    request: &PullRequest,
+    workspace: &Path,
+    form: WhiteoutFormat,
+) -> Result<Vec<Member>> {
+    let mut stack = Stack::new(workspace, form);
+    for layer in &manifest.layers {
+        let directory = layer_path(store, layer);
+        let (form, notes): (WhiteoutFormat, LayerMetadata) =
+            read_layer_metadata(&directory.join(NOTES))
+                .context("the store is damaged (run `pyxis verify --repair`)")?;
+        let pushed = stack.push(&directory.join(ROOT), form, &notes);
+        pushed.with_context(|| format!("layer {}", layer.digest))?;
+    }
+    let provenance = request.provenance();
+    stack.finish(&settings_files::render(&manifest.config, &provenance))
+}
+
+/// This file can be larger than a record may be. Only a pull reads it, within the job's cgroup.
+fn read_layer_metadata<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let read = || -> io::Result<T> {
+        Ok(serde_json::from_reader(BufReader::new(open_regular(
+            path,
+        )?))?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn layer_path(store: &Store, layer: &Layer) -> PathBuf {
+    store.area(Area::Layers).join(layer.diff_id.hex())
+}
+
+/// The returned locks keep the layers from eviction.
+fn fetch_layers(
+    store: &Store,
+    layers: &[Layer],
+    origin: &Origin,
+    form: WhiteoutFormat,
+    progress: &Progress,
+) -> Result<Vec<File>> {
+    let (mut entry_locks, mut missing) = (Vec::new(), Vec::new());
+    for layer in distinct(layers) {
+        match entry::lock(&layer_path(store, layer))? {
+            Some(entry_lock) => entry_locks.push(entry_lock),
+            None => missing.push(layer),
+        }
+    }
+    missing.sort_by_key(|layer| Reverse(layer.size));
+    let total = missing.iter().fold(0, |sum, l| l.size.saturating_add(sum));
+    ensure!(
+        total <= limits::UNPACKED_BYTES,
+        "the image is larger than the limit of {} GiB",
+        limits::UNPACKED_BYTES >> 30
+    );
+    progress.expect(total);
+    let download = Download {
+        store,
+        origin,
+        form,
+        progress,
+        space_guard: SpaceGuard::new(store),
+        entry_locks: Mutex::new(entry_locks),
+        failure: OnceLock::new(),
+    };
+    download.run(&missing);
+    match download.failure.into_inner() {
+        Some(error) => Err(error),
+        None => Ok(download
+            .entry_locks
+            .into_inner()
+            .unwrap_or_else(|e| e.into_inner())),
+    }
+}
+
+fn distinct(layers: &[Layer]) -> impl Iterator<Item = &Layer> {
+    let mut seen = HashSet::new();
+    layers
+        .iter()
+        .filter(move |layer| seen.insert(&layer.diff_id))
+}
+
+struct Download<'a> {
+    store: &'a Store,
+    origin: &'a Origin,
+    form: WhiteoutFormat,
+    progress: &'a Progress,
+    space_guard: SpaceGuard<'a>,
+    entry_locks: Mutex<Vec<File>>,
+    /// The first failure, which stops the other layers.
+    failure: OnceLock<anyhow::Error>,
+}
+
+impl Download<'_> {
+    /// Worker threads extract layers. This thread publishes all finished ones with one sync.
+    fn run(&self, layers: &[&Layer]) {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let workers = cores.clamp(LAYERS_AT_ONCE.0, LAYERS_AT_ONCE.1);
+        let next = AtomicUsize::new(0);
+        let (sender, finished) = channel();
+        let work = |sender: Sender<(StagedEntry, LockFile)>| {
+            while let Some(layer) = layers.get(next.fetch_add(1, Relaxed))
+                && self.failure.get().is_none()
+            {
+                let fetched = self.fetch(layer, &sender);
+                self.record_failure(fetched.with_context(|| format!("layer {}", layer.digest)));
+            }
+        };
+        thread::scope(|scope| {
+            for sender in vec![sender; workers.min(layers.len())] {
+                let started = thread::Builder::new().spawn_scoped(scope, || work(sender));
+                self.record_failure(started.map(drop).context("cannot start a thread"));
+            }
+            while let Ok(first) = finished.recv() {
+                let (batch, _locks): (_, Vec<LockFile>) =
+                    std::iter::once(first).chain(finished.try_iter()).unzip();
+                self.record_failure(
+                    staged::publish(batch).map(|entry_locks| self.keep_locks(entry_locks)),
+                );
+            }
+        });
+    }
+
+    fn fetch(&self, layer: &Layer, finished: &Sender<(StagedEntry, LockFile)>) -> Result<()> {
+        let destination = layer_path(self.store, layer);
+        let lock = self.store.lock(layer.diff_id.hex())?;
+        if let Some(entry_lock) = entry::lock(&destination)? {
+            self.progress.advance(layer.size);
+            self.keep_locks([entry_lock]);
+            return Ok(());
+        }
+        self.store.discard(&destination)?;
+        self.space_guard.ensure_space();
+        let scratch = self.store.scratch()?;
+        let blob = ProgressReader(self.origin.layer(layer)?, self.progress);
+        let watch = |_| {
+            self.space_guard.ensure_space();
+            match self.failure.get() {
+                Some(_) => Err(io::Error::other("another layer has failed")),
+                None => Ok(()),
+            }
+        };
+        let root = scratch.path().join(ROOT);
+        let extracted = extract(blob, &layer.diff_id, (&root, self.form), watch)?;
+        write_json(&scratch.path().join(NOTES), &(self.form, extracted.notes))?;
+        let name = format!("layer {}", layer.digest);
+        let record = EntryRecord {
+            name,
+            ..EntryRecord::default()
+        };
+        let entry = StagedEntry::new(scratch, destination, record, &extracted.checksums)?;
+        finished
+            .send((entry, lock))
+            .ok()
+            .context("the pull has ended")
+    }
+
+    fn keep_locks(&self, entry_locks: impl IntoIterator<Item = File>) {
+        self.entry_locks
+            .lock()
+            .unwrap_or_else(|e| e.into_inner())
+            .extend(entry_locks);
+    }
+
+    fn record_failure(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            let _ = self.failure.set(error);
+        }
+    }
+}
+
+struct ProgressReader<'a, R>(R, &'a Progress);
+
+impl<R: Read> Read for ProgressReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .inspect(|&count| self.1.advance(count as u64))
+    }
+}

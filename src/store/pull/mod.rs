@@ -1,0 +1,234 @@
+//! Pulls an image: resolves its name to a digest, and fetches it unless it is available already.
+
+mod heartbeat_lock;
+pub(super) mod layers;
+pub(super) mod reply;
+
+use std::cell::OnceCell;
+
+use anyhow::{Context, Result};
+use tracing::warn;
+
+use self::heartbeat_lock::HeartbeatLock;
+use self::layers::fetch_image;
+use super::cache::entry;
+use super::cache::evict::apply_limits;
+use super::flatten::write_image;
+use super::image_directory::{ImageDirectory, Owner};
+use super::lookup::{find_image_file, pin_known_digest};
+use super::{ImageId, PullRequest, Scratch, Store};
+use crate::config::site::Site;
+use crate::environment::Environment;
+use crate::image::{Digest, Origin, RetryPolicy, Source, is_outage};
+use crate::progress::Progress;
+
+/// Makes an image available and returns its digest, which [`open_pulled`](super::open_pulled)
+/// takes. The image is reserved against eviction until it is leased. `on_download` is called once
+/// if the image has to be fetched.
+pub fn pull(
+    store: &Store,
+    request: &PullRequest,
+    site: &Site,
+    environment: &Environment,
+    progress: &Progress,
+    on_download: &dyn Fn(),
+) -> Result<Digest> {
+    request.check(&site.settings)?;
+    let pull = Pull {
+        store,
+        request,
+        site,
+        environment,
+        progress,
+        origin: OnceCell::new(),
+        shared: OnceCell::new(),
+    };
+    let outcome = pull.run(on_download);
+    drop(pull);
+    outcome.map_err(|error| store.clean_up_after(error))
+}
+
+struct Pull<'a> {
+    store: &'a Store,
+    request: &'a PullRequest,
+    site: &'a Site,
+    environment: &'a Environment,
+    progress: &'a Progress,
+    origin: OnceCell<(Origin, Scratch)>,
+    shared: OnceCell<Option<ImageDirectory>>,
+}
+
+impl Pull<'_> {
+    fn run(&self, on_download: &dyn Fn()) -> Result<Digest> {
+        let digest = self.resolve()?;
+        let id = ImageId::of(&digest, &self.request.platform);
+        if !self.reserve(&id)? {
+            on_download();
+            // Without the pin, the job can try again once its user has mended the image.
+            self.fetch(&digest).inspect_err(|_| self.unpin())?;
+        }
+        // The name only lets the image stand in during an outage, so a failure here is harmless.
+        if self.store.has_image(&id) {
+            let _ = self.store.names().set(self.request, &digest);
+        }
+        if let Some(directory) = self.shared().filter(|directory| directory.has(&id)) {
+            let _ = directory.names().set(self.request, &digest);
+        }
+        Ok(digest)
+    }
+
+    /// Returns whether the image is available, and if so postpones its eviction.
+    fn reserve(&self, id: &ImageId) -> Result<bool> {
+        Ok(
+            entry::reserve(&self.store.image_path(id))?
+                || find_image_file(self.store, id).is_some(),
+        )
+    }
+
+    fn origin(&self) -> Result<&Origin> {
+        if let Some((origin, _)) = self.origin.get() {
+            return Ok(origin);
+        }
+        let (source, scratch) = (&self.request.source, self.store.scratch()?);
+        let origin = Origin::open(source, self.site, self.environment, scratch.path())?;
+        Ok(&self.origin.get_or_init(|| (origin, scratch)).0)
+    }
+
+    /// The user's part of the shared cache. Only a registry's images are shared, as the other
+    /// sources are local.
+    fn shared(&self) -> Option<&ImageDirectory> {
+        let open = || {
+            let cache = self.store.settings().store.shared_cache.as_ref()?;
+            let Source::Registry(_) = self.request.source else {
+                return None;
+            };
+            ImageDirectory::create(cache, Owner::caller())
+                .inspect_err(warn_unshared)
+                .ok()
+        };
+        self.shared.get_or_init(open).as_ref()
+    }
+
+    fn resolve(&self) -> Result<Digest> {
+        if let Some(digest) = pin_known_digest(self.store, self.request) {
+            return Ok(digest);
+        }
+        let Some(key) = self.request.pin_key() else {
+            return self.ask_origin();
+        };
+        // The lock only avoids a second request.
+        let _lock = self.store.lock(&key);
+        if let Some(digest) = self.store.pins().get(&key) {
+            return Ok(digest);
+        }
+        let digest = match self.shared() {
+            Some(directory) => {
+                let _shared_lock = self
+                    .lock_across_nodes(directory, &key, || directory.pins().get(&key).is_some());
+                match directory.pins().get(&key) {
+                    Some(digest) => digest,
+                    None => directory.pins().set(&key, &self.ask_origin()?),
+                }
+            }
+            None => self.ask_origin()?,
+        };
+        Ok(self.store.pins().set(&key, &digest))
+    }
+
+    fn unpin(&self) {
+        if let Some(key) = self.request.pin_key() {
+            self.store.pins().remove(&key);
+            self.shared()
+                .inspect(|directory| directory.pins().remove(&key));
+        }
+    }
+
+    /// Asks the origin what the name points to, and falls back on what it last pointed to.
+    fn ask_origin(&self) -> Result<Digest> {
+        let source = &self.request.source;
+        let Source::Registry(_) = source else {
+            return self.origin()?.current_digest(RetryPolicy::Full);
+        };
+        let directories: Vec<ImageDirectory> =
+            ImageDirectory::all(&self.store.settings().store).collect();
+        let named_in = |directory: &ImageDirectory| directory.names().get(self.request);
+        let own = self.store.names().get(self.request);
+        let cached = self.newest_available(directories.iter().filter_map(named_in).chain(own));
+        let patience = match cached {
+            Some(_) => RetryPolicy::Brief,
+            None => RetryPolicy::Full,
+        };
+        let error = match self.origin().and_then(|o| o.current_digest(patience)) {
+            Ok(digest) => return Ok(digest),
+            Err(error) => error,
+        };
+        if let Some(digest) = cached.filter(|_| is_outage(&error)) {
+            warn!("using the cached {source} ({digest}), which may be out of date: {error:#}");
+            return Ok(digest);
+        }
+        // The site has given its images to all users, also to those without a login.
+        let of_site = directories
+            .iter()
+            .filter(|directory| directory.owner() == Owner::Site);
+        self.newest_available(of_site.filter_map(named_in))
+            .ok_or(error)
+    }
+
+    fn newest_available(
+        &self,
+        known: impl Iterator<Item = (std::time::SystemTime, Digest)>,
+    ) -> Option<Digest> {
+        let is_available = |digest: &Digest| {
+            let id = ImageId::of(digest, &self.request.platform);
+            self.store.has_image(&id) || find_image_file(self.store, &id).is_some()
+        };
+        known
+            .filter(|(_, digest)| is_available(digest))
+            .max()
+            .map(|(_, digest)| digest)
+    }
+
+    fn fetch(&self, digest: &Digest) -> Result<()> {
+        let (store, platform) = (self.store, &self.request.platform);
+        let id = ImageId::of(digest, platform);
+        let lock = store.lock(&id.0)?;
+        let directory = self.shared();
+        let shared_lock = directory
+            .and_then(|directory| self.lock_across_nodes(directory, &id.0, || directory.has(&id)));
+        if self.reserve(&id)? {
+            return Ok(());
+        }
+        store.discard(&store.image_path(&id))?;
+        let _entry_lock = fetch_image(store, self.request, digest, self.origin()?, self.progress)?;
+        drop(lock);
+        if let Some((directory, _shared_lock)) = directory.zip(shared_lock) {
+            let _ = self.share(directory, &id).inspect_err(warn_unshared);
+        }
+        apply_limits(store);
+        entry::reserve(&store.image_path(&id)).map(drop)
+    }
+
+    /// Writes a stored image for the other nodes, which wait for this node's heartbeat lock.
+    fn share(&self, directory: &ImageDirectory, id: &ImageId) -> Result<()> {
+        directory.evict(&self.store.settings().store);
+        let partial = directory.create_partial(&id.0)?;
+        let written = write_image(self.store, id, partial.as_file(), self.progress);
+        written.with_context(|| directory.cannot_write())?;
+        directory.publish(partial, id)
+    }
+
+    fn lock_across_nodes(
+        &self,
+        directory: &ImageDirectory,
+        work: &str,
+        is_done: impl Fn() -> bool,
+    ) -> Option<HeartbeatLock> {
+        let takeover = self.store.settings().store.takeover();
+        let shared_lock = HeartbeatLock::acquire(&directory.locks(), work, takeover, is_done);
+        shared_lock.inspect_err(warn_unshared).ok()?
+    }
+}
+
+fn warn_unshared(error: &anyhow::Error) {
+    warn!("going on without the shared cache (`shared_cache` under [store]): {error:#}");
+}

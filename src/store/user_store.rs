@@ -1,0 +1,217 @@
+//! One user's store on one machine.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::cache::entry::RECORD;
+use super::container::{Container, ContainerId, ContainerName};
+use super::disk::{is_full_disk, make_private_directory, names_in};
+use super::layout::{Area, FORMAT_MARKER, FORMAT_VERSION};
+use super::lock::LockFile;
+use super::names::{Names, Pins};
+use super::{ImageId, Lease, Scratch, location, root_squash, trash};
+use crate::config::Settings;
+use crate::squashfs::FileIdentity;
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    path: PathBuf,
+    settings: Settings,
+}
+
+impl Store {
+    /// Opens the calling user's store, and creates the directories that it lacks.
+    pub fn open(directory: &Path, settings: &Settings) -> Result<Self> {
+        let store = Self {
+            path: std::path::absolute(directory)?,
+            settings: settings.clone(),
+        };
+        let prepare = || -> Result<()> {
+            ensure_private_directory(&store.path)?;
+            store.check_format()?;
+            for area in Area::ALL {
+                make_private_directory(&store.area(area))?;
+            }
+            Ok(())
+        };
+        prepare()
+            .map_err(|error| store.explain_full_disk(error))
+            .map_err(|error| root_squash::explain(error, &store.path, settings.store.root()))
+            .with_context(|| format!("cannot use the store {}", directory.display()))?;
+        Ok(store)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(super) fn area(&self, area: Area) -> PathBuf {
+        self.path.join(area.name())
+    }
+
+    pub(super) fn names(&self) -> Names {
+        Names(self.area(Area::Names))
+    }
+
+    pub(super) fn pins(&self) -> Pins {
+        Pins(self.area(Area::Pins))
+    }
+
+    pub(super) fn image_path(&self, id: &ImageId) -> PathBuf {
+        self.area(Area::Images).join(&id.0)
+    }
+
+    pub(super) fn copy_path(&self, identity: &FileIdentity) -> PathBuf {
+        self.area(Area::Copies).join(identity.key())
+    }
+
+    pub(super) fn has_image(&self, id: &ImageId) -> bool {
+        self.image_path(id).join(RECORD).exists()
+    }
+
+    /// Keeps an image from eviction. Returns `None` if it has been evicted already.
+    pub fn lease(&self, id: &ImageId) -> Result<Option<Lease>> {
+        Lease::acquire(self.image_path(id))
+    }
+
+    pub fn container(&self, id: &ContainerId) -> Container {
+        Container::at(match id {
+            ContainerId::Named(name) => self.area(Area::Containers).join(name.as_str()),
+            ContainerId::Unnamed(name) => self.area(Area::Steps).join(name),
+        })
+    }
+
+    /// The named containers, sorted.
+    pub fn container_names(&self) -> Result<Vec<ContainerName>> {
+        let mut names = self.named_directories()?;
+        names.retain(|name| self.container(&ContainerId::Named(name.clone())).exists());
+        names.sort();
+        Ok(names)
+    }
+
+    /// The named containers, including those whose creation never finished.
+    pub(super) fn named_directories(&self) -> Result<Vec<ContainerName>> {
+        let names = names_in(&self.area(Area::Containers))?;
+        Ok(names
+            .iter()
+            .flat_map(|name| ContainerName::new(name))
+            .collect())
+    }
+
+    /// The containers of running steps, and those that dead steps have left.
+    pub fn unnamed_containers(&self) -> Result<Vec<ContainerId>> {
+        let names = names_in(&self.area(Area::Steps))?;
+        Ok(names.into_iter().map(ContainerId::Unnamed).collect())
+    }
+
+    /// Makes a temporary directory on the store's file system.
+    pub fn scratch(&self) -> Result<Scratch> {
+        Scratch::create(&self.area(Area::Scratch), self.area(Area::Trash))
+            .map_err(|error| self.explain_full_disk(error.into()))
+            .with_context(|| format!("cannot make a directory in {}", self.path.display()))
+    }
+
+    /// Moves the temporary directories of dead processes into the trash.
+    pub(super) fn discard_dead_scratch(&self) -> Result<()> {
+        Scratch::for_each_dead(&self.area(Area::Scratch), |path| self.discard(path))
+    }
+
+    /// Moves a file or a tree into the trash. A missing one is no error.
+    pub fn discard(&self, path: &Path) -> Result<()> {
+        trash::put(path, &self.area(Area::Trash))
+            .with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    /// Deletes what is in the trash.
+    pub fn empty_trash(&self) -> Result<()> {
+        let path = self.area(Area::Trash);
+        let empty = || -> io::Result<()> {
+            if fs::read_dir(&path)?.next().is_none() {
+                return Ok(());
+            }
+            // The lock only avoids double work, and a full disk may have no space for its file.
+            let _lock = self.lock("trash");
+            trash::empty(&path)
+        };
+        empty().with_context(|| format!("cannot empty {}", path.display()))
+    }
+
+    /// Waits for the lock file `name`. `docs/architecture.md` has the order of the locks.
+    pub(super) fn lock(&self, name: &str) -> Result<LockFile> {
+        let path = self.area(Area::Locks).join(name);
+        LockFile::acquire(path.clone()).with_context(|| format!("cannot lock {}", path.display()))
+    }
+
+    /// Writes or checks the format version. It is a symlink's target, because a symlink is created
+    /// atomically.
+    fn check_format(&self) -> Result<()> {
+        let (marker, ours) = (self.path.join(FORMAT_MARKER), FORMAT_VERSION.to_string());
+        let found = match fs::read_link(&marker) {
+            Err(e) if e.kind() == ErrorKind::NotFound => match symlink(&ours, &marker) {
+                Err(e) if e.kind() != ErrorKind::AlreadyExists => Err(e),
+                _ => fs::read_link(&marker),
+            },
+            other => other,
+        };
+        let found = found.context("cannot read its format version")?;
+        ensure!(
+            found == Path::new(&ours),
+            "it has format {}, and this release reads format {ours}: \
+             use the release that made it, or move it away",
+            found.display()
+        );
+        Ok(())
+    }
+
+    /// Deletes what failed work has left, and explains `error` if a full disk caused it.
+    pub(super) fn clean_up_after(&self, error: anyhow::Error) -> anyhow::Error {
+        let _ = self.empty_trash();
+        self.explain_full_disk(error)
+    }
+
+    /// Says where the disk is full and what to do about it, if that is the cause of `error`.
+    pub fn explain_full_disk(&self, error: anyhow::Error) -> anyhow::Error {
+        if !is_full_disk(&error) {
+            return error;
+        }
+        error.context(format!(
+            "the disk of {} is full (run `pyxis prune`, or have `path` under [store] in \
+             pyxis.toml name a larger disk)",
+            self.path.display()
+        ))
+    }
+}
+
+/// Makes a directory unless it exists, and checks that only the caller can get into it.
+fn ensure_private_directory(path: &Path) -> Result<()> {
+    let uid = rustix::process::geteuid().as_raw();
+    let found = match fs::symlink_metadata(path) {
+        Err(e) if e.kind() == ErrorKind::NotFound => {
+            root_squash::refuse(path, "root's store must belong to root")?;
+            // Root's store may be the first in the directory of all stores.
+            if let Some(parent) = path.parent().filter(|_| uid == 0) {
+                location::make_open_to_all(parent)?;
+            }
+            make_private_directory(path)?;
+            fs::symlink_metadata(path)?
+        }
+        other => other?,
+    };
+    if !found.is_dir() {
+        bail!("it is not a directory");
+    } else if found.uid() != uid {
+        bail!("it belongs to uid {}, not to uid {uid}", found.uid());
+    } else if found.mode() & 0o077 != 0 {
+        let mode = found.mode() & 0o777;
+        bail!("its mode {mode:o} lets others in: run `chmod 700` on it");
+    }
+    Ok(())
+}
