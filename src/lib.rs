@@ -32,6 +32,7 @@ mod mount_table;
 pub mod progress;
 #[allow(unsafe_code)]
 mod spank;
+mod symlinks;
 #[allow(unsafe_code)]
 pub mod sys;
 

@@ -33,14 +33,14 @@ const KINDS: [EntryType; 5] = [
 ];
 
 #[derive(Arbitrary, Debug)]
-struct Entry {
+struct LayerItem {
     kind: u8,
     mode: u16,
     path: Vec<u8>,
     target: Vec<u8>,
 }
 
-libfuzzer_sys::fuzz_target!(|input: (bool, [Vec<Entry>; 3])| {
+libfuzzer_sys::fuzz_target!(|input: (bool, [Vec<LayerItem>; 3])| {
     let form = if input.0 {
         WhiteoutFormat::Overlay
     } else {
@@ -49,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, [Vec<Entry>; 3])| {
     confined(|directory| drop(stack(directory, form, &input.1)));
 });
 
-fn stack(directory: &Path, form: WhiteoutFormat, layers: &[Vec<Entry>]) -> Result<()> {
+fn stack(directory: &Path, form: WhiteoutFormat, layers: &[Vec<LayerItem>]) -> Result<()> {
     let mut stack = Stack::new(directory, form);
     for (number, entries) in layers.iter().enumerate() {
         let root = directory.join(number.to_string());
@@ -59,7 +59,7 @@ fn stack(directory: &Path, form: WhiteoutFormat, layers: &[Vec<Entry>]) -> Resul
     stack.finish(&[("etc/rc", b"rc".to_vec(), 0o644)]).map(drop)
 }
 
-fn archive(entries: &[Entry]) -> Vec<u8> {
+fn archive(entries: &[LayerItem]) -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
     for entry in entries {
         let mut header = Header::new_gnu();

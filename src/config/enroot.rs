@@ -113,7 +113,7 @@ impl EnrootSettings {
 /// The text of a file; empty if there is none.
 pub fn read(path: &Path) -> Result<String> {
     match std::fs::read(path) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Ok(bytes) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
         Err(e) if e.kind() == ErrorKind::NotFound => Ok(String::new()),
         Err(e) => Err(e).with_context(|| format!("cannot read {}", path.display())),
     }
@@ -122,7 +122,7 @@ pub fn read(path: &Path) -> Result<String> {
 /// The lines that are neither blank nor comments, trimmed, with their numbers.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..)
-        .zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
+        .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 

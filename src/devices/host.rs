@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::mount::MountFlags;
 
 use crate::runtime::plan::{Mount, Operation};
+use crate::symlinks;
 
 /// The host's file tree. Methods take absolute paths within it.
 #[derive(Clone, Debug)]
@@ -36,11 +37,12 @@ impl Host {
         self.top.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// `path` without its links, or as it is if it leads nowhere.
+    /// `path` without its links, or as it is if it leads nowhere. An absolute link stays inside
+    /// this tree, as in a driver that is installed under a root of its own.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        let real = self.path(path).canonicalize().ok();
-        let inside = real.as_deref().and_then(|p| p.strip_prefix(&self.top).ok());
-        Path::new("/").join(inside.unwrap_or(path))
+        let read_link = |path: &Path| std::io::Result::Ok(self.path(path).read_link().ok());
+        let real = symlinks::resolve(path, read_link).ok();
+        Path::new("/").join(real.as_deref().filter(|p| self.has(p)).unwrap_or(path))
     }
 
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
@@ -125,5 +127,31 @@ impl std::fmt::Display for PciAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let [domain, bus, device, function] = self.0;
         write!(f, "{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_resolve_inside_the_tree() {
+        let top = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(top.path().join("opt/lib")).unwrap();
+        for (link, target) in [
+            ("absolute", "/opt/lib"),
+            ("relative", "opt"),
+            ("dangling", "x"),
+        ] {
+            std::os::unix::fs::symlink(target, top.path().join(link)).unwrap();
+        }
+        for (path, expected) in [
+            ("/absolute", "/opt/lib"),
+            ("/relative/lib", "/opt/lib"),
+            ("/dangling", "/dangling"),
+        ] {
+            let resolved = Host::at(top.path()).resolve(path.as_ref());
+            assert_eq!(resolved, Path::new(expected));
+        }
     }
 }

@@ -11,8 +11,10 @@ mod platform;
 mod program;
 mod reference;
 mod registry;
+mod regular_file;
 pub mod settings_files;
 mod source;
+mod tar;
 mod variables;
 
 #[allow(deprecated)]

@@ -92,7 +92,7 @@ pub fn image_mounts(root: &Root, writable: bool) -> Result<Vec<Operation>> {
         };
         Some(mount.with(spec.flags).optional().into())
     };
-    Ok(enroot::lines(&String::from_utf8_lossy(&text))
+    Ok(enroot::lines(&encoding_rs::UTF_8.decode(&text).0)
         .filter_map(operation)
         .collect())
 }

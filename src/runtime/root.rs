@@ -1,18 +1,16 @@
 //! A container's root directory, in which no path leads outside.
 
-use std::collections::VecDeque;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
-/// The kernel's own limit on links in one path.
-const MAX_LINKS: usize = 40;
+use crate::symlinks::{Found, Lookup, Resolved, walk};
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -40,6 +38,14 @@ pub struct Place {
     pub name: OsString,
     /// What is there now.
     pub found: Option<Stat>,
+}
+
+/// What a walk keeps of one name.
+enum Node {
+    Directory(OwnedFd),
+    /// The path's last name, which may be of any type.
+    Leaf(Stat),
+    Missing,
 }
 
 impl Place {
@@ -88,55 +94,20 @@ impl Root {
         if let Some(place) = self.locate_directly(path, last) {
             return Ok(place);
         }
-        let mut ahead: VecDeque<OsString> = names(path).collect();
-        let mut walked: Vec<(OsString, OwnedFd)> = Vec::new();
-        let mut missing: Vec<OsString> = Vec::new();
-        let mut leaf = None;
-        let mut links = 0;
-        while let Some(name) = ahead.pop_front() {
-            if name == ".." {
-                if missing.pop().is_none() {
-                    walked.pop();
+        let Resolved { path, nodes } = walk(path, |lookup| self.look_up(lookup, last))?;
+        let (mut directory, mut directory_path) = (None, PathBuf::from("/"));
+        let (mut missing, mut leaf) = (Vec::new(), None);
+        for (name, node) in path.iter().zip(nodes) {
+            match node {
+                Node::Directory(handle) => {
+                    directory = Some(handle);
+                    directory_path.push(name);
                 }
-                continue;
-            }
-            if !missing.is_empty() {
-                missing.push(name);
-                continue;
-            }
-            let here = walked.last().map_or(self.as_fd(), |(_, fd)| fd.as_fd());
-            let stat = match fs::statat(here, &name, AtFlags::SYMLINK_NOFOLLOW) {
-                Err(Errno::NOENT) => {
-                    missing.push(name);
-                    continue;
-                }
-                other => other?,
-            };
-            let is_link = FileType::from_raw_mode(stat.st_mode) == FileType::Symlink;
-            if is_link && (last == Last::Follow || !ahead.is_empty()) {
-                links += 1;
-                if links > MAX_LINKS {
-                    return Err(Errno::LOOP.into());
-                }
-                let target = fs::readlinkat(here, &name, Vec::new())?;
-                let target = Path::new(OsStr::from_bytes(target.as_bytes()));
-                if target.is_absolute() {
-                    walked.clear();
-                }
-                ahead = names(target).chain(ahead).collect();
-            } else if ahead.is_empty() {
-                leaf = Some((name, stat));
-            } else {
-                let next = fs::openat(here, &name, HANDLE | OFlags::DIRECTORY, Mode::empty())?;
-                walked.push((name, next));
+                Node::Leaf(stat) => leaf = Some((name.to_owned(), stat)),
+                Node::Missing => missing.push(name.to_owned()),
             }
         }
-        let mut directory_path = PathBuf::from("/");
-        directory_path.extend(walked.iter().map(|(name, _)| name));
-        let directory = match walked.pop() {
-            Some((_, fd)) => fd,
-            None => self.0.try_clone()?,
-        };
+        let directory = directory.map_or_else(|| self.0.try_clone(), Ok)?;
         let (name, found) = match (leaf, missing.pop()) {
             (Some((name, stat)), _) => (name, Some(stat)),
             (None, Some(name)) => (name, None),
@@ -148,6 +119,30 @@ impl Root {
             missing,
             name,
             found,
+        })
+    }
+
+    /// Each name is opened relative to its parent's descriptor, so a rename cannot divert the walk.
+    fn look_up(&self, lookup: Lookup<Node>, last: Last) -> io::Result<Found<Node>> {
+        let parent = match lookup.parent {
+            None => self.as_fd(),
+            Some(Node::Directory(handle)) => handle.as_fd(),
+            Some(Node::Leaf(_) | Node::Missing) => return Ok(Found::Node(Node::Missing)),
+        };
+        let stat = match fs::statat(parent, lookup.name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => return Ok(Found::Node(Node::Missing)),
+            other => other?,
+        };
+        let is_link = FileType::from_raw_mode(stat.st_mode) == FileType::Symlink;
+        Ok(if is_link && (last == Last::Follow || !lookup.is_last) {
+            let target = fs::readlinkat(parent, lookup.name, Vec::new())?;
+            Found::Link(OsString::from_vec(target.into_bytes()).into())
+        } else if lookup.is_last {
+            Found::Node(Node::Leaf(stat))
+        } else {
+            let flags = HANDLE | OFlags::DIRECTORY;
+            let handle = fs::openat(parent, lookup.name, flags, Mode::empty())?;
+            Found::Node(Node::Directory(handle))
         })
     }
 

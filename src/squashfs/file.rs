@@ -150,9 +150,7 @@ fn read_start(file: &File) -> io::Result<Vec<u8>> {
 }
 
 fn crc(start: &[u8]) -> u32 {
-    let mut crc = flate2::Crc::new();
-    crc.update(&start[..start.len().min(superblock::LENGTH)]);
-    crc.sum()
+    crc32fast::hash(&start[..start.len().min(superblock::LENGTH)])
 }
 
 fn foreign_format(start: &[u8]) -> &'static str {

@@ -16,7 +16,6 @@ const PARTIAL_PREFIX: &str = ".pyxis-partial.";
 /// Locks may not reach across machines, so another machine's partial file must be this old.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 const NEW_FILE_MODE: Mode = Mode::from_raw_mode(0o666);
-const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overwrite {
@@ -264,13 +263,11 @@ fn follow_links(path: &Path) -> Result<PathBuf> {
         !path.as_os_str().as_bytes().ends_with(b"/."),
         "it is a directory: name a file in it"
     );
-    let mut path = std::path::absolute(path)?;
-    for _ in 0..MAX_LINKS {
-        let Ok(destination) = path.read_link() else {
-            return Ok(path);
-        };
-        path.pop();
-        path.push(destination);
+    let path = std::path::absolute(path)?;
+    if !path.is_symlink() {
+        return Ok(path);
     }
-    Err(Errno::LOOP.into())
+    let root = Path::new("/");
+    let read_link = |path: &Path| anyhow::Ok(root.join(path).read_link().ok());
+    Ok(root.join(crate::symlinks::resolve(&path, read_link)?))
 }

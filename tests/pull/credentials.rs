@@ -12,13 +12,13 @@ const NAME: &str = TokenService::USER;
 const PASSWORD: &str = TokenService::PASSWORD;
 
 /// A user, and an image that only [`NAME`] with [`PASSWORD`] may pull.
-struct Scene {
+struct Fixture {
     user: User,
     server: Proxied,
     image: String,
 }
 
-impl Scene {
+impl Fixture {
     fn new(auth: Auth) -> Self {
         let (user, server) = (User::new(), Proxied::with_auth(auth));
         let image = server.publish("team/app", &note("private"));
@@ -74,39 +74,60 @@ fn auth(password: &str) -> serde_json::Value {
 
 #[test]
 fn a_denial_says_which_login_was_used_or_how_to_add_one() {
-    let (bearer, _service) = Scene::bearer();
-    for scene in [Scene::basic(), bearer] {
+    let (bearer, _service) = Fixture::bearer();
+    for fixture in [Fixture::basic(), bearer] {
         let advice = "add \"machine registry.example login USER password SECRET\" to ~/.config/";
-        scene.denies(NETRC, netrc("other.example", PASSWORD), advice);
-        scene.denies(
+        fixture.denies(NETRC, netrc("other.example", PASSWORD), advice);
+        fixture.denies(
             NETRC,
             format!("default login {NAME} password {PASSWORD}"),
             advice,
         );
         let wrong = netrc("registry.example", "s3cret-but-wrong");
-        scene.denies(
+        fixture.denies(
             NETRC,
             wrong,
             "for the login in ~/.config/enroot/.credentials",
         );
-        let wrong = scene.auth_file(auth("s3cret-but-wrong"));
-        scene.denies(DOCKER, wrong, "for the login in ~/.docker/config.json");
-        scene.admits(NETRC, netrc("registry.example", PASSWORD));
-        scene.admits(DOCKER, scene.auth_file(auth(PASSWORD)));
+        let wrong = fixture.auth_file(auth("s3cret-but-wrong"));
+        fixture.denies(DOCKER, wrong, "for the login in ~/.docker/config.json");
+        fixture.admits(NETRC, netrc("registry.example", PASSWORD));
+        fixture.admits(DOCKER, fixture.auth_file(auth(PASSWORD)));
     }
 }
 
 #[test]
 fn a_public_image_needs_no_login_and_survives_broken_files() {
-    let (scene, service) = Scene::bearer();
-    let image = scene.server.publish("public/app", &note("public"));
-    scene.user.write(DOCKER, "{ broken");
-    scene.user.write(NETRC, "machine registry.example login me");
-    scene.user.pull(&image).success();
+    let (fixture, service) = Fixture::bearer();
+    let image = fixture.server.publish("public/app", &note("public"));
+    fixture.user.write(DOCKER, "{ broken");
+    fixture
+        .user
+        .write(NETRC, "machine registry.example login me");
+    fixture.user.pull(&image).success();
     assert_eq!(service.requests().len(), 1);
-    let output = scene.user.pull(&scene.image);
+    let output = fixture.user.pull(&fixture.image);
     output.fails_with(".credentials: line 1: write machine HOST login USER password SECRET");
     output.says("config.json: line 1: not the JSON");
+}
+
+#[test]
+fn a_file_of_logins_must_be_regular_and_bounded() {
+    let Fixture { user, image, .. } = &Fixture::basic();
+    user.run("mkdir -p .docker .config/enroot").success();
+    for path in [NETRC, DOCKER] {
+        for (make, cause) in [
+            ("mkfifo", "it is not a regular file"),
+            ("ln -s /dev/zero", "it is not a regular file"),
+            ("truncate -s 5M", "it is larger than the limit of 4 MiB"),
+        ] {
+            user.run(&format!("{make} {path}")).success();
+            user.refused(image, &format!("~/{path}: {cause}"));
+            user.run(&format!("rm {path}")).success();
+        }
+    }
+    let without_file = user.env("REGISTRY_AUTH_FILE", "/dev/null");
+    without_file.refused(image, "without a login: check the name");
 }
 
 fn utf16(text: &str) -> Vec<u8> {
@@ -116,70 +137,72 @@ fn utf16(text: &str) -> Vec<u8> {
 
 #[test]
 fn files_read_the_same_however_they_were_saved() {
-    let scene = Scene::basic();
+    let fixture = Fixture::basic();
     let spread = format!("machine registry.example\n\tlogin {NAME}\n\n\tpassword\n{PASSWORD}\n");
     for (path, clean) in [
         (NETRC, netrc("registry.example", PASSWORD)),
         (NETRC, netrc("other", "x") + &spread),
-        (DOCKER, scene.auth_file(auth(PASSWORD))),
+        (DOCKER, fixture.auth_file(auth(PASSWORD))),
     ] {
-        scene.admits(path, clean.replace('\n', "\r\n"));
-        scene.admits(path, clean.replace('\n', "\r"));
-        scene.admits(path, clean.replace('\n', " \t\n\n"));
-        scene.admits(path, format!("\u{feff}{}", clean.trim_end()));
-        scene.admits(path, format!("# machine of mine\n\n{clean}\n# password x"));
-        scene.admits(path, utf16(&clean));
+        fixture.admits(path, clean.replace('\n', "\r\n"));
+        fixture.admits(path, clean.replace('\n', "\r"));
+        fixture.admits(path, clean.replace('\n', " \t\n\n"));
+        fixture.admits(path, format!("\u{feff}{}", clean.trim_end()));
+        fixture.admits(path, format!("# machine of mine\n\n{clean}\n# password x"));
+        fixture.admits(path, utf16(&clean));
     }
 }
 
 #[test]
 fn an_auth_file_may_hold_nulls_and_its_bad_line_is_named() {
-    let scene = Scene::basic();
+    let fixture = Fixture::basic();
     let nulls = json!({
-        "auths": { scene.server.host(): auth(PASSWORD), "gcr.io": null },
+        "auths": { fixture.server.host(): auth(PASSWORD), "gcr.io": null },
         "credHelpers": { "gcr.io": null },
         "credsStore": null,
     });
-    scene.admits(DOCKER, nulls.to_string());
-    let clean = scene.auth_file(auth(PASSWORD));
-    scene.denies(
+    fixture.admits(DOCKER, nulls.to_string());
+    let clean = fixture.auth_file(auth(PASSWORD));
+    fixture.denies(
         DOCKER,
         format!("```json\n{clean}\n```"),
         "line 1: not the JSON",
     );
-    scene.denies(DOCKER, clean.replacen('}', "},", 1), "line 6: not the JSON");
+    fixture.denies(DOCKER, clean.replacen('}', "},", 1), "line 6: not the JSON");
 }
 
 #[test]
 fn a_netrc_entry_may_name_the_token_service_and_a_reference_its_user() {
-    let (mut scene, _service) = Scene::bearer();
-    scene.admits(NETRC, netrc("auth.docker.io", PASSWORD));
-    scene.admits(
+    let (mut fixture, _service) = Fixture::bearer();
+    fixture.admits(NETRC, netrc("auth.docker.io", PASSWORD));
+    fixture.admits(
         NETRC,
-        netrc(&scene.server.host(), &format!("\"{PASSWORD}\" # mine")),
+        netrc(&fixture.server.host(), &format!("\"{PASSWORD}\" # mine")),
     );
     let two = "machine registry.example login other password x\n".to_owned()
         + &netrc("registry.example", PASSWORD);
-    scene.denies(NETRC, &two, "(401)");
-    scene.image = format!("{NAME}@{}", scene.image);
-    scene.admits(NETRC, two);
+    fixture.denies(NETRC, &two, "(401)");
+    fixture.image = format!("{NAME}@{}", fixture.image);
+    fixture.admits(NETRC, two);
 }
 
 #[test]
 fn docker_hub_goes_by_all_of_its_names() {
-    let mut scene = Scene::basic();
-    scene.server.publish("library/hidden", &note("on the hub"));
+    let mut fixture = Fixture::basic();
+    fixture
+        .server
+        .publish("library/hidden", &note("on the hub"));
     let tunnel = CLUSTER.add_tunnel();
-    tunnel.divert_to(scene.server.proxy.port());
-    scene
+    tunnel.divert_to(fixture.server.proxy.port());
+    fixture
         .user
         .settings(&format!("proxy = 'http://localhost:{}'", tunnel.port()));
-    scene.image = "hidden".into();
+    fixture.image = "hidden".into();
     for host in ["docker.io", "index.docker.io", "registry-1.docker.io"] {
-        scene.admits(NETRC, netrc(host, PASSWORD));
+        fixture.admits(NETRC, netrc(host, PASSWORD));
     }
     for key in ["docker.io", "https://index.docker.io/v1/"] {
-        scene.admits(
+        fixture.admits(
             DOCKER,
             json!({ "auths": { key: auth(PASSWORD) } }).to_string(),
         );
@@ -188,63 +211,63 @@ fn docker_hub_goes_by_all_of_its_names() {
 
 #[test]
 fn a_secret_is_expanded_by_the_shell_and_stays_out_of_the_process_list() {
-    let mut scene = Scene::basic();
-    scene.user = scene.user.env("KEY", PASSWORD);
-    scene.admits(NETRC, netrc("registry.example", "$KEY"));
+    let mut fixture = Fixture::basic();
+    fixture.user = fixture.user.env("KEY", PASSWORD);
+    fixture.admits(NETRC, netrc("registry.example", "$KEY"));
     let words = format!("$(command='echo {PASSWORD}'; $command) # in two words");
-    scene.admits(NETRC, netrc("registry.example", &words));
+    fixture.admits(NETRC, netrc("registry.example", &words));
     let spy = format!("$(cat /proc/[0-9]*/cmdline >seen; echo '{PASSWORD}')");
-    scene.admits(NETRC, netrc("registry.example", &spy));
-    let seen = scene.user.read("seen");
-    assert!(seen.contains(&scene.image) && !seen.contains(&spy[..20]));
+    fixture.admits(NETRC, netrc("registry.example", &spy));
+    let seen = fixture.user.read("seen");
+    assert!(seen.contains(&fixture.image) && !seen.contains(&spy[..20]));
     let failing = netrc("registry.example", "$(s3cret-program)");
-    scene.denies(NETRC, failing, "line 1: the password expands to nothing");
+    fixture.denies(NETRC, failing, "line 1: the password expands to nothing");
 }
 
 #[test]
 fn every_place_of_dockers_and_podmans_is_read() {
-    let mut scene = Scene::basic();
-    let home = scene.user.home();
+    let mut fixture = Fixture::basic();
+    let home = fixture.user.home();
     for (name, path) in [
         ("XDG_RUNTIME_DIR", "run"),
         ("DOCKER_CONFIG", "docker"),
         ("REGISTRY_AUTH_FILE", "named.json"),
     ] {
-        scene.user = scene.user.env(name, &format!("{home}/{path}"));
+        fixture.user = fixture.user.env(name, &format!("{home}/{path}"));
     }
-    let file = scene.auth_file(auth(PASSWORD));
+    let file = fixture.auth_file(auth(PASSWORD));
     for path in [
         "run/containers/auth.json",
         ".config/containers/auth.json",
         "docker/config.json",
     ] {
-        scene.admits(path, &file);
+        fixture.admits(path, &file);
     }
-    let host = scene.server.host();
+    let host = fixture.server.host();
     let entries = json!({
         format!("https://{host}/v1/"): auth("wrong"),
         format!("{host}/team"): { "username": NAME, "password": PASSWORD },
         format!("{host}/team/apples"): auth("wrong"),
     });
-    scene.admits("named.json", json!({ "auths": entries }).to_string());
+    fixture.admits("named.json", json!({ "auths": entries }).to_string());
 
     let login = format!("skopeo login --username '{NAME}' --password '{PASSWORD}' {host}");
-    scene.user.run(&login).success();
-    scene.user.pull(&scene.image).success();
+    fixture.user.run(&login).success();
+    fixture.user.pull(&fixture.image).success();
 }
 
 #[test]
 fn helpers_and_tokens_are_used() {
-    let (mut scene, service) = Scene::bearer();
+    let (mut fixture, service) = Fixture::bearer();
     let identity = json!({ "identitytoken": TokenService::IDENTITY_TOKEN });
-    scene.admits(DOCKER, scene.auth_file(identity));
-    let revoked = scene.auth_file(json!({ "identitytoken": "s3cret-revoked" }));
-    scene.denies(DOCKER, revoked, "for the login in ~/.docker/config.json");
+    fixture.admits(DOCKER, fixture.auth_file(identity));
+    let revoked = fixture.auth_file(json!({ "identitytoken": "s3cret-revoked" }));
+    fixture.denies(DOCKER, revoked, "for the login in ~/.docker/config.json");
     let token = json!({ "registrytoken": service.token("team/app") });
-    scene.admits(DOCKER, scene.auth_file(token));
+    fixture.admits(DOCKER, fixture.auth_file(token));
 
-    let (host, home) = (scene.server.host(), scene.user.home());
-    scene.user = scene
+    let (host, home) = (fixture.server.host(), fixture.user.home());
+    fixture.user = fixture
         .user
         .env("PATH", &format!("{home}/bin:/usr/local/bin:/usr/bin"));
     for (name, user, secret) in [
@@ -253,21 +276,21 @@ fn helpers_and_tokens_are_used() {
     ] {
         let answer = json!({ "Username": user, "Secret": secret });
         let script = format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] && echo '{answer}'");
-        scene
+        fixture
             .user
             .write(&format!("bin/docker-credential-{name}"), script);
-        scene.admits(DOCKER, json!({ "credsStore": name }).to_string());
+        fixture.admits(DOCKER, json!({ "credsStore": name }).to_string());
         let own = json!({ "credsStore": "absent", "credHelpers": { &host: name } });
-        scene.admits(DOCKER, own.to_string());
+        fixture.admits(DOCKER, own.to_string());
     }
     let failing = "#!/bin/sh\necho s3cret; echo s3cret >&2; exit 3";
-    scene.user.write("bin/docker-credential-failing", failing);
-    scene.denies(
+    fixture.user.write("bin/docker-credential-failing", failing);
+    fixture.denies(
         DOCKER,
         r#"{"credsStore": "failing"}"#,
         "docker-credential-failing failed",
     );
-    scene.denies(
+    fixture.denies(
         DOCKER,
         r#"{"credsStore": "absent"}"#,
         "cannot run docker-credential-absent",
@@ -276,7 +299,7 @@ fn helpers_and_tokens_are_used() {
 
 #[test]
 fn a_token_that_expires_in_mid_pull_is_renewed() {
-    let (Scene { user, server, .. }, service) = Scene::bearer();
+    let (Fixture { user, server, .. }, service) = Fixture::bearer();
     let layer = noise(1 << 20, Compression::Gzip);
     let image = server.publish("long", &Image::new().layer(layer.clone()));
     user.write(NETRC, netrc("registry.example", PASSWORD));
@@ -291,15 +314,15 @@ fn a_token_that_expires_in_mid_pull_is_renewed() {
 
 #[test]
 fn a_host_that_blobs_are_redirected_to_never_gets_the_login() {
-    let (bearer, service) = Scene::bearer();
-    for scene in [Scene::basic(), bearer] {
+    let (bearer, service) = Fixture::bearer();
+    for fixture in [Fixture::basic(), bearer] {
         let storage = Proxied::new();
         storage.publish("team/app", &note("private"));
         let redirect = Fault::Redirect(format!("https://{}", storage.host()));
-        scene.server.proxy.always("/blobs/", redirect);
+        fixture.server.proxy.always("/blobs/", redirect);
         storage.proxy.inject("", [Fault::None, Fault::CutAfter(20)]);
         let login = netrc("registry.example", PASSWORD);
-        scene.admits(NETRC, &login);
+        fixture.admits(NETRC, &login);
 
         let Auth::Token { realm, .. } = service.auth() else {
             unreachable!()
@@ -307,7 +330,7 @@ fn a_host_that_blobs_are_redirected_to_never_gets_the_login() {
         let challenge = format!("Bearer realm=\"{realm}\",service=\"storage\"");
         let demand = Message::answer(401, "").with_header("www-authenticate", &challenge);
         storage.proxy.always("", Fault::Answer(demand));
-        scene.denies(NETRC, login, &format!("by {}", storage.host()));
+        fixture.denies(NETRC, login, &format!("by {}", storage.host()));
         let requests = storage.proxy.requests("");
         assert_eq!(requests.len(), 4);
         assert!(requests.iter().all(|r| r.header("authorization").is_none()));
@@ -318,30 +341,34 @@ fn a_host_that_blobs_are_redirected_to_never_gets_the_login() {
 
 #[test]
 fn a_login_goes_neither_in_the_clear_nor_to_a_mirror() {
-    let (scene, mirror) = (Scene::basic(), Scene::basic().server);
-    let (host, port) = (scene.server.host(), mirror.proxy.port());
+    let (fixture, mirror) = (Fixture::basic(), Fixture::basic().server);
+    let (host, port) = (fixture.server.host(), mirror.proxy.port());
     let login = netrc("registry.example", PASSWORD);
-    scene.user.write(NETRC, &login);
-    scene
+    fixture.user.write(NETRC, &login);
+    fixture
         .user
         .settings(&format!("hosts.'{host}'.mirrors = ['nvcr.io:{port}']"));
-    scene.user.pull(&scene.image).says("passing over").success();
+    fixture
+        .user
+        .pull(&fixture.image)
+        .says("passing over")
+        .success();
     let requests = mirror.proxy.requests("");
     assert!(requests.iter().all(|r| r.header("authorization").is_none()));
 
-    scene.user.settings("");
+    fixture.user.settings("");
     let challenge = format!("Bearer realm=\"http://{}/token\"", mirror.registry.host());
     let demand = Message::answer(401, "").with_header("www-authenticate", &challenge);
-    scene.server.proxy.always("", Fault::Answer(demand));
-    let output = scene.user.pull(&scene.image);
+    fixture.server.proxy.always("", Fault::Answer(demand));
+    let output = fixture.user.pull(&fixture.image);
     output.fails_with("wants the login over plain HTTP");
     assert_eq!(mirror.registry.count("/token"), 0);
 }
 
 #[test]
 fn a_token_service_that_is_down_is_an_outage_and_a_revoked_login_is_not() {
-    let (scene, service) = Scene::bearer();
-    let Scene { user, image, .. } = &scene;
+    let (fixture, service) = Fixture::bearer();
+    let Fixture { user, image, .. } = &fixture;
     user.write(NETRC, netrc("registry.example", PASSWORD));
     user.pull(image).success();
     user.write(NETRC, netrc("registry.example", "revoked"));

@@ -9,14 +9,14 @@ use crate::support::{Proxied, User, digest_of, noise, note};
 const MIB: u64 = 1 << 20;
 
 /// An image of one layer, behind a proxy.
-struct Scene {
+struct Fixture {
     user: User,
     server: Proxied,
     layer: Layer,
     name: String,
 }
 
-impl Scene {
+impl Fixture {
     fn new(bytes: u64) -> Self {
         let (user, server) = (User::new(), Proxied::new());
         let layer = noise(bytes as usize, Compression::Plain);
@@ -66,76 +66,76 @@ fn every_kind_of_request_is_made_again_after_a_passing_fault() {
         Fault::status(429),
         Fault::CutAfter(10),
     ] {
-        let scene = Scene::new(1000);
-        let proxy = &scene.server.proxy;
+        let fixture = Fixture::new(1000);
+        let proxy = &fixture.server.proxy;
         let is_for_bodies = matches!(fault, Fault::CutAfter(_));
         proxy.inject("HEAD", [fault.clone()]);
         proxy.inject("/manifests/sha256", [fault.clone()]);
         proxy.inject("/blobs/", [fault.clone(), Fault::None, fault]);
-        assert_eq!(scene.pull().len(), 2);
+        assert_eq!(fixture.pull().len(), 2);
         assert_eq!(proxy.requests("").len(), 8 - usize::from(is_for_bodies));
     }
 }
 
 #[test]
 fn a_broken_download_goes_on_where_it_stopped_however_often() {
-    let scene = Scene::new(MIB);
-    scene.user.settings("retries = 1");
-    scene.layer_always_meets(Fault::CutAfter(300_000));
-    let resumed = [300_000, 600_000, 900_000].map(|offset| scene.from(offset));
-    assert_eq!(scene.pull()[1..], resumed);
+    let fixture = Fixture::new(MIB);
+    fixture.user.settings("retries = 1");
+    fixture.layer_always_meets(Fault::CutAfter(300_000));
+    let resumed = [300_000, 600_000, 900_000].map(|offset| fixture.from(offset));
+    assert_eq!(fixture.pull()[1..], resumed);
 }
 
 #[test]
 fn a_stalled_request_is_given_up_and_resumed() {
-    let scene = Scene::new(MIB);
-    scene.user.settings("stall_timeout = 3");
-    scene.server.proxy.inject("HEAD", [Fault::Stall]);
-    scene.layer_meets([Fault::StallAfter(400_000)]);
-    assert_eq!(scene.pull().last(), Some(&scene.from(400_000)));
-    assert_eq!(scene.server.proxy.stalls(), 2);
+    let fixture = Fixture::new(MIB);
+    fixture.user.settings("stall_timeout = 3");
+    fixture.server.proxy.inject("HEAD", [Fault::Stall]);
+    fixture.layer_meets([Fault::StallAfter(400_000)]);
+    assert_eq!(fixture.pull().last(), Some(&fixture.from(400_000)));
+    assert_eq!(fixture.server.proxy.stalls(), 2);
 }
 
 #[test]
 fn a_server_without_ranges_is_read_from_the_start_again() {
-    let scene = Scene::new(MIB);
-    scene.layer_meets([
+    let fixture = Fixture::new(MIB);
+    fixture.layer_meets([
         Fault::CutAfter(300_000),
         Fault::RequestHeader("range", None),
     ]);
-    assert_eq!(scene.pull(), ["all".into(), scene.from(300_000)]);
+    assert_eq!(fixture.pull(), ["all".into(), fixture.from(300_000)]);
 }
 
 #[test]
 fn a_wrong_range_is_not_taken() {
-    let scene = Scene::new(MIB);
+    let fixture = Fixture::new(MIB);
     let other = Fault::RequestHeader("range", Some("bytes=5-".into()));
-    scene.layer_meets([Fault::CutAfter(300_000), other]);
+    fixture.layer_meets([Fault::CutAfter(300_000), other]);
     assert_eq!(
-        scene.pull()[1..],
-        [scene.from(300_000), scene.from(300_000)]
+        fixture.pull()[1..],
+        [fixture.from(300_000), fixture.from(300_000)]
     );
 }
 
 #[test]
 fn bytes_that_were_spoiled_once_are_fetched_again() {
-    let scene = Scene::new(MIB);
-    scene.layer_meets([Fault::WrongByteAt(500_000)]);
-    (scene.server.proxy).inject("/manifests/sha256", [Fault::WrongByteAt(9)]);
-    assert_eq!(scene.pull(), ["all", "all"]);
+    let fixture = Fixture::new(MIB);
+    fixture.layer_meets([Fault::WrongByteAt(500_000)]);
+    (fixture.server.proxy).inject("/manifests/sha256", [Fault::WrongByteAt(9)]);
+    assert_eq!(fixture.pull(), ["all", "all"]);
 }
 
 #[test]
 fn retry_after_is_obeyed_within_reason() {
-    let (scene, start) = (Scene::new(1000), Instant::now());
-    scene.layer_meets([busy(429, "2")]);
-    let output = scene.user.pull(&scene.name);
+    let (fixture, start) = (Fixture::new(1000), Instant::now());
+    fixture.layer_meets([busy(429, "2")]);
+    let output = fixture.user.pull(&fixture.name);
     output.says("429 Too Many Requests and asks for a pause of 2 s; trying again in 2.");
     assert!(output.code == 0 && start.elapsed().as_secs() >= 2);
 
-    scene.user.empty_store();
-    scene.server.proxy.always("", busy(429, "21600"));
-    scene.user.refused(&scene.name, "a pause of 21600 s");
+    fixture.user.empty_store();
+    fixture.server.proxy.always("", busy(429, "21600"));
+    fixture.user.refused(&fixture.name, "a pause of 21600 s");
 }
 
 #[test]
@@ -148,13 +148,13 @@ fn a_lasting_fault_ends_the_pull_after_the_sites_retries() {
         (Fault::Reset, "(tried 3 times)"),
         (Fault::CutAfter(10), "broke off"),
     ] {
-        let scene = Scene::new(MIB);
-        scene.user.settings("retries = 2");
-        scene.layer_meets([Fault::CutAfter(600_000)]);
-        scene.layer_always_meets(fault);
-        let said = scene.user.refused(&scene.name, cause);
+        let fixture = Fixture::new(MIB);
+        fixture.user.settings("retries = 2");
+        fixture.layer_meets([Fault::CutAfter(600_000)]);
+        fixture.layer_always_meets(fault);
+        let said = fixture.user.refused(&fixture.name, cause);
         assert!(!said.contains("cannot extract"), "{said}");
-        assert_eq!(scene.server.ranges(&scene.layer).len(), 3);
+        assert_eq!(fixture.server.ranges(&fixture.layer).len(), 3);
     }
 }
 
@@ -163,7 +163,7 @@ fn a_layer_that_fails_ends_the_pull_while_another_stalls() {
     let (user, server) = (User::new(), Proxied::new());
     let image = note("lost").layer(noise(MIB as usize, Compression::Plain));
     let [lost, stalled] = [0, 1].map(|n| &image.layers[n].blob.digest);
-    // Without the first failure, the pull would outlast the test's patience.
+    // Without the first failure, the pull would outlast the test's timeout.
     user.settings("stall_timeout = 1\nretries = 200");
     server
         .proxy
@@ -218,11 +218,11 @@ fn a_refusal_is_no_outage() {
 
 #[test]
 fn a_redirect_that_leads_nowhere_safe_is_refused() {
-    let scene = Scene::new(1000);
-    let (proxy, port) = (&scene.server.proxy, scene.server.registry.port());
+    let fixture = Fixture::new(1000);
+    let (proxy, port) = (&fixture.server.proxy, fixture.server.registry.port());
     for (server, cause) in [
         (
-            format!("https://{}", scene.server.host()),
+            format!("https://{}", fixture.server.host()),
             "redirects without end",
         ),
         (
@@ -232,20 +232,20 @@ fn a_redirect_that_leads_nowhere_safe_is_refused() {
         ("file://".into(), "no valid address"),
     ] {
         proxy.always("/manifests/", Fault::Redirect(server));
-        scene.user.refused(&scene.name, cause);
+        fixture.user.refused(&fixture.name, cause);
         proxy.resume();
     }
 }
 
 #[test]
 fn a_large_layer_comes_over_several_throttled_connections() {
-    let scene = Scene::new(34 * MIB);
-    scene.user.settings("connections = 3");
+    let fixture = Fixture::new(34 * MIB);
+    fixture.user.settings("connections = 3");
     let slow = Fault::Throttle(4 * MIB);
-    scene.layer_meets([slow.clone(), slow.clone(), Fault::CutAfter(MIB)]);
-    scene.layer_always_meets(slow);
-    let ranges = scene.pull();
-    let proxy = &scene.server.proxy;
+    fixture.layer_meets([slow.clone(), slow.clone(), Fault::CutAfter(MIB)]);
+    fixture.layer_always_meets(slow);
+    let ranges = fixture.pull();
+    let proxy = &fixture.server.proxy;
     assert!(ranges.len() >= 5, "{ranges:?}");
     assert!(proxy.most_throttled() >= 2);
     assert!(proxy.bytes_sent() < 42 * MIB, "a part came twice");
@@ -253,19 +253,19 @@ fn a_large_layer_comes_over_several_throttled_connections() {
 
 #[test]
 fn a_site_can_keep_a_layer_to_one_connection() {
-    let scene = Scene::new(22 * MIB);
-    scene.user.settings("connections = 1");
-    scene.layer_always_meets(Fault::Throttle(8 * MIB));
-    assert_eq!(scene.pull(), ["all"]);
+    let fixture = Fixture::new(22 * MIB);
+    fixture.user.settings("connections = 1");
+    fixture.layer_always_meets(Fault::Throttle(8 * MIB));
+    assert_eq!(fixture.pull(), ["all"]);
 }
 
 #[test]
 fn a_large_layer_falls_back_to_one_connection() {
     for refusal in [Fault::RequestHeader("range", None), Fault::status(416)] {
-        let scene = Scene::new(22 * MIB);
-        scene.layer_meets([Fault::Throttle(4 * MIB)]);
-        scene.server.proxy.always("range: bytes=", refusal);
-        assert!(scene.pull().len() > 1);
+        let fixture = Fixture::new(22 * MIB);
+        fixture.layer_meets([Fault::Throttle(4 * MIB)]);
+        fixture.server.proxy.always("range: bytes=", refusal);
+        assert!(fixture.pull().len() > 1);
     }
 }
 
@@ -278,15 +278,18 @@ fn a_long_pull_writes_progress_lines_and_a_terminal_gets_a_bar() {
             "===> ",
         ),
     ] {
-        let scene = Scene::new(4 * MIB);
-        scene.layer_meets([Fault::StallAfter(2 * MIB)]);
-        let user = scene.user.env("IMAGE", &scene.name).env("TERM", "xterm");
+        let fixture = Fixture::new(4 * MIB);
+        fixture.layer_meets([Fault::StallAfter(2 * MIB)]);
+        let user = fixture
+            .user
+            .env("IMAGE", &fixture.name)
+            .env("TERM", "xterm");
         let mut pull = user.spawn(command);
-        wait_until("the stall", || scene.server.proxy.stalls() == 1);
+        wait_until("the stall", || fixture.server.proxy.stalls() == 1);
         pull.wait_for_output(sign);
         pull.wait_for_output("/s, ");
-        pull.wait_for_output(&format!("pulling {}:latest", scene.name));
-        scene.server.proxy.resume();
+        pull.wait_for_output(&format!("pulling {}:latest", fixture.name));
+        fixture.server.proxy.resume();
         pull.wait().success();
     }
 }

@@ -11,7 +11,7 @@ fn path(random: &mut Rng) -> String {
 }
 
 #[derive(Debug)]
-enum Entry {
+enum LayerItem {
     Whiteout,
     Directory,
     File(u32),
@@ -22,18 +22,18 @@ enum Entry {
 
 /// Ordered as builders do it, with deletions first and no parent after its child. But parents may
 /// be left out, as people do. `files` has those of the layers below.
-fn entries(random: &mut Rng, files: &mut Vec<String>) -> Vec<(String, Entry)> {
-    let mut entries = Vec::from_iter(random.bool().then(|| (path(random), Entry::Whiteout)));
+fn entries(random: &mut Rng, files: &mut Vec<String>) -> Vec<(String, LayerItem)> {
+    let mut entries = Vec::from_iter(random.bool().then(|| (path(random), LayerItem::Whiteout)));
     for _ in 0..random.usize(1..=3) {
         let (mut name, other) = (path(random), path(random));
         let entry = match (random.u8(..6), random.choice(files.clone())) {
-            (0, _) => Entry::Directory,
-            (1, _) => Entry::Symlink(format!("/real/{other}")),
-            (2, Some(file)) => Entry::HardLink(file),
+            (0, _) => LayerItem::Directory,
+            (1, _) => LayerItem::Symlink(format!("/real/{other}")),
+            (2, Some(file)) => LayerItem::HardLink(file),
             _ => {
                 name += &format!("/f{}", random.u8(..2));
                 files.push(name.clone());
-                Entry::File(random.u32(..))
+                LayerItem::File(random.u32(..))
             }
         };
         let is_child = |(earlier, _): &(String, _)| earlier.starts_with(&format!("{name}/"));
@@ -44,13 +44,13 @@ fn entries(random: &mut Rng, files: &mut Vec<String>) -> Vec<(String, Entry)> {
     entries
 }
 
-fn archive(entries: &[(String, Entry)]) -> Tar {
+fn archive(entries: &[(String, LayerItem)]) -> Tar {
     (entries.iter()).fold(Tar::new(), |tar, (name, entry)| match entry {
-        Entry::Whiteout => tar.whiteout(name),
-        Entry::Directory => tar.directory_with_mode(name, 0o750),
-        Entry::File(content) => tar.file(name, content.to_string()),
-        Entry::Symlink(target) => tar.directory(target).symlink(name, target),
-        Entry::HardLink(target) => tar.hard_link(name, target),
+        LayerItem::Whiteout => tar.whiteout(name),
+        LayerItem::Directory => tar.directory_with_mode(name, 0o750),
+        LayerItem::File(content) => tar.file(name, content.to_string()),
+        LayerItem::Symlink(target) => tar.directory(target).symlink(name, target),
+        LayerItem::HardLink(target) => tar.hard_link(name, target),
     })
 }
 

@@ -28,6 +28,17 @@ fn an_unknown_authority_is_refused_until_the_site_or_the_user_names_it() {
     trust("other.example");
     user.refused(&name, "unknown authority");
 
+    user.run("mkfifo fifo; truncate -s 5M large").success();
+    let unusable = user
+        .env("SSL_CERT_FILE", "fifo")
+        .env("SSL_CERT_DIR", "missing:large");
+    let output = unusable.env("CURL_CA_BUNDLE", &authority).pull(&name);
+    output.says("ignoring certificates in fifo: it is not a regular file");
+    output.says("ignoring certificates in large: it is larger than the limit of 4 MiB");
+    assert!(!output.stderr.contains("missing"), "{output}");
+    output.success();
+    user.empty_store();
+
     user.env("SSL_CERT_FILE", &authority).pull(&name).success();
     user.empty_store();
     trust(&host);
@@ -57,6 +68,10 @@ fn a_self_signed_certificate_may_be_named_as_the_authority() {
     user.refused(&format!("{host}/app"), "unknown authority");
     user.settings(&format!("hosts.'{host}'.ca = '{}/own.pem'", user.home()));
     user.pull(&format!("{host}/app")).success();
+    user.empty_store();
+    let other = format!("registry.example:{}", front.port());
+    user.settings(&format!("hosts.'{other}'.ca = '{}/own.pem'", user.home()));
+    user.refused(&format!("{other}/app"), "not valid for name");
 }
 
 #[test]

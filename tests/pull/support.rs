@@ -42,11 +42,11 @@ impl User {
     /// `toml` continues the table `[registries]`.
     pub fn settings(&self, toml: &str) {
         // However full or busy this machine is, nothing is evicted or taken for an outage.
-        let patience = match toml.contains("check_timeout") {
+        let timeout = match toml.contains("check_timeout") {
             true => "",
             false => "check_timeout = 60",
         };
-        let text = format!("[store]\nmin_free = '0'\n[registries]\n{toml}\n{patience}\n");
+        let text = format!("[store]\nmin_free = '0'\n[registries]\n{toml}\n{timeout}\n");
         self.write("pyxis.toml", text);
     }
 

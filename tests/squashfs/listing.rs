@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct ListedFile {
     pub content: Content,
     pub mode: u32,
     pub mtime: i64,
@@ -26,7 +26,7 @@ pub enum Content {
 }
 
 #[derive(Clone)]
-pub struct Listing(pub BTreeMap<PathBuf, Entry>);
+pub struct Listing(pub BTreeMap<PathBuf, ListedFile>);
 
 impl Listing {
     /// Also checks each file's count of links.
@@ -57,7 +57,7 @@ impl Listing {
             let path = root.join(&name);
             let found = path.symlink_metadata().unwrap();
             let first_name = first_names.entry((found.dev(), found.ino()));
-            let entry = Entry {
+            let entry = ListedFile {
                 content: content(&path, &found),
                 mode: found.mode() & 0o7777,
                 mtime: found.mtime(),

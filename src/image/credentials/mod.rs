@@ -4,17 +4,18 @@ mod auth_file;
 mod netrc;
 mod secret;
 
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use encoding_rs::UTF_8;
 
 pub use self::secret::{LoginQuery, Secret};
 use crate::config::site::Site;
 use crate::environment::Environment;
+use crate::image::regular_file;
 
-const MAX_FILE: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub struct Login {
     pub secret: Option<Secret>,
@@ -108,31 +109,14 @@ impl Keyring {
     }
 }
 
+/// The text of a file as any editor may have saved it, with plain line ends.
 fn read_text(path: &Path) -> Result<Option<String>> {
-    let mut options = std::fs::File::options();
-    let file = match options.read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+    let content = match regular_file::read(path, MAX_FILE_BYTES) {
         Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(None);
         }
         other => other?,
     };
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE, "the file is too large");
-    Ok(Some(decode(&bytes)))
-}
-
-/// Text as any editor may have saved it, with plain line ends.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let text = text.trim_start_matches('\u{feff}');
-    text.replace("\r\n", "\n").replace('\r', "\n")
+    let (text, ..) = UTF_8.decode(&content);
+    Ok(Some(text.replace("\r\n", "\n").replace('\r', "\n")))
 }

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::io::{self, BufRead, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::thread::Scope;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 
-use super::archive::{Archive, Entry, Kind, Malformed};
 use super::limits::{ENTRIES, UNPACKED_BYTES};
 use super::path::{clean, split};
 use super::pipe::{Pipe, drain};
@@ -16,6 +16,7 @@ use super::tree::Tree;
 use super::whiteout::{OPAQUE_MARKER, marked_by};
 use super::{Extracted, WhiteoutFormat};
 use crate::image::Digest;
+use crate::image::tar::{Kind, Malformed, TRUNCATED, TarEntry, read_entry};
 
 /// The error of a blob that has given wrong bytes, and goes on with its first byte.
 #[derive(Debug, thiserror::Error)]
@@ -65,10 +66,7 @@ fn extract_once(
         }
     };
     std::thread::scope(|scope| {
-        let mut stream = Pipe::read_ahead(scope, blob)?;
-        if let Some(decoder) = Compression::detect(stream.fill_buf()?)? {
-            stream = Pipe::read_ahead(scope, decoder.decode(stream)?)?;
-        }
+        let stream = decompressed(scope, Pipe::read_ahead(scope, blob)?)?;
         let mut stream = stream.inspect(scope, check)?;
         let outcome = extract_tar(&mut stream, into, format);
         if stream.has_failed() {
@@ -84,11 +82,14 @@ fn extract_once(
 }
 
 /// Extracts an uncompressed archive into the new directory `into`.
-pub fn extract_tar(tar: impl BufRead, into: &Path, format: WhiteoutFormat) -> Result<Extracted> {
+pub fn extract_tar(
+    mut tar: impl BufRead,
+    into: &Path,
+    format: WhiteoutFormat,
+) -> Result<Extracted> {
     let mut tree = Tree::create(into, format)?;
-    let mut archive = Archive::new(tar);
     let (mut entries, mut bytes) = (0, 0u64);
-    while let Some(entry) = archive.next_entry()? {
+    while let Some(entry) = read_entry(&mut tar)? {
         entries += 1;
         ensure!(
             entries <= ENTRIES,
@@ -98,10 +99,15 @@ pub fn extract_tar(tar: impl BufRead, into: &Path, format: WhiteoutFormat) -> Re
             bytes = bytes.saturating_add(size);
             check_size(bytes)?;
         }
-        add(&mut tree, &entry, archive.content()).with_context(|| {
+        let mut content = (&mut tar).take(entry.stored_size());
+        add(&mut tree, &entry, &mut content).with_context(|| {
             let start = &entry.path[..entry.path.len().min(200)];
             format!("cannot extract {:?}", OsStr::from_bytes(start))
         })?;
+        drain(&mut content)?;
+        ensure!(content.limit() == 0, TRUNCATED);
+        // Some builders omit the last entry's padding, and Docker accepts that.
+        drain(&mut (&mut tar).take(entry.padding()))?;
     }
     tree.finish()
 }
@@ -115,7 +121,7 @@ fn check_size(bytes: u64) -> Result<()> {
     Ok(())
 }
 
-fn add(tree: &mut Tree, entry: &Entry, content: &mut impl BufRead) -> Result<()> {
+fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<()> {
     let path = tree.place(&clean(&entry.path)?)?;
     let (parent, name) = split(&path);
     // AUFS kept its own books in directories named like this, and old images still have them.
@@ -144,32 +150,20 @@ fn add(tree: &mut Tree, entry: &Entry, content: &mut impl BufRead) -> Result<()>
     }
 }
 
-enum Compression {
-    Gzip,
-    Zstd,
-}
-
-impl Compression {
-    /// Goes by the content, because media types are often wrong.
-    fn detect(start: &[u8]) -> Result<Option<Self>> {
-        let unsupported = match start {
-            [0x1f, 0x8b, 8, ..] => return Ok(Some(Self::Gzip)),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                return Ok(Some(Self::Zstd));
-            }
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => "xz",
-            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => "bzip2",
-            _ => return Ok(None),
-        };
-        bail!("the layer is compressed with {unsupported}: push the image with gzip or zstd")
-    }
-
-    fn decode(self, blob: Pipe) -> io::Result<Decoder> {
-        Ok(match self {
-            Self::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(blob))),
-            Self::Zstd => Decoder::Zstd(zstd::Decoder::with_buffer(blob)?),
-        })
-    }
+/// Tells the compression by the content, because media types are often wrong.
+fn decompressed<'s>(scope: &'s Scope<'s, '_>, mut blob: Pipe) -> Result<Pipe> {
+    let unsupported =
+        |name| anyhow!("the layer is compressed with {name}: push the image with gzip or zstd");
+    let decoder = match blob.fill_buf()? {
+        [0x1f, 0x8b, 8, ..] => Decoder::Gzip(Box::new(MultiGzDecoder::new(blob))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Decoder::Zstd(zstd::Decoder::with_buffer(blob)?)
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => return Err(unsupported("xz")),
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => return Err(unsupported("bzip2")),
+        _ => return Ok(blob),
+    };
+    Ok(Pipe::read_ahead(scope, decoder)?)
 }
 
 enum Decoder {

@@ -3,7 +3,6 @@
 //! [`extract`] looks at one layer alone, so layers are extracted in parallel and shared between
 //! images. It notes what depends on the layers below, and [`Stack`] settles that for each image.
 
-mod archive;
 mod extract;
 pub mod limits;
 mod metadata;

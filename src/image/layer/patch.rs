@@ -11,9 +11,10 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{FileType, Stat};
 
 use super::path::{check_limits, split};
-use super::tree::{Attributes, IMPLICIT_MODE, Tree};
+use super::tree::{IMPLICIT_MODE, Tree};
 use super::view::{Found, Layer, View};
 use super::whiteout::{is_whiteout, marked_by};
+use crate::image::tar::Attributes;
 
 pub struct Patch<'a> {
     pub tree: Tree,

@@ -1,18 +1,14 @@
 //! Paths inside a layer. All are relative to its root, which is the empty path.
 
-use std::collections::VecDeque;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use rustix::io::Errno;
 
 use super::limits;
-
-/// The kernel's own limit on links in one path.
-const MAX_LINKS: usize = 40;
+use crate::symlinks;
 
 /// Reads a name from an archive as Docker does: `..` cancels the name before it.
 pub fn clean(name: &[u8]) -> Result<PathBuf> {
@@ -52,32 +48,16 @@ pub fn split(path: &Path) -> (&Path, &OsStr) {
     (path.parent().unwrap_or(path), name)
 }
 
-/// Replaces the links in `path` as the kernel would inside the container, so never above the
-/// root. `read_link` is asked only about paths with no link before their last name.
+/// [`symlinks::resolve`] within the limits on a layer's paths.
 pub fn resolve(
     path: &Path,
     mut read_link: impl FnMut(&Path) -> io::Result<Option<PathBuf>>,
 ) -> Result<PathBuf> {
-    let mut ahead: VecDeque<OsString> = path.iter().map(OsStr::to_owned).collect();
-    let mut resolved = PathBuf::new();
-    let mut links = 0;
-    while let Some(name) = ahead.pop_front() {
-        match name.as_bytes() {
-            b"/" => resolved.clear(),
-            b"." => {}
-            b".." => drop(resolved.pop()),
-            _ => {
-                resolved.push(name);
-                if let Some(target) = read_link(&resolved)? {
-                    links += 1;
-                    ensure!(links <= MAX_LINKS, io::Error::from(Errno::LOOP));
-                    resolved.pop();
-                    ahead = target.iter().map(OsStr::to_owned).chain(ahead).collect();
-                    check_limits(&ahead.iter().collect::<PathBuf>())?;
-                }
-            }
-        }
-    }
+    let resolved = symlinks::resolve(path, |path| {
+        let target = read_link(path)?;
+        target.as_deref().map(check_limits).transpose()?;
+        anyhow::Ok(target)
+    })?;
     check_limits(&resolved)?;
     Ok(resolved)
 }

@@ -104,7 +104,7 @@ impl Read for Pipe {
 }
 
 /// Reads until `buffer` is full or `source` ends.
-pub fn fill(source: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+fn fill(source: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
     let mut length = 0;
     while length < buffer.len() {
         match source.read(&mut buffer[length..]) {

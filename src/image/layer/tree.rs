@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead};
-use std::ops::{Bound, Range};
+use std::ops::Bound;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -16,9 +16,9 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
-use super::archive::Malformed;
 use super::path::{check_limits, resolve, split};
 use super::{Extracted, LayerMetadata, WhiteoutFormat, limits};
+use crate::image::tar::{Attributes, Extent, TRUNCATED};
 use crate::sys::writeback::start_writeback;
 
 /// Large files go to the disk while the rest is extracted, which leaves little for the sync.
@@ -29,17 +29,6 @@ const MAX_CHECKSUMS: usize = 450_000;
 
 /// The mode of a directory that no layer has an entry for.
 pub const IMPLICIT_MODE: u32 = 0o755;
-
-/// A part of a file that is not a hole.
-pub type Extent = Range<u64>;
-
-#[derive(Clone, Debug, Default)]
-pub struct Attributes {
-    pub mode: u32,
-    /// Seconds and nanoseconds.
-    pub mtime: (i64, u32),
-    pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
-}
 
 struct Directory {
     mtime: (i64, u32),
@@ -132,12 +121,12 @@ impl Tree {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let open = |at: BorrowedFd, name: &OsStr| fs::openat(at, name, flags, Mode::RWXU);
         let file = File::from(self.make(path, attributes, open)?.value);
-        let (mut checksum, mut written, mut flushed) = (flate2::Crc::new(), 0, 0);
+        let (mut checksum, mut written, mut flushed) = (crc32fast::Hasher::new(), 0, 0);
         for extent in extents {
             let mut offset = extent.start;
             while offset < extent.end {
                 let bytes = content.fill_buf()?;
-                ensure!(!bytes.is_empty(), Malformed("it is cut short"));
+                ensure!(!bytes.is_empty(), TRUNCATED);
                 let length = (extent.end - offset).min(bytes.len() as u64);
                 file.write_all_at(&bytes[..length as usize], offset)?;
                 checksum.update(&bytes[..length as usize]);
@@ -152,7 +141,7 @@ impl Tree {
         let inode = file.metadata()?.ino();
         if written == size {
             if self.checksums.len() < MAX_CHECKSUMS || self.checksums.contains_key(&inode) {
-                self.checksums.insert(inode, checksum.sum());
+                self.checksums.insert(inode, checksum.finalize());
             }
         } else {
             self.checksums.remove(&inode);

@@ -1,19 +1,21 @@
 //! Files by name, in a directory or in a tar archive that is read in place.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use tar::EntryType;
 
 use crate::image::manifest::Document;
+use crate::image::regular_file;
+use crate::image::tar::{Kind, TRUNCATED, read_entry};
+use crate::symlinks;
 
-const MAX_ENTRIES: usize = 100_000;
-const MAX_LINKS: usize = 8;
 /// The most bytes of headers and names in an archive, all of which are held in memory.
 const MAX_HEADER_BYTES: u64 = 64 << 20;
 
@@ -83,10 +85,9 @@ impl Files {
 
     pub fn tar(mut file: File) -> Result<Self> {
         file.rewind()?;
-        // The parser's messages quote the bytes that it stumbled on.
-        let members = list(&Arc::new(file)).map_err(|error| match error.raw_os_error() {
-            Some(_) => anyhow::Error::new(error).context("cannot read the archive"),
-            None => anyhow::anyhow!("this is no tar archive of an image, or not a whole one"),
+        let members = list(&Arc::new(file)).map_err(|error| match error.is::<io::Error>() {
+            true => error.context("cannot read the archive"),
+            false => anyhow::anyhow!("this is no tar archive of an image, or not a whole one"),
         })?;
         Ok(Self::Archive(members))
     }
@@ -105,15 +106,14 @@ impl Files {
                 return Ok(Slice { file, offset, size });
             }
         };
-        let mut path = &normalize(name.as_ref());
-        for _ in 0..MAX_LINKS {
-            match members.get(path) {
-                Some(Member::File(slice)) => return Ok(slice.clone()),
-                Some(Member::Link(target)) => path = target,
-                None => break,
-            }
+        let path = symlinks::resolve(name.as_ref(), |path| match members.get(path) {
+            Some(Member::Link(target)) => io::Result::Ok(Some(target.clone())),
+            _ => Ok(None),
+        });
+        match path.ok().and_then(|path| members.get(&path)) {
+            Some(Member::File(slice)) => Ok(slice.clone()),
+            _ => bail!("the archive has no file {name:?}"),
         }
-        bail!("the archive has no file {name:?}")
     }
 
     pub fn read(&self, name: &str, kind: Document) -> Result<Vec<u8>> {
@@ -129,59 +129,43 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-/// Does not wait on a FIFO.
 fn open_regular(path: &Path) -> Result<File> {
-    let mut options = File::options();
-    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    let file = file.with_context(|| cannot_read(path))?;
-    let is_file = file.metadata()?.is_file();
-    ensure!(is_file, "{} is not a regular file", path.display());
-    Ok(file)
-}
-
-/// Reads up to a limit, and seeks freely.
-struct Headers<'a>(io::Take<&'a File>);
-
-impl Read for Headers<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Seek for Headers<'_> {
-    fn seek(&mut self, position: io::SeekFrom) -> io::Result<u64> {
-        self.0.get_mut().seek(position)
-    }
-}
-
-fn list(file: &Arc<File>) -> io::Result<HashMap<PathBuf, Member>> {
-    let length = file.metadata()?.len();
-    let mut archive = tar::Archive::new(Headers((&**file).take(MAX_HEADER_BYTES)));
-    let mut members = HashMap::new();
-    for entry in archive.entries_with_seek()? {
-        let entry = entry?;
-        let path = normalize(&entry.path()?);
-        let (offset, size) = (entry.raw_file_position(), entry.size());
-        if offset.saturating_add(size) > length || members.len() == MAX_ENTRIES {
-            return Err(io::ErrorKind::InvalidData.into());
+    match regular_file::open(path) {
+        Err(e) if e.kind() == io::ErrorKind::InvalidInput => {
+            bail!("{} is not a regular file", path.display())
         }
-        let target = entry.link_name()?.unwrap_or_default();
-        let member = match entry.header().entry_type() {
-            EntryType::Regular => {
+        other => other.with_context(|| cannot_read(path)),
+    }
+}
+
+/// Reads the archive's headers, and seeks past the content between them.
+fn list(file: &Arc<File>) -> Result<HashMap<PathBuf, Member>> {
+    let length = file.metadata()?.len();
+    let mut stream = BufReader::new(&**file);
+    let (mut members, mut start, mut header_bytes) = (HashMap::new(), 0, 0);
+    let as_path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
+    while let Some(entry) = read_entry(&mut stream)? {
+        let (offset, stored) = (stream.stream_position()?, entry.stored_size());
+        header_bytes += offset - start;
+        ensure!(stored <= length.saturating_sub(offset), TRUNCATED);
+        ensure!(header_bytes <= MAX_HEADER_BYTES, "too many headers");
+        start = stream.seek(SeekFrom::Start(offset + stored + entry.padding()))?;
+        let member = match entry.kind {
+            Kind::File { size, .. } if size == stored => {
                 let file = file.clone();
                 Member::File(Slice { file, offset, size })
             }
             // `docker save` writes a repeated layer as a link.
-            EntryType::Symlink => Member::Link(normalize(&path.join("..").join(target))),
-            EntryType::Link => Member::Link(normalize(&target)),
+            Kind::Symlink(target) => Member::Link(as_path(&target)),
+            Kind::HardLink(target) => Member::Link(Path::new("/").join(as_path(&target))),
             _ => continue,
         };
-        members.insert(path, member);
+        members.insert(normalize(&as_path(&entry.path)), member);
     }
     Ok(members)
 }
 
-/// A path from the top, which it cannot leave.
+/// The path from the archive's top. `..` cancels the name before it, and stops at the top.
 fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in path.components() {

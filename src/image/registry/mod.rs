@@ -1,6 +1,7 @@
 //! A client for the OCI distribution protocol, for pulling only.
 
 mod address;
+mod authorities;
 mod challenge;
 mod context;
 mod download;

@@ -79,19 +79,7 @@ pub fn retry_after(header: &str, now: SystemTime) -> Option<Duration> {
     if let Ok(seconds) = header.trim().parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let fields: Vec<_> = header.split([' ', ':']).collect();
-    let [_, day, month, year, hour, minute, second, "GMT"] = fields[..] else {
-        return None;
-    };
-    let number = |text: &str| text.parse::<u16>().ok().map(u64::from);
-    // With March first, the leap day is the last of its year.
-    let mut months = "Mar Apr May Jun Jul Aug Sep Oct Nov Dec Jan Feb".split(' ');
-    let month = months.position(|name| name == month)? as u64;
-    let year = number(year)?.checked_sub(month / 10)?;
-    let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5;
-    let days = (days + number(day)?).checked_sub(719_469)?;
-    let seconds = ((days * 24 + number(hour)?) * 60 + number(minute)?) * 60 + number(second)?;
-    let date = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    let date = httpdate::parse_http_date(header).ok()?;
     Some(date.duration_since(now).unwrap_or_default())
 }
 
@@ -108,6 +96,7 @@ mod tests {
             ("Thu, 29 Feb 2024 00:00:00 GMT", Some(925_053_030)),
             ("Sat, 05 Nov 1994 08:49:37 GMT", Some(0)),
             ("Sun, 06 Jan 0000 08:49:37 GMT", None),
+            ("Sunday, 06-Nov-94 08:49:37 GMT", Some(7)),
             ("-1", None),
         ] {
             let expected = seconds.map(Duration::from_secs);

@@ -1,26 +1,31 @@
-//! Which servers' certificates to trust.
+//! Decides which servers' certificates to trust.
 //!
-//! Reading all of a system's authorities takes longer than asking a nearby registry for a tag. So
-//! the places that hold them are read one by one, only until one vouches for the server.
+//! rustls's own verifier checks each chain, its dates and the server's name. It is wrapped, which
+//! rustls calls `dangerous`, for two things that it cannot do:
+//!
+//! - `openssl req -x509` marks a self-signed certificate as an authority. OpenSSL and Docker accept
+//!   that from a server if the very same certificate is trusted, and rustls never does.
+//! - Reading all of a system's authorities takes longer than asking a nearby registry for a tag.
+//!   So the trust stores are read one by one, only until one accepts the server.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
+use super::authorities::{self, Certificates};
 use crate::environment::Environment;
 
-/// Those of Debian, Red Hat and SUSE, and then the directories.
-const SYSTEM_PLACES: [&str; 6] = [
+/// The bundles of Debian, Red Hat and SUSE, and then their directories.
+const SYSTEM_STORES: [&str; 6] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
@@ -31,75 +36,60 @@ const SYSTEM_PLACES: [&str; 6] = [
 
 /// Trusts the site's `authority` for this registry, the user's authorities and the system's.
 pub fn tls_config(authority: Option<&Path>, environment: &Environment) -> Result<ClientConfig> {
-    let own = authority.map(Place::required).transpose()?;
+    let site = authority.map(authorities::read_required).transpose()?;
     let variables = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"];
-    let users =
+    let user =
         (variables.iter().filter_map(|name| environment.get(name))).flat_map(std::env::split_paths);
-    let others = users.chain(SYSTEM_PLACES.map(PathBuf::from));
+    let mut stores = Vec::from_iter(site.map(TrustStore::loaded));
+    stores.push(TrustStore::lazy(user.collect()));
+    stores.extend(SYSTEM_STORES.map(|path| TrustStore::lazy(vec![path.into()])));
     // Deprecated for its lack of post-quantum key exchange. Its successor, aws-lc-rs, costs a
     // process's first handshake 40 ms, and every start from a tag makes one.
     #[expect(deprecated)]
-    let provider = rustls::crypto::ring::default_provider();
-    let verifier = Verifier {
-        places: own.into_iter().chain(others.map(Place::new)).collect(),
-        algorithms: provider.signature_verification_algorithms,
-    };
-    Ok(ClientConfig::builder_with_provider(Arc::new(provider))
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    Ok(ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_custom_certificate_verifier(Arc::new(Verifier { stores, provider }))
         .with_no_client_auth())
 }
 
-/// A PEM file, or a directory of them.
+/// Authorities whose files are read when they are first needed.
 #[derive(Debug)]
-struct Place {
-    path: PathBuf,
-    certificates: OnceLock<Vec<CertificateDer<'static>>>,
+struct TrustStore {
+    paths: Vec<PathBuf>,
+    certificates: OnceLock<Certificates>,
 }
 
-impl Place {
-    fn new(path: PathBuf) -> Self {
+impl TrustStore {
+    fn lazy(paths: Vec<PathBuf>) -> Self {
         let certificates = OnceLock::new();
-        Self { path, certificates }
+        Self {
+            paths,
+            certificates,
+        }
     }
 
-    fn required(path: &Path) -> Result<Self> {
-        let name = path.display();
-        std::fs::File::open(path).with_context(|| format!("cannot read the site's ca {name}"))?;
-        let place = Self::new(path.into());
-        ensure!(
-            !place.certificates().is_empty(),
-            "the site's ca {name} holds no certificate in PEM form"
-        );
-        Ok(place)
+    fn loaded(certificates: Certificates) -> Self {
+        let (paths, certificates) = (Vec::new(), certificates.into());
+        Self {
+            paths,
+            certificates,
+        }
     }
 
-    fn certificates(&self) -> &[CertificateDer<'static>] {
-        self.certificates.get_or_init(|| {
-            let files = match std::fs::read_dir(&self.path) {
-                Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
-                Err(_) => vec![self.path.clone()],
-            };
-            let mut certificates = Vec::new();
-            for file in files.iter().filter(|file| file.is_file()) {
-                let pem = std::fs::read(file).unwrap_or_default();
-                let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-                certificates.extend(CertificateDer::pem_slice_iter(pem).flatten());
-            }
-            certificates
-        })
+    fn certificates(&self) -> &Certificates {
+        (self.certificates).get_or_init(|| authorities::read_optional(&self.paths))
     }
 }
 
 #[derive(Debug)]
 struct Verifier {
-    places: Vec<Place>,
-    algorithms: WebPkiSupportedAlgorithms,
+    stores: Vec<TrustStore>,
+    provider: Arc<CryptoProvider>,
 }
 
-/// `openssl req -x509` marks a server's own certificate as an authority, which webpki refuses
-/// once it has checked the dates.
+/// rustls reports this only after it has checked the certificate's dates.
 fn is_marked_as_authority(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
         if other.to_string() == "CaUsedAsEndEntity")
@@ -111,33 +101,30 @@ impl ServerCertVerifier for Verifier {
         server: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _ocsp_response: &[u8],
+        ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(server)?;
         let unknown = Error::from(CertificateError::UnknownIssuer);
         let mut reason = unknown.clone();
-        for certificates in self.places.iter().map(Place::certificates) {
+        for certificates in self.stores.iter().map(TrustStore::certificates) {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates.iter().map(|c| c.as_ref().into()));
-            let algorithms = self.algorithms.all;
-            let is_trusted = match verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &roots,
-                intermediates,
-                now,
-                algorithms,
-            ) {
-                Ok(()) => true,
-                Err(error) if is_marked_as_authority(&error) => certificates.contains(server),
-                Err(error) => {
-                    reason = if reason == unknown { error } else { reason };
-                    false
-                }
+            let builder =
+                WebPkiServerVerifier::builder_with_provider(roots.into(), self.provider.clone());
+            // rustls builds no verifier for an empty store.
+            let Ok(verifier) = builder.build() else {
+                continue;
             };
-            if is_trusted {
-                verify_server_name(&parsed, name)?;
-                return Ok(ServerCertVerified::assertion());
+            match verifier.verify_server_cert(server, intermediates, name, ocsp_response, now) {
+                Ok(verified) => return Ok(verified),
+                Err(error) if is_marked_as_authority(&error) => {
+                    if certificates.contains(server) {
+                        verify_server_name(&ParsedCertificate::try_from(server)?, name)?;
+                        return Ok(ServerCertVerified::assertion());
+                    }
+                }
+                Err(error) if reason == unknown => reason = error,
+                Err(_) => {}
             }
         }
         Err(reason)
@@ -149,7 +136,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let algorithms = &self.provider.signature_verification_algorithms;
+        verify_tls12_signature(message, certificate, signature, algorithms)
     }
 
     fn verify_tls13_signature(
@@ -158,10 +146,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let algorithms = &self.provider.signature_verification_algorithms;
+        verify_tls13_signature(message, certificate, signature, algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        let algorithms = &self.provider.signature_verification_algorithms;
+        algorithms.supported_schemes()
     }
 }

@@ -7,6 +7,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use encoding_rs::UTF_8;
+
 use crate::environment::Environment;
 
 /// Starts a comment that holds `NAME=value` as a JSON string.
@@ -19,7 +21,7 @@ pub(super) fn render(entries: &[String]) -> String {
             continue;
         };
         let is_exact =
-            line == *entry && !entry.contains("${") && assignment(line.as_bytes()).is_some();
+            line == *entry && !entry.contains("${") && assigned_name(line.as_bytes()).is_some();
         if !is_exact {
             text.extend([EXACT, &serde_json::Value::from(&**entry).to_string(), "\n"]);
         }
@@ -41,9 +43,6 @@ fn nearest_line(entry: &str) -> Option<String> {
 
 /// The variables that the file sets, with `${VAR}` filled in from `job`.
 pub fn parse_environment(content: &[u8], job: &Environment) -> Environment {
-    let content = content
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(content);
     let mut variables = Environment::default();
     let mut exact: Option<String> = None;
     for line in content
@@ -51,14 +50,18 @@ pub fn parse_environment(content: &[u8], job: &Environment) -> Environment {
         .filter(|line| !line.contains(&0))
     {
         let line = line.strip_suffix(b"\r").unwrap_or(line);
+        // The text has no byte order mark. A value comes from `line`, since it need not be UTF-8.
+        let (text, ..) = UTF_8.decode(line);
         let is_unchanged = |entry: &String| {
             !entry.contains('\0') && nearest_line(entry).is_some_and(|near| near.as_bytes() == line)
         };
         if let Some(entry) = exact.take().filter(is_unchanged) {
             variables.extend(entry.split_once('='));
-        } else if let Some(json) = line.strip_prefix(EXACT.as_bytes()) {
-            exact = serde_json::from_slice(json).ok();
-        } else if let Some((name, value)) = assignment(line) {
+        } else if let Some(json) = text.strip_prefix(EXACT) {
+            exact = serde_json::from_str(json).ok();
+        } else if let Some(name) = assigned_name(text.as_bytes())
+            && let Some(value) = line.splitn(2, |&b| b == b'=').nth(1)
+        {
             let value = fill_variables(unquote(value), job);
             variables.set(OsStr::from_bytes(name), OsStr::from_bytes(&value));
         }
@@ -66,9 +69,9 @@ pub fn parse_environment(content: &[u8], job: &Environment) -> Environment {
     variables
 }
 
-fn assignment(line: &[u8]) -> Option<(&[u8], &[u8])> {
+fn assigned_name(line: &[u8]) -> Option<&[u8]> {
     let (name, rest) = split_name(line)?;
-    Some((name, rest.strip_prefix(b"=")?))
+    rest.starts_with(b"=").then_some(name)
 }
 
 /// Splits off the shell variable name that `text` starts with.
@@ -118,6 +121,12 @@ mod tests {
         let text = "\u{feff}A=1\r\n# B=2\n\nnot a line\n1C=3\nD=\"a b\" \nE='${X}:${NONE}:$X:${X'\nF=\nA=2=3";
         let expected = [("A", "2=3"), ("D", "a b"), ("E", "job::$X:${X"), ("F", "")];
         assert_eq!(parse(text), expected.into_iter().collect());
+    }
+
+    #[test]
+    fn a_value_need_not_be_utf8() {
+        let variables = parse_environment(b"\xef\xbb\xbfA=caf\xe9", &Environment::default());
+        assert_eq!(variables.get("A"), Some(OsStr::from_bytes(b"caf\xe9")));
     }
 
     #[test]

@@ -1,14 +1,14 @@
 //! Changes to the merged layers, which take out what a start has put into a container.
 
 use std::cmp::Reverse;
-use std::ffi::{OsStr, OsString};
-use std::path::{Component, Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::io::Errno;
 
 use crate::squashfs::tree::{Attributes, Kind, NodeId, Origin, Tree};
-
-const MAX_LINKS: usize = 40;
+use crate::symlinks::{self, Found};
 
 /// Links among a path's directories are followed within the container, and its last name is not.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,31 +85,19 @@ fn locate<'a>(
     path: &'a Path,
     make_at: Option<i64>,
 ) -> Option<(Vec<NodeId>, &'a OsStr)> {
-    let reversed = |path: &Path| {
-        let parts = path.components().filter(|part| *part != Component::CurDir);
-        Vec::from_iter(parts.rev().map(|part| OsString::from(part.as_os_str())))
-    };
-    let (mut ahead, mut directories, mut links) = (reversed(path.parent()?), Vec::new(), 0);
-    while let Some(name) = ahead.pop() {
-        if name == "/" {
-            directories.clear();
-        } else if name == ".." {
-            directories.pop();
-        } else if let Some(id) = tree.child(last(&directories), &name) {
-            match &tree[id].kind {
-                Kind::Directory(_) => directories.push(id),
-                Kind::Symlink(target) if links < MAX_LINKS => {
-                    links += 1;
-                    ahead.extend(reversed(target.as_ref()));
-                }
-                _ => return None,
-            }
-        } else {
-            let attributes = Attributes::new(0o755, make_at?);
-            let id = tree.subdirectory(last(&directories), &name);
+    let resolved = symlinks::walk(path.parent()?, |lookup| {
+        let parent = lookup.parent.copied().unwrap_or(Tree::ROOT);
+        let Some(id) = tree.child(parent, lookup.name) else {
+            let attributes = Attributes::new(0o755, make_at.ok_or(Errno::NOENT)?);
+            let id = tree.subdirectory(parent, lookup.name);
             tree[id].attributes = attributes;
-            directories.push(id);
+            return Ok(Found::Node(id));
+        };
+        match &tree[id].kind {
+            Kind::Directory(_) => Ok(Found::Node(id)),
+            Kind::Symlink(target) => Ok(Found::Link(target.into())),
+            _ => Err(std::io::Error::from(Errno::NOTDIR)),
         }
-    }
-    Some((directories, path.file_name()?))
+    });
+    Some((resolved.ok()?.nodes, path.file_name()?))
 }

@@ -31,7 +31,7 @@ pub fn multiarch() -> String {
 }
 
 #[derive(Clone)]
-enum Entry {
+enum TreeNode {
     File { content: Vec<u8>, mode: u32 },
     Link(String),
     Node { major: u32, minor: u32 },
@@ -39,34 +39,34 @@ enum Entry {
 
 /// Files to put on a machine or in an image, by absolute path. A later one replaces an earlier one.
 #[derive(Clone, Default)]
-pub struct Tree(BTreeMap<String, Entry>);
+pub struct Tree(BTreeMap<String, TreeNode>);
 
 impl Tree {
     pub fn new() -> Self {
         Self::default()
     }
 
-    fn with(mut self, path: &str, entry: Entry) -> Self {
+    fn with(mut self, path: &str, entry: TreeNode) -> Self {
         self.0.insert(path.to_owned(), entry);
         self
     }
 
     pub fn file(self, path: &str, content: impl Into<Vec<u8>>) -> Self {
         let (content, mode) = (content.into(), 0o644);
-        self.with(path, Entry::File { content, mode })
+        self.with(path, TreeNode::File { content, mode })
     }
 
     pub fn executable(self, path: &str, content: impl Into<Vec<u8>>) -> Self {
         let (content, mode) = (content.into(), 0o755);
-        self.with(path, Entry::File { content, mode })
+        self.with(path, TreeNode::File { content, mode })
     }
 
     pub fn link(self, path: &str, target: &str) -> Self {
-        self.with(path, Entry::Link(target.to_owned()))
+        self.with(path, TreeNode::Link(target.to_owned()))
     }
 
     pub fn node(self, path: &str, major: u32, minor: u32) -> Self {
-        self.with(path, Entry::Node { major, minor })
+        self.with(path, TreeNode::Node { major, minor })
     }
 
     /// Adds the files and links under this machine's `source`, in `directory`.
@@ -83,7 +83,7 @@ impl Tree {
                 let (content, mode) = (fs::read(source).unwrap(), metadata.permissions().mode());
                 tree.with(
                     &path,
-                    Entry::File {
+                    TreeNode::File {
                         content,
                         mode: mode & 0o777,
                     },
@@ -104,22 +104,22 @@ impl Tree {
             let path = top.join(&path[1..]);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             match entry {
-                Entry::File { content, mode } => {
+                TreeNode::File { content, mode } => {
                     fs::write(&path, content).unwrap();
                     fs::set_permissions(path, PermissionsExt::from_mode(*mode)).unwrap();
                 }
-                Entry::Link(target) => symlink(target, path).unwrap(),
-                Entry::Node { .. } => fs::write(path, "").unwrap(),
+                TreeNode::Link(target) => symlink(target, path).unwrap(),
+                TreeNode::Node { .. } => fs::write(path, "").unwrap(),
             }
         }
     }
 
     /// Its files and links.
     pub fn tar(&self) -> Tar {
-        let add = |tar: Tar, (path, entry): (&String, &Entry)| match entry {
-            Entry::File { content, mode } => tar.file_with_mode(&path[1..], *mode, content),
-            Entry::Link(target) => tar.symlink(&path[1..], target),
-            Entry::Node { .. } => tar,
+        let add = |tar: Tar, (path, entry): (&String, &TreeNode)| match entry {
+            TreeNode::File { content, mode } => tar.file_with_mode(&path[1..], *mode, content),
+            TreeNode::Link(target) => tar.symlink(&path[1..], target),
+            TreeNode::Node { .. } => tar,
         };
         self.0.iter().fold(Tar::new(), add)
     }
@@ -133,7 +133,7 @@ impl Tree {
              mkdir -p /dev/dri /dev/infiniband /dev/nvidia-caps /dev/nvidia-caps-imex-channels\n",
         );
         for (path, entry) in &self.0 {
-            if let Entry::Node { major, minor } = entry {
+            if let TreeNode::Node { major, minor } = entry {
                 script += &format!("mknod -m 666 {path} c {major} {minor}\n");
             }
         }
