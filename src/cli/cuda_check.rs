@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use tracing::info;
 
-use super::print;
+use super::output::print;
 use crate::sys::cuda::Cuda;
 
 /// Prints the UUID of each GPU once a kernel has given the right results on it.

@@ -1,21 +1,21 @@
 //! The `pyxis` command.
 
 mod containers;
+mod context;
 mod cuda_check;
 mod doctor;
 mod images;
 mod manual;
+mod output;
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
-use crate::config::site::{Site, SitePaths};
-use crate::environment::Environment;
+pub use self::context::Context;
+use self::output::print;
 use crate::helper;
-use crate::store::{Store, location};
 
 /// Unprivileged containers, for Slurm jobs and without Slurm.
 #[derive(Parser)]
@@ -46,26 +46,6 @@ enum Command {
     /// Work for the plugin
     #[command(hide = true)]
     Helper { kind: helper::Kind },
-}
-
-/// What every command starts from.
-pub struct Context {
-    pub site: Site,
-    pub environment: Environment,
-}
-
-impl Context {
-    fn load() -> Result<Self> {
-        let environment = Environment::of_process();
-        let site = Site::load(SitePaths::chosen_by(&environment))?;
-        Ok(Self { site, environment })
-    }
-
-    /// The caller's store.
-    pub fn store(&self) -> Result<Store> {
-        let directory = location::for_commands(&self.site, &self.environment)?;
-        Store::open(&directory, &self.site.settings)
-    }
 }
 
 pub fn main() -> ExitCode {
@@ -101,13 +81,5 @@ fn run(command: Command) -> Result<()> {
         Command::Manual(command) => command.run(Arguments::command()),
         Command::Version => print(env!("CARGO_PKG_VERSION")),
         Command::Helper { kind } => helper::run(kind),
-    }
-}
-
-/// Prints a line. A reader that has seen enough, such as `head`, is no failure.
-fn print(line: impl std::fmt::Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{line}") {
-        Err(e) if e.kind() == ErrorKind::BrokenPipe => Ok(()),
-        other => Ok(other?),
     }
 }

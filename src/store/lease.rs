@@ -3,14 +3,11 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::Layer;
 use super::cache::entry::{self, EntryRecord, RECORD};
 use super::records::read_json;
-
-/// The kernel's limit for an overlay's lower directories.
-const MAX_LOWER_DIRECTORIES: usize = 500;
 
 #[derive(Debug)]
 pub struct Lease {
@@ -32,11 +29,6 @@ impl Lease {
         let Some(count) = record.map(|record| record.lower_directories) else {
             return Ok(None);
         };
-        ensure!(
-            count <= MAX_LOWER_DIRECTORIES,
-            "the store is damaged: the record in {} claims {count} layers: remove that directory",
-            directory.display()
-        );
         Ok(Some(Self {
             lock,
             layers: (0..count).rev().map(|n| n.to_string().into()).collect(),

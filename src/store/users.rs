@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use tracing::warn;
@@ -40,9 +40,21 @@ pub fn is_node_sweep_due(settings: &StoreSettings) -> bool {
     renewed.is_ok() && last.is_some()
 }
 
+/// How long root waits for one user's prune by default.
+pub(crate) const PRUNE_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// Prunes each user's store on this node, and applies the limits to their shared caches. Call it
 /// before any thread is started.
 pub fn prune_all_users(settings: &Settings, selection: &Selection) -> Result<()> {
+    prune_all_users_within(settings, selection, PRUNE_TIMEOUT)
+}
+
+/// As [`prune_all_users`], but gives up on a user after `timeout`, and goes on with the next.
+pub(crate) fn prune_all_users_within(
+    settings: &Settings,
+    selection: &Selection,
+    timeout: Duration,
+) -> Result<()> {
     ensure!(
         rustix::process::geteuid().is_root(),
         "only root can prune for all users"
@@ -57,7 +69,8 @@ pub fn prune_all_users(settings: &Settings, selection: &Selection) -> Result<()>
             gid,
             groups: Vec::new(),
         };
-        if let Err(error) = work_as(&user, || prune_own(settings, selection)) {
+        let work = || prune_own(settings, selection).map(|()| String::new());
+        if let Err(error) = work_as(&user, Some(timeout), work) {
             warn!("uid {uid}: {error:#}");
             failures += 1;
         }
@@ -85,7 +98,7 @@ pub(crate) fn prune_own(settings: &Settings, selection: &Selection) -> Result<()
     Ok(())
 }
 
-/// The users who have a directory named after their uid, each with a group to work in.
+/// The users who have a directory named after their uid, each with their primary group.
 fn owners(parent: &Path) -> BTreeMap<u32, u32> {
     let owner = |name: String| {
         let found = fs::symlink_metadata(parent.join(&name)).ok()?;

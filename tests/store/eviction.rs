@@ -4,7 +4,7 @@ use std::fs;
 
 use spank_pyxis::store::{Base, ImageId};
 
-use crate::lab::{ALICE, BOB, Lab, ROOT, backdate, files, layer, names};
+use crate::lab::{ALICE, BOB, Lab, ROOT, backdate, files, layer, names, stop_as};
 
 /// Images of one layer each.
 fn push<const N: usize>(lab: &Lab, names: [&str; N], kib: usize) -> [String; N] {
@@ -119,6 +119,30 @@ fn root_removes_what_a_departed_user_has_left() {
     assert_eq!(node.listed(BOB), [""; 0]);
     assert_eq!(names(&node.store(BOB).join("layers")), [""; 0]);
     node.assert_tidy(BOB);
+}
+
+#[test]
+fn a_user_who_stops_root_s_worker_does_not_hold_up_the_other_users() {
+    let lab = Lab::new();
+    let ([image], node) = (push(&lab, ["app"], 10), lab.node(""));
+    node.pull(ALICE, &image);
+    node.pull(BOB, &image);
+    // The worker for Alice waits for this lock, so it is still there to be stopped.
+    let lock = std::fs::File::create(node.store(ALICE).join("locks/evict")).unwrap();
+    std::os::unix::fs::fchown(&lock, Some(ALICE), Some(ALICE)).unwrap();
+    lock.lock().unwrap();
+    let prune = node.start(ROOT, "prune --all-users --all --timeout 5");
+    let worker = testbed::wait_for("the worker", || prune.child());
+    testbed::wait_until("Alice to stop it", || stop_as(ALICE, worker));
+    drop(lock);
+
+    prune
+        .wait()
+        .fails_with("cannot prune for 1 of the users")
+        .says("uid 42001: the worker process did not finish in 5 s, and was killed");
+    assert!(!std::path::Path::new(&format!("/proc/{worker}")).exists());
+    assert_eq!(node.listed(ALICE), ["pulled app:1"]);
+    assert_eq!(node.listed(BOB), [""; 0]);
 }
 
 #[test]

@@ -231,6 +231,12 @@ impl Node<'_> {
 pub struct Started(pub Child, String);
 
 impl Started {
+    /// The pid of the command's only child.
+    pub fn child(&self) -> Option<u32> {
+        let children = format!("/proc/{0}/task/{0}/children", self.0.id());
+        fs::read_to_string(children).ok()?.trim().parse().ok()
+    }
+
     pub fn wait(mut self) -> Output {
         // What `pyxis` says fits into a pipe.
         let status = testbed::wait_for(&self.1, || self.0.try_wait().unwrap());
@@ -255,6 +261,13 @@ impl Drop for Started {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+/// Sends SIGSTOP as `user`, and returns whether that was permitted.
+pub fn stop_as(user: u32, pid: u32) -> bool {
+    let mut kill = Command::new("sh");
+    kill.args(["-c", &format!("kill -STOP {pid}")]);
+    kill.uid(user).gid(user).output().unwrap().status.success()
 }
 
 /// The registry's one user is `reader`.

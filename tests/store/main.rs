@@ -3,9 +3,10 @@
 //! These tests mount file systems and change users, so they need root.
 
 mod eviction;
-mod files;
 mod import;
 mod lab;
+mod limits;
+mod manage;
 mod shared_cache;
 mod site_images;
-mod upkeep;
+mod squashfs_cache;

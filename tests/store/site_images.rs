@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use testbed::wait_for;
 
-use crate::lab::{ALICE, BOB, Lab, ROOT, cat, files, layer, names, password};
+use crate::lab::{ALICE, BOB, Lab, ROOT, cat, files, layer, names, password, stop_as};
 
 #[test]
 fn users_start_from_a_site_image_without_a_download_or_a_copy() {
@@ -75,8 +75,8 @@ fn the_image_is_read_without_privilege_and_a_killed_pull_is_cleaned_up() {
     lab.log_in(ROOT, "$(tail --pid $PPID -s 0.1 -f /dev/null)");
     let pull = node.start(ROOT, &format!("PATH=/bin:/usr/bin pull --site {image}"));
     wait_for("a request", || lab.registry.requests().pop());
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", pull.0.id())).unwrap();
-    let path = format!("/proc/{}/status", children.trim());
+    let worker = pull.child().unwrap();
+    let path = format!("/proc/{worker}/status");
     let status = fs::read_to_string(&path).unwrap();
     let field = |name| {
         status
@@ -91,6 +91,9 @@ fn the_image_is_read_without_privilege_and_a_killed_pull_is_cleaned_up() {
     );
     assert_eq!([field("Groups:"), field("NoNewPrivs:")], ["", "1"]);
     assert_eq!(field("CapPrm:"), "0000000000000000");
+    // Root waits for this worker without a deadline, so no user may be able to stop it.
+    let nobody = 65534;
+    assert!(!stop_as(ALICE, worker) && !stop_as(nobody, worker));
 
     let has_workspace = || {
         names(&node.stores().join("site"))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
-use super::wanted_image;
+use super::lookup::wanted_image;
 use crate::cli::Context;
 use crate::helper::Program;
 use crate::image::Source;
@@ -16,7 +16,7 @@ use crate::store::container::{Container, ContainerId, ContainerName, Record, Set
 use crate::store::{Base, Layer, Scratch, Store, copy_layers};
 
 /// The last command in a container may have only just ended.
-const LEAVING_TIME: Duration = Duration::from_secs(10);
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 struct Naming {
@@ -46,7 +46,7 @@ pub struct Load {
 impl Create {
     pub fn run(self, context: &Context) -> Result<()> {
         let (store, path) = (context.store()?, std::path::absolute(&self.path)?);
-        let name = self.naming.settle(
+        let name = self.naming.free_id(
             &store,
             &path.file_name().unwrap_or_default().to_string_lossy(),
         )?;
@@ -58,7 +58,7 @@ impl Create {
             image: path.display().to_string(),
             ..Record::default()
         };
-        self.naming.establish(
+        self.naming.create_container(
             &store,
             &name,
             &Base::None,
@@ -74,7 +74,7 @@ impl Load {
             context.store()?,
             Source::parse(&self.uri, &context.site.settings.registries)?,
         );
-        let name = self.naming.settle(&store, &source.default_file_name())?;
+        let name = self.naming.free_id(&store, &source.default_file_name())?;
         self.naming
             .create_from(context, store, &name, &wanted_image(&self.uri, source)?)
     }
@@ -94,7 +94,8 @@ fn copy(store: &Store, directory: &Path) -> Result<Scratch> {
 }
 
 impl Naming {
-    fn settle(&self, store: &Store, file_name: &str) -> Result<ContainerId> {
+    /// The new container's id. Without `--force`, no container may have it yet.
+    fn free_id(&self, store: &Store, file_name: &str) -> Result<ContainerId> {
         let default = file_name.strip_suffix(".sqsh").unwrap_or(file_name);
         let id = ContainerId::Named(ContainerName::new(self.name.as_deref().unwrap_or(default))?);
         self.check_free(&id, &store.container(&id))?;
@@ -125,11 +126,12 @@ impl Naming {
             None,
         )?;
         let (lower, record) = launcher.lasting_base(image)?;
-        self.establish(&store, id, &lower.base(), &record, None)
+        self.create_container(&store, id, &lower.base(), &record, None)
     }
 
-    /// An old container goes only now that all that the new one needs is at hand.
-    fn establish(
+    /// Replaces an old container of that name. The new one's image is ready by now, so a failed
+    /// pull or copy leaves the old container alone.
+    fn create_container(
         &self,
         store: &Store,
         id: &ContainerId,
@@ -140,7 +142,7 @@ impl Naming {
         let setup_lock = SetupLock::acquire(store, id)?;
         self.check_free(id, &setup_lock.container)?;
         ensure!(
-            setup_lock.wait_until_unused(LEAVING_TIME)?,
+            setup_lock.wait_until_unused(IN_USE_TIMEOUT)?,
             "the container {} is in use",
             id.label()
         );

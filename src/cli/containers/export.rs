@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
 
-use super::{named, running_unnamed};
+use super::lookup::{require_named, running_unnamed};
 use crate::cli::Context;
 use crate::helper::save;
 use crate::progress::display::Style;
@@ -34,7 +34,7 @@ impl Export {
             .find(|(name, _)| *name == self.name)
         {
             Some((_, id)) => id,
-            None => ContainerId::Named(named(&store, &self.name)?),
+            None => ContainerId::Named(require_named(&store, &self.name)?),
         };
         let target = SaveTarget::open(
             &self

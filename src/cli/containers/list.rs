@@ -4,8 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::running_unnamed;
-use crate::cli::{Context, print};
+use super::lookup::running_unnamed;
+use crate::cli::Context;
+use crate::cli::output::print;
 use crate::helper::keeper;
 use crate::image::Digest;
 use crate::store::Store;
@@ -26,7 +27,7 @@ struct Listed {
     name: String,
     image: String,
     digest: Option<Digest>,
-    /// The oldest process of each step in it.
+    /// The oldest process of each step that runs in the container.
     pids: Vec<i32>,
 }
 

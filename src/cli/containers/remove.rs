@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::named;
+use super::lookup::require_named;
 use crate::cli::Context;
 use crate::environment::parse_switch;
 use crate::helper::keeper;
 use crate::store::container::{ContainerId, ContainerName, SetupLock};
 
 /// The last step in a container may still be writing it to the disk.
-const LEAVING_TIME: Duration = Duration::from_secs(60);
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Remove {
@@ -27,7 +27,7 @@ impl Remove {
     pub fn run(self, context: &Context) -> Result<()> {
         let store = context.store()?;
         let remove = |name: &String| {
-            let (given, name) = (name, named(&store, name)?);
+            let (given, name) = (name, require_named(&store, name)?);
             ensure!(
                 name.as_str() == given,
                 "there is no container {given:?} on this machine, but there is {name}"
@@ -43,7 +43,7 @@ impl Remove {
             let is_running = keeper::join_replies(&setup_lock.container)
                 .any(|step| !step.processes().is_empty());
             ensure!(
-                !is_running && setup_lock.wait_until_unused(LEAVING_TIME)?,
+                !is_running && setup_lock.wait_until_unused(IN_USE_TIMEOUT)?,
                 "the container {name} is in use: see `pyxis list --fancy`"
             );
             setup_lock.discard(&store)

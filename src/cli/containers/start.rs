@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
-use super::{find_named, wanted_image};
+use super::lookup::{find_named, wanted_image};
 use crate::cli::Context;
 use crate::config::mount::MountSpec;
 use crate::devices::{Allocation, is_selection_variable};

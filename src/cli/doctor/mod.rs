@@ -12,7 +12,7 @@ use clap::Args;
 
 use self::report::{Finding, Level, Topic};
 use self::slurm::Slurm;
-use super::print;
+use super::output::print;
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
 

@@ -1,4 +1,4 @@
-//! The disk that the store is on.
+//! Checks the disk that the store is on, and the shared cache.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -54,16 +54,16 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
     }
     let (path, disk) = (place.path.display(), rustix::fs::statvfs(&place.nearest)?);
     let [free, size] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks * disk.f_frsize);
-    let room = format!(
+    let space = format!(
         "{path} has {} free of {}",
         HumanBytes(free),
         HumanBytes(size)
     );
     let min_free = site.settings.store.min_free;
     let mut findings = vec![match free < min_free.bytes_of(size) {
-        false => Topic::Store.ok(room),
+        false => Topic::Store.ok(space),
         true => Topic::Store.warning(
-            format!("{room}, less than min_free ({min_free}), so images are evicted at once"),
+            format!("{space}, less than min_free ({min_free}), so images are evicted at once"),
             format!("run `pyxis prune --all-users`, lower min_free, or {MOVE} a larger disk"),
         ),
     }];
@@ -99,7 +99,7 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
     Ok(findings)
 }
 
-/// Whether a user who has no store yet would get one on a file server.
+/// Checks that a user who has no store yet would get one, if the stores are on a file server.
 fn stores_of_jobs(site: &Site) -> Option<Finding> {
     let stores = location::of_all_users(site)?;
     let nearest = location::nearest_existing(stores);

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use clap::Args;
 
-use super::{parse_source, print};
 use crate::cli::Context;
+use crate::cli::output::print;
 use crate::environment::Environment;
 use crate::helper::save::source_date_epoch;
 use crate::image::{Digest, Origin, Platform, RetryPolicy, Source};
@@ -36,7 +36,7 @@ impl Pull {
     pub fn run(self, context: &Context) -> Result<()> {
         let parse = |text: &String| request(text, &self.arch, context);
         let requests: Vec<_> = self.images.iter().map(parse).collect::<Result<_>>()?;
-        // Of the nodes of a step, one speaks for all.
+        // Under srun, only the first task shows progress.
         let is_first = context
             .environment
             .text("SLURM_PROCID")
@@ -65,7 +65,7 @@ impl Pull {
     }
 }
 
-/// Lets the nodes of one `srun pyxis pull` agree on a tag. A later pull asks again.
+/// The key under which the nodes of one `srun pyxis pull` pin a tag. A later pull has another.
 fn step_key(environment: &Environment) -> Option<JobKey> {
     environment
         .text("SLURM_STEP_NUM_NODES")
@@ -133,13 +133,13 @@ pub struct Resolve {
 
 impl Resolve {
     pub fn run(self, context: &Context) -> Result<()> {
-        let source = parse_source(&self.uri, context)?;
-        let patience = if self.brief {
+        let source = context.parse_source(&self.uri)?;
+        let policy = if self.brief {
             RetryPolicy::Brief
         } else {
             RetryPolicy::Full
         };
-        // A login node may have no store, and only archives and engines need room.
+        // A login node may have no store, and only archives and engines need temporary space.
         let scratch = match source {
             Source::Registry(_) => None,
             _ => Some(context.store()?.scratch()?),
@@ -148,7 +148,7 @@ impl Resolve {
             .as_ref()
             .map_or_else(std::env::temp_dir, |s| s.path().to_owned());
         let origin = Origin::open(&source, &context.site, &context.environment, &scratch);
-        let digest = origin.and_then(|origin| origin.current_digest(patience));
+        let digest = origin.and_then(|origin| origin.current_digest(policy));
         print(digest.with_context(|| format!("cannot resolve {source}"))?)
     }
 }
@@ -156,7 +156,7 @@ impl Resolve {
 fn request(text: &str, platform: &Option<Platform>, context: &Context) -> Result<PullRequest> {
     Ok(PullRequest {
         platform: platform.clone().unwrap_or_else(Platform::host),
-        ..PullRequest::new(parse_source(text, context)?)
+        ..PullRequest::new(context.parse_source(text)?)
     })
 }
 

@@ -1,13 +1,12 @@
 //! The commands that fetch, list and remove images.
 
 mod fetch;
-mod upkeep;
+mod manage;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{Context, print};
-use crate::image::Source;
+use super::Context;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -17,12 +16,12 @@ pub enum Command {
     Import(fetch::Import),
     /// Print the digest that an image's name points to
     Digest(fetch::Resolve),
-    /// List the images at hand
-    Images(upkeep::List),
+    /// List the images that need no download
+    Images(manage::List),
     /// Remove images: by default, those that the site's limits ask for
-    Prune(upkeep::Prune),
+    Prune(manage::Prune),
     /// Check the store's images for damage
-    Verify(upkeep::Verify),
+    Verify(manage::Verify),
 }
 
 impl Command {
@@ -36,9 +35,4 @@ impl Command {
             Self::Verify(command) => command.run(context),
         }
     }
-}
-
-fn parse_source(text: &str, context: &Context) -> Result<Source> {
-    let source = Source::parse(text, &context.site.settings.registries)?;
-    Ok(source.relative_to(&std::env::current_dir().unwrap_or_default()))
 }

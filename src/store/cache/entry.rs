@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use rustix::fs::FlockOperation;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::checksum::SizeAndChecksum;
 use crate::image::{Digest, Platform};
@@ -22,6 +23,9 @@ pub const COPY: &str = "image.sqsh";
 /// How long a reserved entry is kept from eviction for the process that will lease it.
 const RESERVATION: Duration = Duration::from_secs(30);
 
+/// The kernel's limit for an overlay's lower directories.
+const MAX_LOWER_DIRECTORIES: usize = 500;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct EntryRecord {
     /// The name under which the user first asked for the entry.
@@ -31,10 +35,20 @@ pub struct EntryRecord {
     /// The layer entries that an image needs.
     pub layers: Vec<String>,
     /// How many directories an image stacks. Their names are their numbers, 0 at the bottom.
-    #[serde(rename = "height")]
+    #[serde(rename = "height", deserialize_with = "lower_directory_count")]
     pub lower_directories: usize,
     #[serde(rename = "survey")]
     pub content: SizeAndChecksum,
+}
+
+/// A lease holds a name for each directory in memory, so a damaged count must not get that far.
+fn lower_directory_count<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    match usize::deserialize(input)? {
+        count @ ..=MAX_LOWER_DIRECTORIES => Ok(count),
+        _ => Err(Error::custom(format!(
+            "an overlay takes at most {MAX_LOWER_DIRECTORIES} directories"
+        ))),
+    }
 }
 
 /// Takes an entry's shared lock, which keeps it from eviction, and records the use. Returns `None`

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::image::Digest;
 use crate::store::base::{self, Base};
-use crate::store::disk::{make_private_directory, readable_names_in, unique_name};
+use crate::store::disk::{make_private_directory, open_regular, readable_names_in, unique_name};
 use crate::store::records::read_json;
 
 /// A directory is a container once it has this file. The creation of one without it never finished.
@@ -108,9 +108,10 @@ impl Container {
 
     /// Flushes the records of the container in `directory` to the disk.
     pub fn sync_records(directory: &Path) -> io::Result<()> {
-        let sync = |name: &&str| File::open(directory.join(name))?.sync_all();
-        [RECORD, base::FILE_NAME, ".", ".."]
-            .iter()
-            .try_for_each(sync)
+        for record in [RECORD, base::FILE_NAME] {
+            open_regular(&directory.join(record))?.sync_all()?;
+        }
+        File::open(directory.join("."))?.sync_all()?;
+        File::open(directory.join(".."))?.sync_all()
     }
 }

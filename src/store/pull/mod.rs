@@ -154,11 +154,11 @@ impl Pull<'_> {
         let named_in = |directory: &ImageDirectory| directory.names().get(self.request);
         let own = self.store.names().get(self.request);
         let cached = self.newest_available(directories.iter().filter_map(named_in).chain(own));
-        let patience = match cached {
+        let policy = match cached {
             Some(_) => RetryPolicy::Brief,
             None => RetryPolicy::Full,
         };
-        let error = match self.origin().and_then(|o| o.current_digest(patience)) {
+        let error = match self.origin().and_then(|o| o.current_digest(policy)) {
             Ok(digest) => return Ok(digest),
             Err(error) => error,
         };

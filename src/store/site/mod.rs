@@ -52,8 +52,8 @@ impl SiteScope {
     }
 }
 
-/// Adds an image to the site's. Another user fetches it and writes its file, so root reads no
-/// byte of it. Call this before any thread is started.
+/// Adds an image to the site's. An unprivileged process fetches it and writes its file, so root
+/// reads no byte of it. Call this before any thread is started.
 pub fn pull_site(
     request: &PullRequest,
     scope: SiteScope,
@@ -85,9 +85,11 @@ pub fn pull_site(
         show(&format!("pulling {}", request.source), style, |progress| {
             pull.run(partial.as_file(), progress)
         })
+        .map(|digest| digest.to_string())
         .map_err(|error| pull.explain(error))
     };
-    let digest = work_as(&workspace.user, work)?;
+    // No user has the worker's uid, so none can stop it, and a large pull may take hours.
+    let digest: Digest = work_as(&workspace.user, None, work)?.parse()?;
     if partial.as_file().metadata()?.len() > 0 {
         images.publish(partial, &ImageId::of(&digest, &request.platform))?;
     }

@@ -7,8 +7,8 @@ use clap::Args;
 use indicatif::{HumanBytes, HumanDuration};
 use tracing::warn;
 
-use super::{parse_source, print};
 use crate::cli::Context;
+use crate::cli::output::print;
 use crate::config::store::days;
 use crate::progress::display::{Style, show};
 use crate::store::{self, Listed, Selection, SiteScope};
@@ -40,7 +40,7 @@ impl List {
     }
 }
 
-/// One for each name. An image whose tag has moved on goes by its digest.
+/// One row for each of the image's names. An image whose tag has moved is shown by its digest.
 fn rows_of(image: &Listed) -> Vec<[String; 5]> {
     let idle = (UNIX_EPOCH + Duration::from_secs(image.last_used)).elapsed();
     let idle = idle.unwrap_or_default();
@@ -79,6 +79,10 @@ pub struct Prune {
     /// Work on every user's store on this node (root only)
     #[arg(long, conflicts_with_all = ["site", "shared", "images"])]
     all_users: bool,
+    /// With --all-users, give up on a user's store after this long
+    #[arg(long, value_name = "SECONDS", requires = "all_users")]
+    #[arg(default_value_t = store::PRUNE_TIMEOUT.as_secs())]
+    timeout: u64,
     /// Remove these images, given by name or id
     #[arg(value_name = "IMAGE", group = "selection")]
     images: Vec<String>,
@@ -87,14 +91,17 @@ pub struct Prune {
 impl Prune {
     pub fn run(self, context: &Context) -> Result<()> {
         let settings = &context.site.settings;
-        let name = |text: &String| (text.clone(), parse_source(text, context).ok());
+        let name = |text: &String| (text.clone(), context.parse_source(text).ok());
         let selection = match self.unused_for.or(self.all.then_some(0)) {
             Some(count) => Selection::UnusedFor(days(count)),
             None if self.images.is_empty() => Selection::OverLimits,
             None => Selection::Named(self.images.iter().map(name).collect()),
         };
         let pruned = match (self.site, self.shared) {
-            _ if self.all_users => return store::prune_all_users(settings, &selection),
+            _ if self.all_users => {
+                let timeout = Duration::from_secs(self.timeout);
+                return store::prune_all_users_within(settings, &selection, timeout);
+            }
             (true, true) => store::prune_site(&selection, SiteScope::Cluster, &settings.store)?,
             (true, false) => store::prune_site(&selection, SiteScope::Node, &settings.store)?,
             (false, true) => store::prune_shared(&context.store()?, &selection)?,

@@ -1,0 +1,33 @@
+//! The site's settings and the caller's environment, which every command starts from.
+
+use anyhow::Result;
+
+use crate::config::site::{Site, SitePaths};
+use crate::environment::Environment;
+use crate::image::Source;
+use crate::store::{Store, location};
+
+pub struct Context {
+    pub site: Site,
+    pub environment: Environment,
+}
+
+impl Context {
+    pub(super) fn load() -> Result<Self> {
+        let environment = Environment::of_process();
+        let site = Site::load(SitePaths::chosen_by(&environment))?;
+        Ok(Self { site, environment })
+    }
+
+    /// Parses an image's name. A relative path in it starts at the working directory.
+    pub(super) fn parse_source(&self, text: &str) -> Result<Source> {
+        let source = Source::parse(text, &self.site.settings.registries)?;
+        Ok(source.relative_to(&std::env::current_dir().unwrap_or_default()))
+    }
+
+    /// Opens the caller's store.
+    pub fn store(&self) -> Result<Store> {
+        let directory = location::for_commands(&self.site, &self.environment)?;
+        Store::open(&directory, &self.site.settings)
+    }
+}
