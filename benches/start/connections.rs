@@ -3,7 +3,7 @@
 use testbed::{Compression, Fault, Image, Registry, Tar};
 
 use crate::Bench;
-use crate::race::{Entrant, Race};
+use crate::comparison::{Candidate, Comparison};
 
 const LAYER_BYTES: usize = 256 << 20;
 const BYTES_PER_SECOND: u64 = 10 << 20;
@@ -24,11 +24,11 @@ pub fn run(bench: &Bench) {
             "PYXIS_STORE=throttled PYXIS_CONFIG={connections}.toml pyxis pull -q registry.example:{}/large",
             proxy.port()
         );
-        Entrant::new(&format!("`connections = {connections}`"), command).after("rm -rf throttled")
+        Candidate::new(&format!("`connections = {connections}`"), command).after("rm -rf throttled")
     };
-    Race {
+    Comparison {
         title: "A layer of 256 MiB, at 10 MiB/s for each connection",
-        entrants: [1, 4, 8].map(pull).into(),
+        candidates: [1, 4, 8].map(pull).into(),
         rounds: 3,
         within: "",
     }

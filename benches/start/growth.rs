@@ -3,7 +3,7 @@
 use testbed::{Compression, Image, Tar, fixtures};
 
 use crate::Bench;
-use crate::starts::{IN_JOB, race, step};
+use crate::starts::{IN_JOB, compare, step};
 
 fn with_files(image: Image, paths: impl Iterator<Item = String>) -> Image {
     let files = paths.fold(Tar::new(), |tar, path| tar.file(&path, ""));
@@ -30,14 +30,14 @@ pub fn run(bench: &Bench) {
 
     let one = |name, image| step(name, &format!("-n1 --gres=none --container-image={image}"));
     let floor = || step("`srun true`", "-n1 --gres=none");
-    let entrants = vec![
+    let candidates = vec![
         floor(),
         one("Debian image", "debian"),
         one("400,000 files", "wide"),
         one("400,000 files, `.sqsh`", "wide.sqsh"),
         one("127 layers", "tall"),
     ];
-    race(bench, "Large images", IN_JOB, entrants);
+    compare(bench, "Large images", IN_JOB, candidates);
     println!(
         "\nThe pull of 400,000 files peaked at {} MB.",
         memory.parse::<u64>().unwrap() / 1000
@@ -46,7 +46,7 @@ pub fn run(bench: &Bench) {
         .user
         .run("pyxis pull $(seq -f small:%g 0 999)")
         .success();
-    race(
+    compare(
         bench,
         "With 1,000 cached images",
         IN_JOB,

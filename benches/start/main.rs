@@ -3,9 +3,9 @@
 //! Arguments choose among the parts in `main`. `BENCH_PLUGIN` adds another plugin with the same
 //! options, as the rest of its line in plugstack.conf: `/path/to/plugin.so ARGS`.
 
+mod comparison;
 mod connections;
 mod growth;
-mod race;
 mod starts;
 mod throughput;
 
@@ -14,14 +14,14 @@ use std::time::Duration;
 use testbed::gpus::{Layout, Tree};
 use testbed::{Cluster, Plugin, Shell, fixtures};
 
-use self::race::Entrant;
+use self::comparison::Candidate;
 
-/// Slurm reads this for each step, so a race can change plugins between timings.
+/// Slurm reads this for each step, so a comparison can change plugins between timings.
 const PLUGSTACK: &str = "/shared/plugstack.conf";
 
 pub struct Bench {
     pub cluster: Cluster,
-    /// On the node, so that the floors and the peers use the same disk as the store.
+    /// The shell is on the node, so that the floors and the peers use the same disk as the store.
     pub user: Shell,
 }
 
@@ -62,7 +62,7 @@ impl Bench {
             .success();
     }
 
-    /// The image in the store, and as `NAME.sqsh` in our format.
+    /// Pulls the image into the store, and imports it as `NAME.sqsh`.
     pub fn provide_image(&self, name: &str) {
         self.provide(
             &format!("{name}.sqsh"),
@@ -71,7 +71,7 @@ impl Bench {
         self.user.run(&format!("pyxis pull {name}")).success();
     }
 
-    /// The same, and as the directory `NAME.dir`.
+    /// Does the same, and also unpacks the image into the directory `NAME.dir`.
     pub fn provide_directory(&self, name: &str) {
         self.provide_image(name);
         self.provide(
@@ -80,13 +80,13 @@ impl Bench {
         );
     }
 
-    /// The entrant, if this machine has the program.
-    pub fn peer(&self, program: &str, entrant: Entrant) -> Option<Entrant> {
+    /// The candidate, if this machine has the program.
+    pub fn peer(&self, program: &str, candidate: Candidate) -> Option<Candidate> {
         let is_installed = self.user.run(&format!("command -v {program}")).code == 0;
         if !is_installed {
             println!("\n{program} is not installed, and is left out.");
         }
-        is_installed.then_some(entrant)
+        is_installed.then_some(candidate)
     }
 }
 
@@ -97,15 +97,15 @@ fn load_plugin(line: Option<&str>) -> String {
     )
 }
 
-/// `entrants` under our plugin, and `command` under the one in `BENCH_PLUGIN`.
-pub fn with_other_plugin(entrants: Vec<Entrant>, command: &str) -> Vec<Entrant> {
+/// `candidates` under our plugin, and `command` under the one in `BENCH_PLUGIN`.
+pub fn with_other_plugin(candidates: Vec<Candidate>, command: &str) -> Vec<Candidate> {
     let Ok(other) = std::env::var("BENCH_PLUGIN") else {
-        return entrants;
+        return candidates;
     };
-    let ours = entrants
+    let ours = candidates
         .into_iter()
-        .map(|entrant| entrant.after(&load_plugin(Some(Cluster::PLUGIN))));
-    let theirs = Entrant::new(
+        .map(|candidate| candidate.after(&load_plugin(Some(Cluster::PLUGIN))));
+    let theirs = Candidate::new(
         "`BENCH_PLUGIN`",
         format!("{command}; {}", load_plugin(Some(Cluster::PLUGIN))),
     );

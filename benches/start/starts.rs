@@ -2,25 +2,25 @@
 
 use testbed::Cluster;
 
-use crate::race::{Entrant, Race};
+use crate::comparison::{Candidate, Comparison};
 use crate::{Bench, load_plugin, with_other_plugin};
 
 const ROUNDS: usize = 40;
 pub const IN_JOB: &str = "salloc -Q -n16 --gres=gpu:4";
 
-/// The pause lets the last step's clean-up end, so that it is not charged to the next entrant.
-fn step_running(command: &str, name: &str, options: &str) -> Entrant {
-    Entrant::new(name, format!("srun -Q {options} {command}")).after("sleep 0.15")
+/// The pause lets the last step's clean-up end, so that it is not charged to the next candidate.
+fn step_running(command: &str, name: &str, options: &str) -> Candidate {
+    Candidate::new(name, format!("srun -Q {options} {command}")).after("sleep 0.15")
 }
 
-pub fn step(name: &str, options: &str) -> Entrant {
+pub fn step(name: &str, options: &str) -> Candidate {
     step_running("true", name, options)
 }
 
-pub fn race(bench: &Bench, title: &str, within: &str, entrants: Vec<Entrant>) {
-    Race {
+pub fn compare(bench: &Bench, title: &str, within: &str, candidates: Vec<Candidate>) {
+    Comparison {
         title,
-        entrants,
+        candidates,
         rounds: ROUNDS,
         within,
     }
@@ -31,7 +31,7 @@ pub fn run(bench: &Bench) {
     bench.provide_directory("debian");
     bench.provide_image("torch");
     let one = |name, options: &str| step(name, &format!("-n1 --gres=none {options}"));
-    let mut entrants = vec![
+    let mut candidates = vec![
         one("`srun true`", ""),
         one("Debian image", "--container-image=debian"),
         one("PyTorch image", "--container-image=torch"),
@@ -41,16 +41,16 @@ pub fn run(bench: &Bench) {
             "--container-image=torch --container-name=bench",
         ),
     ];
-    entrants.extend(bench.peer("ch-run", one("Charliecloud", "ch-run ./debian.dir --")));
-    entrants.extend(bench.peer(
+    candidates.extend(bench.peer("ch-run", one("Charliecloud", "ch-run ./debian.dir --")));
+    candidates.extend(bench.peer(
         "apptainer",
         one("Apptainer", "apptainer -q exec debian.dir"),
     ));
-    let entrants = with_other_plugin(
-        entrants,
+    let candidates = with_other_plugin(
+        candidates,
         "srun -Q -n1 --gres=none --container-image=./debian.sqsh true",
     );
-    race(bench, "A later step of a job", IN_JOB, entrants);
+    compare(bench, "A later step of a job", IN_JOB, candidates);
 
     for (title, within, options) in [
         ("A job's first step, its tag checked", "", ""),
@@ -61,7 +61,7 @@ pub fn run(bench: &Bench) {
             "PyTorch image",
             &format!("{options} --container-image=torch"),
         );
-        race(
+        compare(
             bench,
             title,
             within,
@@ -72,28 +72,28 @@ pub fn run(bench: &Bench) {
     // Slurm ends a step sooner if it is over within a few milliseconds, as only a bare `true` is.
     let longer =
         |name, options| step_running("sleep 0.05", name, &format!("-n1 --gres=none {options}"));
-    let mut entrants = vec![
+    let mut candidates = vec![
         longer("`srun sleep 0.05`", ""),
         longer("PyTorch image", "--container-image=torch"),
         longer("PyTorch `.sqsh`", "--container-image=torch.sqsh"),
     ];
-    entrants.extend(bench.peer("ch-run", longer("Charliecloud", "ch-run ./debian.dir --")));
-    race(bench, "A later step of 50 ms", IN_JOB, entrants);
+    candidates.extend(bench.peer("ch-run", longer("Charliecloud", "ch-run ./debian.dir --")));
+    compare(bench, "A later step of 50 ms", IN_JOB, candidates);
 
     let series = |name, options| {
-        Entrant::new(
+        Candidate::new(
             name,
             format!("for n in $(seq 10); do srun -Q -n1 --gres=none {options} true; done"),
         )
     };
-    let entrants = vec![
+    let candidates = vec![
         series("`srun true`", ""),
         series("PyTorch image", "--container-image=torch"),
         series("Named container", "--container-name=bench"),
     ];
-    Race {
+    Comparison {
         title: "Ten steps with no pause",
-        entrants,
+        candidates,
         rounds: 10,
         within: IN_JOB,
     }
@@ -105,12 +105,12 @@ pub fn run(bench: &Bench) {
         ("No plugin", None),
         ("Plugin loaded", Some(Cluster::PLUGIN)),
     ];
-    let entrants = plugins
+    let candidates = plugins
         .map(|(name, line)| one(name, "").after(&load_plugin(line)))
         .into();
-    Race {
+    Comparison {
         title: "A step without a container",
-        entrants,
+        candidates,
         rounds: 5 * ROUNDS,
         within: IN_JOB,
     }

@@ -2,7 +2,7 @@
 
 use testbed::fixtures;
 
-use crate::race::{Entrant, Race};
+use crate::comparison::{Candidate, Comparison};
 use crate::{Bench, with_other_plugin};
 
 const ONE_TASK: &str = "srun -Q -n1 -c$(nproc)";
@@ -36,20 +36,23 @@ pub fn pull(bench: &Bench) {
         "for l in layers/*; do mkdir -p out/$l; igzip -dc $l | tar -xC out/$l & done; wait";
     let clear = "chmod -R u+w out 2>/dev/null || :; rm -rf out; pyxis prune --all; test -z \"$(ls /var/lib/pyxis/$UID/layers)\"; sync; cat layers/* >/dev/null";
     let start = format!("{ONE_TASK} --container-image=torch true");
-    let mut entrants = vec![
-        Entrant::new("`igzip` and `tar`, from files", extract),
-        Entrant::new("The same, and `sync`", format!("{extract}; sync")).once(),
-        Entrant::new("Pull and start", &start),
+    let mut candidates = vec![
+        Candidate::new("`igzip` and `tar`, from files", extract),
+        Candidate::new("The same, and `sync`", format!("{extract}; sync")).once(),
+        Candidate::new("Pull and start", &start),
     ];
     let unpack = "mkdir out; skopeo copy -q docker://docker.io/library/torch oci:out/layout:t; umoci unpack --rootless --image out/layout:t out/bundle";
-    entrants.extend(bench.peer("umoci", Entrant::new("`skopeo` and `umoci`", unpack).once()));
-    let entrants = with_other_plugin(entrants, &start)
+    candidates.extend(bench.peer(
+        "umoci",
+        Candidate::new("`skopeo` and `umoci`", unpack).once(),
+    ));
+    let candidates = with_other_plugin(candidates, &start)
         .into_iter()
-        .map(|entrant| entrant.after(clear))
+        .map(|candidate| candidate.after(clear))
         .collect();
-    Race {
+    Comparison {
         title: "First start of the PyTorch image",
-        entrants,
+        candidates,
         rounds: 3,
         within: "",
     }
@@ -72,38 +75,38 @@ pub fn import(bench: &Bench) {
         for d in dev proc sys; do mount --rbind /$d $root/$d; done; /usr/sbin/chroot $root \"$@\"\n",
     );
     let plain = |name, root| {
-        Entrant::new(
+        Candidate::new(
             name,
             format!("{ONE_TASK} unshare -Urm ./chroot {root} {python}"),
         )
     };
     let ours = |name, image| {
-        Entrant::new(
+        Candidate::new(
             name,
             format!("{ONE_TASK} --container-image={image} {python}"),
         )
     };
-    let mut entrants = vec![
+    let mut candidates = vec![
         plain("A plain directory", "torch.dir"),
         ours("Cached image", "torch"),
         ours("`.sqsh`, LZO `-noD`", "lzo.sqsh"),
         ours("`.sqsh`, zstd", "torch.sqsh"),
     ];
-    entrants.extend(bench.peer(
+    candidates.extend(bench.peer(
         "squashfuse_ll",
         plain("`squashfuse_ll`, LZO `-noD`", "lzo.sqsh"),
     ));
-    entrants.extend(bench.peer(
+    candidates.extend(bench.peer(
         "squashfuse_ll",
         plain("`squashfuse_ll`, zstd", "torch.sqsh"),
     ));
-    let entrants = entrants
+    let candidates = candidates
         .into_iter()
-        .map(|entrant| entrant.after("sleep 0.5"))
+        .map(|candidate| candidate.after("sleep 0.5"))
         .collect();
-    Race {
+    Comparison {
         title: "`import torch` in a new step",
-        entrants,
+        candidates,
         rounds: 9,
         within: "salloc -Q -c$(nproc)",
     }
@@ -114,7 +117,7 @@ pub fn import(bench: &Bench) {
 pub fn save(bench: &Bench) {
     bench.provide_directory("torch");
     let save = |name, image| {
-        Entrant::new(
+        Candidate::new(
             name,
             format!(
                 "{ONE_TASK} --container-image={image} --container-save=out.sqsh touch /changed"
@@ -123,29 +126,29 @@ pub fn save(bench: &Bench) {
     };
     // The compressor, level and block size are our defaults.
     let mksquashfs = "mksquashfs torch.dir out.sqsh -all-root -quiet -no-progress -comp zstd -Xcompression-level 3 -b 128K; sync out.sqsh";
-    let races = [
+    let comparisons = [
         (
             "Saving the PyTorch image",
             [
-                Entrant::new("`mksquashfs` and `sync`", mksquashfs),
+                Candidate::new("`mksquashfs` and `sync`", mksquashfs),
                 save("`--container-save`", "torch"),
             ],
         ),
         (
             "Saving its `.sqsh` after a small change",
             [
-                Entrant::new("`cp` and `sync`", "cp torch.sqsh out.sqsh; sync out.sqsh"),
+                Candidate::new("`cp` and `sync`", "cp torch.sqsh out.sqsh; sync out.sqsh"),
                 save("`--container-save`", "torch.sqsh"),
             ],
         ),
     ];
-    for (title, entrants) in races {
-        let entrants = entrants
-            .map(|entrant| entrant.after("rm -f out.sqsh; sync"))
+    for (title, candidates) in comparisons {
+        let candidates = candidates
+            .map(|candidate| candidate.after("rm -f out.sqsh; sync"))
             .into();
-        Race {
+        Comparison {
             title,
-            entrants,
+            candidates,
             rounds: 3,
             within: "salloc -Q -c$(nproc)",
         }

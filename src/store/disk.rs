@@ -1,4 +1,4 @@
-//! Small questions to the file system, which all parts of the store ask.
+//! File system helpers that all parts of the store use.
 
 use std::ffi::CStr;
 use std::fs::{self, DirBuilder, File};

@@ -1,4 +1,4 @@
-//! Images from a registry, as jobs meet them. `tests/pull` has the pull itself.
+//! Images from a registry, as jobs use them. `tests/pull` has the pull itself.
 
 use testbed::{Auth, Cluster, Compression, Layer, Registry, Tar, fixtures};
 
@@ -52,7 +52,7 @@ fn steps_that_start_together_download_once() {
 fn a_job_keeps_one_image_on_all_nodes_while_its_tag_moves() {
     let (user, registry) = (user(), cluster().registry());
     let step = "srun -N2 --container-image=library/steady grep . /version";
-    // A containerised script passes its image on. Elsewhere srun has noted the first answer.
+    // A containerised script passes its image on. In any other script, srun has pinned the first digest.
     for (options, first) in [("", step), ("--container-image=library/steady", "true")] {
         registry.push("library/steady", &version("old"));
         let job = user.sbatch(

@@ -6,7 +6,7 @@ use spank_pyxis::store::{Base, ImageId};
 
 use crate::lab::{ALICE, BOB, Lab, ROOT, backdate, files, layer, names, stop_as};
 
-/// Images of one layer each.
+/// Pushes images of one layer each.
 fn push<const N: usize>(lab: &Lab, names: [&str; N], kib: usize) -> [String; N] {
     names.map(|name| lab.push(&format!("{name}:1"), &[&layer(name, kib)]))
 }
@@ -44,7 +44,7 @@ fn a_layer_stays_while_any_image_has_it() {
 }
 
 #[test]
-fn room_is_made_on_the_disk_during_a_pull() {
+fn space_is_made_on_the_disk_during_a_pull() {
     let lab = Lab::new();
     let node = lab.node("min_free = '4M'").with_disk("32m");
     let ([a, b], [large]) = (
@@ -169,7 +169,7 @@ fn a_full_disk_names_the_path_and_the_setting_and_leaves_nothing() {
     node.assert_tidy(ALICE);
     node.pull(ALICE, &small);
 
-    // The way out must work without a free byte.
+    // A prune must work on a disk without a free byte.
     fs::write(node.stores().join("filler"), vec![1; 4 << 20]).unwrap_err();
     node.run(ALICE, "prune --all").success();
     assert_eq!(node.listed(ALICE), [""; 0]);

@@ -74,7 +74,7 @@ impl Lab {
         fs::write(directory.join(".credentials"), line).unwrap();
     }
 
-    /// With `settings` in its `[store]` table.
+    /// A new node with `settings` in its `[store]` table.
     pub fn node(&self, settings: &str) -> Node<'_> {
         let directory = TempDir::with_prefix_in("node", self.root.path())
             .unwrap()
@@ -123,7 +123,7 @@ impl Node<'_> {
         self
     }
 
-    /// As the plugin does for a user's first job.
+    /// Creates the users' stores, as the plugin does for a user's first job.
     fn make_stores(&self) {
         make_directory(&self.stores(), ROOT, 0o755);
         for user in [ALICE, BOB] {

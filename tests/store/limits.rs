@@ -23,7 +23,7 @@ fn replace_with_huge_file(path: &Path) {
     chown(path, Some(ALICE), Some(ALICE)).unwrap();
 }
 
-fn claim_countless_layers(record: &Path) {
+fn inflate_layer_count(record: &Path) {
     let mut json: serde_json::Value = serde_json::from_slice(&fs::read(record).unwrap()).unwrap();
     json["height"] = (1_u64 << 40).into();
     fs::write(record, json.to_string()).unwrap();
@@ -36,7 +36,7 @@ fn a_record_that_cannot_be_read_within_the_limits_counts_as_damaged() {
     for damage in [
         replace_with_fifo,
         replace_with_huge_file,
-        claim_countless_layers,
+        inflate_layer_count,
     ] {
         node.pull(ALICE, &image);
         damage(&node.directory_of(ALICE, &image).join("record.json"));
@@ -58,7 +58,7 @@ fn a_save_gets_an_error_from_such_a_record() {
     let record = node.directory_of(ROOT, &image).join("record.json");
     let damages: [(fn(&Path), _); 3] = [
         (
-            claim_countless_layers,
+            inflate_layer_count,
             "an overlay takes at most 500 directories",
         ),
         (replace_with_huge_file, "it is larger than 1 MiB"),

@@ -96,8 +96,8 @@ fn verify_finds_damage_and_repair_lets_the_next_pull_mend_it() {
         damage(&node.directory_of(ALICE, &bad));
         let output = node.run(ALICE, "verify --json");
         output.fails_with("run `pyxis verify --repair`");
-        let verdict: Value = serde_json::from_str(&output.stdout).unwrap();
-        assert_eq!(verdict["damaged"][0]["removed"], false);
+        let report: Value = serde_json::from_str(&output.stdout).unwrap();
+        assert_eq!(report["damaged"][0]["removed"], false);
         assert!(
             node.run(ALICE, "verify --repair")
                 .success()

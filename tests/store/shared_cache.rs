@@ -11,31 +11,31 @@ use crate::lab::{
     names, password,
 };
 
-fn shelf(lab: &Lab, user: u32) -> PathBuf {
+fn cache_of(lab: &Lab, user: u32) -> PathBuf {
     lab.path("cache").join(user.to_string())
 }
 
-/// Starts a pull that gets the claim, and then waits for as long as the returned file is open.
+/// Starts a pull that takes the heartbeat lock, and then waits for as long as the returned file is open.
 fn start_stuck_pull(lab: &Lab, node: &Node, image: &str, layer: &Layer) -> (Started, File) {
     node.images(ALICE);
     let lock = node
         .store(ALICE)
         .join("locks")
         .join(&layer.diff_id["sha256:".len()..]);
-    let turn = File::create(&lock).unwrap();
+    let layer_lock = File::create(&lock).unwrap();
     std::os::unix::fs::chown(lock, Some(ALICE), None).unwrap();
-    turn.lock().unwrap();
+    layer_lock.lock().unwrap();
     let pull = node.start(ALICE, &format!("pull -q {image}"));
-    wait_until("a claim", || heartbeats(lab).is_some());
-    (pull, turn)
+    wait_until("the heartbeat lock", || heartbeats(lab).is_some());
+    (pull, layer_lock)
 }
 
 fn heartbeats(lab: &Lab) -> Option<u32> {
-    let claim = fs::read_dir(shelf(lab, ALICE).join("claims"))
+    let lock_file = fs::read_dir(cache_of(lab, ALICE).join("claims"))
         .ok()?
         .next()?
         .ok()?;
-    fs::read_to_string(claim.path())
+    fs::read_to_string(lock_file.path())
         .ok()?
         .split_whitespace()
         .nth(1)?
@@ -63,8 +63,11 @@ fn the_registry_sees_the_same_requests_from_2_nodes_as_from_32() {
                 .iter()
                 .all(|node| node.listed(ALICE).contains(&"shared app:1".into()))
         );
-        assert_eq!(cat(&files(&shelf(&lab, ALICE), ".sqsh")[0], "name"), "top");
-        assert_eq!(names(&shelf(&lab, ALICE).join("claims")), [""; 0]);
+        assert_eq!(
+            cat(&files(&cache_of(&lab, ALICE), ".sqsh")[0], "name"),
+            "top"
+        );
+        assert_eq!(names(&cache_of(&lab, ALICE).join("claims")), [""; 0]);
         assert_eq!(
             layers.map(|layer| lab.registry.downloads(&layer.blob)),
             [1, 1]
@@ -82,8 +85,8 @@ fn one_node_takes_over_from_a_puller_that_died() {
     let image = lab.push("app:1", &[&layer]);
     let nodes = [(); 5].map(|()| lab.sharing_node("takeover_seconds = 2"));
     let (doomed, _turn) = start_stuck_pull(&lab, &nodes[0], &image, &layer);
-    let id = names(&shelf(&lab, ALICE).join("claims"))[0].replace(".0", "");
-    fs::write(shelf(&lab, ALICE).join(format!("{id}+dead.partial")), "").unwrap();
+    let id = names(&cache_of(&lab, ALICE).join("claims"))[0].replace(".0", "");
+    fs::write(cache_of(&lab, ALICE).join(format!("{id}+dead.partial")), "").unwrap();
     let start = |node: &Node| node.start(ALICE, &format!("pull -q {image}"));
     let others: Vec<_> = nodes[1..].iter().map(start).collect();
     drop(doomed);
@@ -92,23 +95,23 @@ fn one_node_takes_over_from_a_puller_that_died() {
     }
     assert_eq!(lab.registry.downloads(&layer.blob), 1);
     assert_eq!(
-        cat(&shelf(&lab, ALICE).join(format!("{id}.sqsh")), "name"),
+        cat(&cache_of(&lab, ALICE).join(format!("{id}.sqsh")), "name"),
         "app"
     );
-    assert_eq!(names(&shelf(&lab, ALICE).join("claims")), [""; 0]);
-    assert!(files(&shelf(&lab, ALICE), ".partial").is_empty());
+    assert_eq!(names(&cache_of(&lab, ALICE).join("claims")), [""; 0]);
+    assert!(files(&cache_of(&lab, ALICE), ".partial").is_empty());
 }
 
 #[test]
-fn a_slow_puller_keeps_its_claim() {
+fn a_slow_puller_keeps_its_lock() {
     let (lab, layer) = (Lab::new(), layer("app", 100));
     let image = lab.push("app:1", &[&layer]);
     let nodes = [(); 2].map(|()| lab.sharing_node("takeover_seconds = 2"));
-    let (slow, turn) = start_stuck_pull(&lab, &nodes[0], &image, &layer);
+    let (slow, layer_lock) = start_stuck_pull(&lab, &nodes[0], &image, &layer);
     let waiter = nodes[1].start(ALICE, &format!("pull -q {image}"));
-    // Eight of them make the time after which a silent node is given up.
+    // Eight heartbeats last as long as the takeover time.
     wait_until("twelve heartbeats", || heartbeats(&lab) >= Some(12));
-    drop(turn);
+    drop(layer_lock);
     assert_eq!(slow.succeeds_quietly(), waiter.succeeds_quietly());
     assert_eq!(nodes[1].listed(ALICE), ["shared app:1"]);
 }
@@ -124,7 +127,7 @@ fn a_user_gets_nothing_of_another_s_images() {
             .fails_with("access denied");
     }
     assert_eq!(node.listed(BOB), [""; 0]);
-    let found = shelf(&lab, ALICE).metadata().unwrap();
+    let found = cache_of(&lab, ALICE).metadata().unwrap();
     assert_eq!((found.uid(), found.mode() & 0o777), (ALICE, 0o700));
     lab.log_in(BOB, "secret");
     node.pull(BOB, &image);
@@ -144,13 +147,13 @@ fn a_directory_that_somebody_else_could_fill_is_not_used() {
             "must belong to root, and have mode 1777",
         ),
         (
-            shelf(&lab, ALICE),
+            cache_of(&lab, ALICE),
             ALICE,
             0o770,
             "must be a directory of uid 42001 with mode 700",
         ),
         (
-            shelf(&lab, ALICE),
+            cache_of(&lab, ALICE),
             BOB,
             0o777,
             "must be a directory of uid 42001 with mode 700",
@@ -180,7 +183,7 @@ fn a_full_shared_cache_costs_only_a_warning() {
         .says("`shared_cache` under [store]")
         .says("No space left")
         .success();
-    assert_eq!(names(&shelf(&lab, ALICE)), ["claims", "names", "pins"]);
+    assert_eq!(names(&cache_of(&lab, ALICE)), ["claims", "names", "pins"]);
     assert_eq!(node.read(ALICE, &image, "name"), "app");
 }
 
@@ -207,7 +210,7 @@ fn size_alone_removes_no_shared_image_that_a_job_may_be_using() {
     let images = ["a", "b", "c"].map(|name| lab.push(&format!("{name}:1"), &[&layer(name, 600)]));
     let (node, observer) = (lab.sharing_node("max_size = '1M'"), lab.sharing_node(""));
     node.pull(ALICE, &images[0]);
-    backdate(&files(&shelf(&lab, ALICE), ".sqsh")[0], 8);
+    backdate(&files(&cache_of(&lab, ALICE), ".sqsh")[0], 8);
     node.pull(ALICE, &images[1]);
     node.pull(ALICE, &images[2]);
     assert_eq!(observer.listed(ALICE), ["shared b:1", "shared c:1"]);

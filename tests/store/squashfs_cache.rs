@@ -1,4 +1,4 @@
-//! What the store keeps of `.sqsh` files.
+//! The unpacked trees and the copies that the store keeps of `.sqsh` files.
 
 use std::fs;
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ fn a_file_is_unpacked_once_for_all_and_again_when_it_changes() {
     );
     assert_eq!(progress.done() >> 10, 500);
 
-    // It waits for its lease.
+    // The unpacked image is reserved until it is leased.
     node.run(ROOT, "prune --all").says("in use").success();
     let lease = store.lease(&unpack()).unwrap().unwrap();
     assert_eq!(
@@ -70,7 +70,7 @@ fn a_copy_outlives_its_file_and_stays_while_it_is_open() {
 }
 
 #[test]
-fn no_copy_is_made_without_room_or_of_a_changed_file() {
+fn no_copy_is_made_without_space_or_of_a_changed_file() {
     let lab = Lab::new();
     let path = image_file(&lab, 3000);
     let (file, identity) = open_file(&path).unwrap();
@@ -111,7 +111,7 @@ fn a_copy_that_cannot_fit_evicts_nothing() {
 }
 
 #[test]
-fn room_is_made_for_a_file_s_data_before_it_is_unpacked() {
+fn space_is_made_for_a_file_s_data_before_it_is_unpacked() {
     let lab = Lab::new();
     let (tree, path) = (lab.home(ROOT), lab.path("app.sqsh"));
     fs::write(tree.join("data"), vec![1; 10 << 20]).unwrap();

@@ -77,3 +77,19 @@ pub fn is_reserved(last_use: SystemTime) -> bool {
     let ahead = last_use.duration_since(SystemTime::now());
     ahead.is_ok_and(|ahead| ahead <= RESERVATION)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_the_first_release_is_read_and_written_unchanged() {
+        let json = concat!(
+            r#"{"name":"/a.sqsh","digest":null,"platform":null,"layers":[],"height":1,"#,
+            r#""survey":{"bytes":4096,"files":2,"fingerprint":7}}"#
+        );
+        let record: EntryRecord = serde_json::from_str(json).unwrap();
+        assert_eq!((record.lower_directories, record.content.checksum), (1, 7));
+        assert_eq!(serde_json::to_string(&record).unwrap(), json);
+    }
+}

@@ -27,7 +27,7 @@ use crate::store::records::write_json;
 use crate::store::{ImageId, PullRequest, Store};
 
 const ROOT: &str = "root";
-const NOTES: &str = "notes.json";
+const METADATA: &str = "notes.json";
 
 /// A layer keeps up to four cores busy. The lower bound hides the network's delays, and the
 /// upper one bounds the memory.
@@ -49,10 +49,10 @@ pub(in crate::store) fn fetch_image(
         limits::LAYERS
     );
     let scratch = store.scratch()?;
-    let form = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
-    let _layers = fetch_layers(store, &manifest.layers, origin, form, progress)?;
+    let whiteouts = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
+    let _layers = fetch_layers(store, &manifest.layers, origin, whiteouts, progress)?;
 
-    let members = stack(store, &manifest, request, scratch.path(), form)?;
+    let members = stack(store, &manifest, request, scratch.path(), whiteouts)?;
     let mut record = EntryRecord {
         name: request.source.to_string(),
         digest: Some(digest.clone()),
@@ -87,15 +87,15 @@ fn stack(
     manifest: &Manifest,
     request: &PullRequest,
     workspace: &Path,
-    form: WhiteoutFormat,
+    whiteouts: WhiteoutFormat,
 ) -> Result<Vec<Member>> {
-    let mut stack = Stack::new(workspace, form);
+    let mut stack = Stack::new(workspace, whiteouts);
     for layer in &manifest.layers {
         let directory = layer_path(store, layer);
-        let (form, notes): (WhiteoutFormat, LayerMetadata) =
-            read_layer_metadata(&directory.join(NOTES))
+        let (whiteouts, metadata): (WhiteoutFormat, LayerMetadata) =
+            read_layer_metadata(&directory.join(METADATA))
                 .context("the store is damaged (run `pyxis verify --repair`)")?;
-        let pushed = stack.push(&directory.join(ROOT), form, &notes);
+        let pushed = stack.push(&directory.join(ROOT), whiteouts, &metadata);
         pushed.with_context(|| format!("layer {}", layer.digest))?;
     }
     let provenance = request.provenance();
@@ -121,7 +121,7 @@ fn fetch_layers(
     store: &Store,
     layers: &[Layer],
     origin: &Origin,
-    form: WhiteoutFormat,
+    whiteouts: WhiteoutFormat,
     progress: &Progress,
 ) -> Result<Vec<File>> {
     let (mut entry_locks, mut missing) = (Vec::new(), Vec::new());
@@ -142,7 +142,7 @@ fn fetch_layers(
     let download = Download {
         store,
         origin,
-        form,
+        whiteouts,
         progress,
         space_guard: SpaceGuard::new(store),
         entry_locks: Mutex::new(entry_locks),
@@ -168,7 +168,7 @@ fn distinct(layers: &[Layer]) -> impl Iterator<Item = &Layer> {
 struct Download<'a> {
     store: &'a Store,
     origin: &'a Origin,
-    form: WhiteoutFormat,
+    whiteouts: WhiteoutFormat,
     progress: &'a Progress,
     space_guard: SpaceGuard<'a>,
     entry_locks: Mutex<Vec<File>>,
@@ -226,8 +226,11 @@ impl Download<'_> {
             }
         };
         let root = scratch.path().join(ROOT);
-        let extracted = extract(blob, &layer.diff_id, (&root, self.form), watch)?;
-        write_json(&scratch.path().join(NOTES), &(self.form, extracted.notes))?;
+        let extracted = extract(blob, &layer.diff_id, (&root, self.whiteouts), watch)?;
+        write_json(
+            &scratch.path().join(METADATA),
+            &(self.whiteouts, extracted.notes),
+        )?;
         let name = format!("layer {}", layer.digest);
         let record = EntryRecord {
             name,

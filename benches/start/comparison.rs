@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use testbed::Shell;
 
-pub struct Entrant {
+pub struct Candidate {
     name: String,
-    /// Runs before each timing, untimed.
+    /// A command that runs before each timing, untimed.
     setup: String,
     command: String,
     is_slow: bool,
 }
 
-impl Entrant {
+impl Candidate {
     pub fn new(name: &str, command: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -22,7 +22,7 @@ impl Entrant {
         }
     }
 
-    /// Makes it take part in the last round only.
+    /// Makes the candidate take part in the last round only.
     pub fn once(self) -> Self {
         Self {
             name: format!("{}, once", self.name),
@@ -37,26 +37,26 @@ impl Entrant {
     }
 }
 
-/// The first entrant is the floor, which the others are compared with.
-pub struct Race<'a> {
+/// The first candidate is the floor, which the others are compared with.
+pub struct Comparison<'a> {
     pub title: &'a str,
-    pub entrants: Vec<Entrant>,
+    pub candidates: Vec<Candidate>,
     pub rounds: usize,
-    /// The command that the whole race runs under, such as `salloc`.
+    /// The command that the whole comparison runs under, such as `salloc`.
     pub within: &'a str,
 }
 
-impl Race<'_> {
-    /// One round more is run first, and not counted, if there are many.
+impl Comparison<'_> {
+    /// If there are many rounds, an uncounted warm-up round comes first.
     pub fn run(&self, user: &Shell) {
         let warm_up = usize::from(self.rounds > 3);
         let mut script = format!(
             "#!/bin/bash\nset -eo pipefail\nfor round in $(seq {}); do\n",
             self.rounds + warm_up
         );
-        for (index, entrant) in self.entrants.iter().enumerate() {
-            let Entrant { setup, command, .. } = entrant;
-            let first = if entrant.is_slow {
+        for (index, candidate) in self.candidates.iter().enumerate() {
+            let Candidate { setup, command, .. } = candidate;
+            let first = if candidate.is_slow {
                 self.rounds + warm_up
             } else {
                 1
@@ -66,10 +66,10 @@ impl Race<'_> {
                 end=$EPOCHREALTIME; ((round <= {warm_up})) || echo {index} $start $end; fi\n"
             );
         }
-        user.write("race", script + "done\n");
+        user.write("timings", script + "done\n");
         let printed = user
             .patience(Duration::from_secs(7200))
-            .run(&format!("{} ./race", self.within))
+            .run(&format!("{} ./timings", self.within))
             .lines();
         let seconds = |line: &String, index: usize| {
             let (start, end) = line.strip_prefix(&format!("{index} "))?.split_once(' ')?;
@@ -81,7 +81,7 @@ impl Race<'_> {
             self.title, self.rounds
         );
         let mut floor = None;
-        for (index, entrant) in self.entrants.iter().enumerate() {
+        for (index, candidate) in self.candidates.iter().enumerate() {
             let mut own: Vec<f64> = printed
                 .iter()
                 .filter_map(|line| seconds(line, index))
@@ -98,7 +98,7 @@ impl Race<'_> {
                 [own[0], low, median, high].map(|time| format!("{:.digits$}", time * scale));
             println!(
                 "| {} | {median} {unit} | {low} to {high} | {least} | {ratio:.2} |",
-                entrant.name
+                candidate.name
             );
         }
     }
