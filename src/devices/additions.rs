@@ -117,7 +117,7 @@ fn add_gpus(
     Ok(())
 }
 
-/// ROCm answers a single such node by finding no GPU at all, and does not say why.
+/// If a node's mode denies the user even one GPU, ROCm finds no GPU at all and does not say why.
 fn warn_of_closed_nodes(host: &Host, members: &[StepGpu]) {
     let mut nodes = members.iter().flat_map(|member| &member.gpu.nodes);
     // NVIDIA's capability nodes are read-only for everyone.

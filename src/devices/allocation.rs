@@ -11,7 +11,7 @@ use super::gpu::Gpu;
 use super::host::Host;
 use crate::config::devices::DeviceSettings;
 
-/// The default is no GPU.
+/// A step's share of the node's devices. The default has no GPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
     /// The node's GPUs, in the order of Slurm's indexes.
@@ -19,7 +19,8 @@ pub struct Allocation {
     /// Indexes into `listed`, ascending.
     pub(super) granted: Vec<usize>,
     pub(super) holder: Holder,
-    /// Listed here because a user namespace hides whether root owns a file.
+    /// The trusted CDI specs. They are listed early, as a user namespace hides whether root owns a
+    /// file.
     pub(super) cdi_specs: Vec<PathBuf>,
     #[serde(default)]
     pub(crate) grant: Grant,
@@ -41,7 +42,7 @@ pub(crate) struct Grant {
     pub has_several_tasks: bool,
     /// Whether a task's list of GPUs counts among the step's, and not among the node's.
     pub counts_within_step: bool,
-    /// For the user, whom only a task can reach.
+    /// A warning that a task is to print, since only a task's output reaches the user.
     pub warning: Option<String>,
 }
 
@@ -57,7 +58,7 @@ impl Grant {
     }
 }
 
-/// Whom the GPUs were given to.
+/// The kind of job or step that was given the GPUs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Holder {
     /// A step, whose tasks may each be bound to some of them.

@@ -38,7 +38,7 @@ pub(super) struct StepGpu {
     pub index: usize,
     pub gpu: Gpu,
     pub vendor: Vendor,
-    /// False once the user has narrowed it away.
+    /// This is false if the user's selection variable leaves the GPU out.
     pub in_container: bool,
 }
 

@@ -16,7 +16,7 @@ pub struct Host {
     top: PathBuf,
 }
 
-/// What stands between this process and a device.
+/// The reason why this process may not open a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Cgroup,
@@ -74,7 +74,8 @@ impl Host {
         numbers
     }
 
-    /// Asks without opening the node, which would wake an idle GPU.
+    /// Tells what denies access to the node. It does not open the node, which would wake an idle
+    /// GPU.
     pub fn obstacle(&self, node: &Path) -> Option<Obstacle> {
         // The kernel looks at the mode first, and nobody may write to MIG's capability nodes.
         let refusal = |access| match rustix::fs::access(self.path(node), access) {

@@ -1,4 +1,4 @@
-//! A container's additions in the making.
+//! Collects the nodes, mounts, files and variables that are added to a container.
 //!
 //! The host's files are mounted under the step's own directory, and the container's usual paths
 //! only link there. So a step that joins the container can have a driver of its own.
@@ -118,7 +118,7 @@ impl<'a> Injection<'a> {
         }
     }
 
-    /// An odd image costs its user one file of the driver, not the job.
+    /// Locates `path` if a driver file may take its place. If not, this warns, and the job goes on.
     fn replaceable(&self, path: &Path) -> Option<Place> {
         let obstacle = match self.root.locate(path, Last::Keep) {
             Ok(place) if place.found.is_some_and(|f| f.st_size > MAX_FILE_SIZE) => {

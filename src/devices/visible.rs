@@ -114,7 +114,7 @@ impl Visible {
     }
 }
 
-/// Keeps Slurm's order where the kernel tells no other.
+/// Sorts the GPUs as their vendor's library numbers them. Slurm's order breaks ties.
 fn sort_as_libraries_do(host: &Host, members: &mut [&StepGpu]) {
     let has = |vendor| members.iter().any(|member| member.vendor == vendor);
     let cards = has(Vendor::Nvidia).then(|| nvidia::Card::all(host));

@@ -16,7 +16,7 @@ const MAX_INDEX_DEPTH: usize = 4;
 /// One platform's image.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
-    /// Of this manifest, not of the index that led to it.
+    /// The digest of this manifest, not of the index that led to it.
     pub digest: Digest,
     pub config: ImageConfig,
     /// Bottom first.
@@ -73,7 +73,7 @@ impl Document {
 /// A manifest or an index. Its fields tell which, as not every writer gives a media type.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Listing {
+pub(super) struct ManifestOrIndex {
     pub manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     #[serde(default, deserialize_with = "null_as_default")]
@@ -150,7 +150,8 @@ impl ConfigFile {
         let Some(platform) = file.target.linux() else {
             bail!("the image is for {}, not for Linux", file.target.name());
         };
-        // Not an error: cross-built images are often labelled with the builder's architecture.
+        // A mismatch is no error: cross-built images are often labelled with the builder's
+        // architecture.
         if !file.target.architecture.is_empty() && !platform.same_architecture(wanted) {
             warn!("the image is for {platform}, not for {wanted}");
         }
@@ -174,7 +175,8 @@ pub(super) fn resolve(
 ) -> Result<Manifest> {
     let mut digest = digest.clone();
     for _ in 0..=MAX_INDEX_DEPTH {
-        let listing: Listing = Document::Manifest.parse(&fetch(Document::Manifest, &digest)?)?;
+        let listing: ManifestOrIndex =
+            Document::Manifest.parse(&fetch(Document::Manifest, &digest)?)?;
         if let Some(entries) = &listing.manifests {
             digest = choose(entries, platform)?.digest.clone();
             continue;
@@ -215,7 +217,7 @@ fn choose<'a>(entries: &'a [Descriptor], platform: &Platform) -> Result<&'a Desc
 }
 
 /// Refuses what cannot be run, and returns the descriptor of the config.
-fn check_image(listing: &Listing) -> Result<&Descriptor> {
+fn check_image(listing: &ManifestOrIndex) -> Result<&Descriptor> {
     ensure!(
         listing.fs_layers.is_none(),
         "the image has Docker's retired schema 1: push it again with a current tool"

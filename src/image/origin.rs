@@ -22,8 +22,8 @@ enum Backend {
 }
 
 impl Origin {
-    /// Contacts nobody yet. Logins and proxies come from `environment`. A compressed archive, or
-    /// an engine's image, takes room in `scratch` as a file without a name.
+    /// This makes no request yet. Logins and proxies come from `environment`. A compressed archive,
+    /// or an engine's image, takes room in `scratch` as a file without a name.
     pub fn open(
         source: &Source,
         site: &Site,
@@ -57,7 +57,7 @@ impl Origin {
         }))
     }
 
-    /// What the name points to now. See [`is_outage`](super::is_outage) for its errors.
+    /// The digest that the name points to now. See [`is_outage`](super::is_outage) for its errors.
     pub fn current_digest(&self, retry: RetryPolicy) -> Result<Digest> {
         match &self.0 {
             Backend::Registry(repository) => repository.current_digest(retry),

@@ -27,7 +27,7 @@ impl Reference {
             Some((user, name)) => (Some(user), name),
             None => (None, rest),
         };
-        // Before any error that would quote it.
+        // This check comes before any error that would quote the text.
         ensure!(
             !user.is_some_and(|user| user.contains(':')),
             "an image reference has a password, or a bad digest, around its '@': \

@@ -253,11 +253,11 @@ mod tests {
             let mut stream = BufReader::with_capacity(capacity.max(archive.len() >> 8), archive);
             match read_entry(&mut stream) {
                 Ok(Some(entry)) => {
-                    let mut content = String::new();
+                    let mut content = Vec::new();
                     let mut stream = stream.take(entry.stored_size());
-                    stream.read_to_string(&mut content).unwrap();
+                    stream.read_to_end(&mut content).unwrap();
                     let (path, mtime) = (entry.path.escape_ascii(), entry.attributes.mtime);
-                    format!("{path} {mtime:?} {content}")
+                    format!("{path} {mtime:?} {}", content.escape_ascii())
                 }
                 Ok(None) => "end".into(),
                 Err(error) => error.to_string().replace("not a valid tar archive: ", ""),
@@ -334,6 +334,25 @@ mod tests {
             (&damaged, "a header has a wrong checksum"),
         ] {
             assert_eq!(first(archive), expected);
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn damaged_headers_read_the_same_through_any_buffer(
+            changes in proptest::collection::vec((0..3072usize, "[0-9 \n=xgSL\\x00]"), 1..6)
+        ) {
+            let mut archive = sparse("2\n0\n1\n9\n2\n", "abc").file("g", "").into_bytes();
+            for (at, text) in changes {
+                archive[at] = text.as_bytes()[0];
+            }
+            for start in [0, 1024] {
+                let block = &mut archive[start..][..HEADER_SIZE];
+                let mut header = ::tar::Header::from_byte_slice(block).clone();
+                header.set_cksum();
+                block.copy_from_slice(header.as_bytes());
+            }
+            first(&archive);
         }
     }
 }

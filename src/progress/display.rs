@@ -38,13 +38,13 @@ pub fn show<T>(label: &str, style: Style, work: impl FnOnce(&Progress) -> T) -> 
     })
 }
 
-fn goes_on(end: &Receiver<()>, pause: Duration) -> bool {
+fn is_running(end: &Receiver<()>, pause: Duration) -> bool {
     end.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
 }
 
 fn draw_bar(label: &str, progress: &Progress, end: &Receiver<()>) {
     let start = Instant::now();
-    if !goes_on(end, BAR_DELAY) {
+    if !is_running(end, BAR_DELAY) {
         return;
     }
     let style = ProgressStyle::with_template("{prefix} [{wide_bar}] {msg}");
@@ -53,7 +53,7 @@ fn draw_bar(label: &str, progress: &Progress, end: &Receiver<()>) {
         .with_style(style)
         .with_prefix(label.to_owned());
     let mut meter = Meter::default();
-    while goes_on(end, BAR_INTERVAL) {
+    while is_running(end, BAR_INTERVAL) {
         bar.set_length(progress.total().max(1));
         bar.set_position(progress.done());
         bar.set_message(meter.describe(progress.done(), progress.total(), start.elapsed()));
@@ -64,13 +64,13 @@ fn draw_bar(label: &str, progress: &Progress, end: &Receiver<()>) {
 fn write_lines(label: &str, progress: &Progress, end: &Receiver<()>) {
     let (start, mut meter) = (Instant::now(), Meter::default());
     // An hour's wait must not fill the job's log.
-    while goes_on(end, LINE_INTERVAL.max(start.elapsed() / 20)) {
+    while is_running(end, LINE_INTERVAL.max(start.elapsed() / 20)) {
         let state = meter.describe(progress.done(), progress.total(), start.elapsed());
         info!("{label}: {state}");
     }
 }
 
-/// Follows the rate of the last few seconds.
+/// Measures the rate over the last few seconds.
 #[derive(Default)]
 struct Meter {
     /// Two earlier readings of time and bytes, the older first.

@@ -1,4 +1,4 @@
-//! How far a long transfer has come. Workers count; whoever shows progress reads.
+//! The progress of a long transfer: counters that workers advance and `display` reads.
 
 pub mod display;
 

@@ -14,8 +14,8 @@ use crate::symlinks::{Found, Lookup, Resolved, walk};
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Links are read, never followed by the kernel. That works on every kernel, and tells where a
-/// missing path would have to be made.
+/// An open root directory. Its links are read here, and never followed by the kernel. That works on
+/// every kernel, and tells where a missing path would have to be made.
 #[derive(Debug)]
 pub struct Root(OwnedFd);
 
@@ -36,7 +36,7 @@ pub struct Place {
     pub missing: Vec<OsString>,
     /// The last name; `.` if the path ends in `directory` itself.
     pub name: OsString,
-    /// What is there now.
+    /// The status of the file at the path, if there is one.
     pub found: Option<Stat>,
 }
 
@@ -49,7 +49,7 @@ enum Node {
 }
 
 impl Place {
-    /// A handle on what is there, good for mounting on.
+    /// Opens the file at the path with `O_PATH`, which suffices to mount on it.
     pub fn handle(&self) -> io::Result<OwnedFd> {
         if !self.missing.is_empty() {
             return Err(Errno::NOENT.into());

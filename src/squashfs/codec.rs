@@ -85,7 +85,7 @@ impl Codec {
                 options.lzma_options.dict_size = self.block_size.bytes().max(METADATA_BLOCK as u32);
                 State::Xz(options)
             }
-            // Without zstd's checksum: the kernel fails a block whose data is complete before the
+            // zstd's checksum stays off: the kernel fails a block whose data is complete before the
             // last of its pages has been read.
             Compressor::Zstd => State::Zstd(zstd::bulk::Compressor::new(level.into())?),
         };

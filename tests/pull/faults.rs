@@ -59,7 +59,7 @@ fn busy(status: u16, retry_after: &str) -> Fault {
 }
 
 #[test]
-fn every_kind_of_request_is_made_again_after_a_passing_fault() {
+fn every_kind_of_request_is_made_again_after_a_transient_fault() {
     for fault in [
         Fault::Reset,
         Fault::status(500),

@@ -140,7 +140,7 @@ fn a_hard_link_through_a_lower_layers_symlink_stays_one_file() {
 }
 
 #[test]
-fn a_mended_layer_stays_as_it_was_for_other_images() {
+fn a_patched_layer_stays_as_it_was_for_other_images() {
     let (user, shared) = (User::new(), tar().file("lib/new", "2"));
     let linked = tar().directory("real").symlink("lib", "real");
     assert_eq!(
@@ -203,7 +203,7 @@ fn gzip_zstd_and_plain_layers_are_told_by_their_content() {
         compression: Compression::Gzip,
         ..layer("mislabelled", Compression::Zstd)
     };
-    // As pigz and eStargz write it.
+    // pigz and eStargz write a stream of several gzip members.
     let archive = tar().file("members", "members").into_bytes();
     let member = |part| Layer::from_tar(part, Compression::Gzip).blob.bytes();
     let members = Layer {

@@ -75,7 +75,7 @@ fn a_self_signed_certificate_may_be_named_as_the_authority() {
 }
 
 #[test]
-fn plain_http_needs_the_sites_leave_or_enroots_switch() {
+fn plain_http_needs_the_sites_permission_or_enroots_switch() {
     let user = User::new();
     let registry = CLUSTER.add_registry(Registry::builder().plain_http());
     registry.push("app", &note("plain"));

@@ -10,12 +10,12 @@ use testbed::Tar;
 
 use crate::mount::OWNER;
 use crate::random::Random;
-use crate::workshop::{Workshop, assert_fails, open, snapshot};
+use crate::sandbox::{Sandbox, assert_fails, open, snapshot};
 
 const PLAIN_TABLES: &str = "-noI -noX -nopad -b 4K";
 
-fn file_of(shop: &Workshop, bytes: &[u8]) -> PathBuf {
-    let path = shop.path();
+fn file_of(sandbox: &Sandbox, bytes: &[u8]) -> PathBuf {
+    let path = sandbox.path();
     fs::write(&path, bytes).unwrap();
     path
 }
@@ -32,15 +32,15 @@ fn position(bytes: &[u8], text: &[u8]) -> usize {
 }
 
 /// An image whose file `text` takes several compressed blocks, and that file's content.
-fn text_image(shop: &Workshop) -> (PathBuf, String) {
+fn text_image(sandbox: &Sandbox) -> (PathBuf, String) {
     let (tree, text) = (
-        shop.directory(),
+        sandbox.directory(),
         String::from_iter((0..99_999).map(|n| format!("{n}\n"))),
     );
     fs::write(tree.join("text"), &text).unwrap();
     // Its blocks have checksums.
     (
-        shop.mksquashfs(&tree, "-comp gzip -Xcompression-level 1"),
+        sandbox.mksquashfs(&tree, "-comp gzip -Xcompression-level 1"),
         text,
     )
 }
@@ -55,16 +55,16 @@ fn assert_unreadable(path: &Path) {
 
 #[test]
 fn what_is_no_image_is_named() {
-    let shop = Workshop::new();
-    let good = fs::read(text_image(&shop).0).unwrap();
-    let (pipe, device) = (shop.path(), shop.path());
+    let sandbox = Sandbox::new();
+    let good = fs::read(text_image(&sandbox).0).unwrap();
+    let (pipe, device) = (sandbox.path(), sandbox.path());
     rustix::fs::mknodat(CWD, &pipe, FileType::Fifo, Mode::RUSR, 0).unwrap();
     let urandom = rustix::fs::makedev(1, 9);
     rustix::fs::mknodat(CWD, &device, FileType::CharacterDevice, Mode::RUSR, urandom).unwrap();
-    let file = |bytes: &[u8]| file_of(&shop, bytes);
+    let file = |bytes: &[u8]| file_of(&sandbox, bytes);
     for (path, expected) in [
-        (shop.path(), "No such file or directory"),
-        (shop.directory(), "it is a directory"),
+        (sandbox.path(), "No such file or directory"),
+        (sandbox.directory(), "it is a directory"),
         (pipe, "it is a pipe"),
         (device, "it is a device"),
         (file(b""), "it is empty"),
@@ -97,11 +97,11 @@ fn what_is_no_image_is_named() {
 
 #[test]
 fn a_damaged_block_is_an_error_and_never_short_data() {
-    let shop = Workshop::new();
-    let (good, text) = text_image(&shop);
+    let sandbox = Sandbox::new();
+    let (good, text) = text_image(&sandbox);
     let good = fs::read(good).unwrap();
-    let image = file_of(&shop, &patched(&good, good.len() / 2, b"damage"));
-    let mount = shop.serve(&image);
+    let image = file_of(&sandbox, &patched(&good, good.len() / 2, b"damage"));
+    let mount = sandbox.serve(&image);
     assert_unreadable(&mount.path.join("text"));
     let (file, mut start) = (File::open(mount.path.join("text")).unwrap(), [0; 99]);
     file.read_exact_at(&mut start, 0).unwrap();
@@ -113,39 +113,40 @@ fn a_damaged_block_is_an_error_and_never_short_data() {
         image.display()
     );
     assert_eq!(mount.log().matches(&cause).count(), 1, "{}", mount.log());
-    assert_fails(shop.unpack(&image), &cause);
+    assert_fails(sandbox.unpack(&image), &cause);
     assert_fails(
-        shop.save(&snapshot(&[&image]), "compressor = 'lz4'", None),
+        sandbox.save(&snapshot(&[&image]), "compressor = 'lz4'", None),
         &cause,
     );
 }
 
 #[test]
 fn a_file_that_claims_more_than_its_blocks_hold_is_an_error() {
-    let shop = Workshop::new();
-    let tree = shop.directory();
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     fs::write(tree.join("file"), [7; 0x3123]).unwrap();
     for options in [
         "-no-fragments",
         "-no-fragments -noD",
         "-always-use-fragments",
     ] {
-        let good = fs::read(shop.mksquashfs(&tree, &format!("{PLAIN_TABLES} {options}"))).unwrap();
+        let good =
+            fs::read(sandbox.mksquashfs(&tree, &format!("{PLAIN_TABLES} {options}"))).unwrap();
         let size = position(&good, &0x3123u32.to_le_bytes());
-        let image = file_of(&shop, &patched(&good, size, &[0x24]));
-        assert_unreadable(&shop.serve(&image).path.join("file"));
-        assert_fails(shop.unpack(&image), "it is corrupt");
+        let image = file_of(&sandbox, &patched(&good, size, &[0x24]));
+        assert_unreadable(&sandbox.serve(&image).path.join("file"));
+        assert_fails(sandbox.unpack(&image), "it is corrupt");
     }
 }
 
 #[test]
 fn a_listing_cannot_lead_out_of_the_tree_or_in_a_circle() {
-    let shop = Workshop::new();
-    let tree = shop.directory();
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     for name in ["QQ", "RRRR", "SSSS"] {
         fs::create_dir(tree.join(name)).unwrap();
     }
-    let good = fs::read(shop.mksquashfs(&tree, PLAIN_TABLES)).unwrap();
+    let good = fs::read(sandbox.mksquashfs(&tree, PLAIN_TABLES)).unwrap();
     let at = |name: &str| position(&good, name.as_bytes());
     // An entry starts with its inode's offset, and the superblock has the root's.
     let root = &good[32..34];
@@ -156,7 +157,7 @@ fn a_listing_cannot_lead_out_of_the_tree_or_in_a_circle() {
         (at("SSSS") - 8, root, "a directory is in two places"),
     ] {
         assert_fails(
-            shop.unpack(&file_of(&shop, &patched(&good, offset, patch))),
+            sandbox.unpack(&file_of(&sandbox, &patched(&good, offset, patch))),
             expected,
         );
     }
@@ -164,18 +165,18 @@ fn a_listing_cannot_lead_out_of_the_tree_or_in_a_circle() {
 
 #[test]
 fn random_damage_is_read_or_refused_with_the_image_s_name() {
-    let (shop, mut random) = (Workshop::new(), Random::new(0));
-    let tree = shop.directory();
+    let (sandbox, mut random) = (Sandbox::new(), Random::new(0));
+    let tree = sandbox.directory();
     random.fill(&tree, 25);
-    let good = fs::read(shop.mksquashfs(&tree, PLAIN_TABLES)).unwrap();
+    let good = fs::read(sandbox.mksquashfs(&tree, PLAIN_TABLES)).unwrap();
     let tables = u64::from_le_bytes(good[64..72].try_into().unwrap()) as usize;
     let mut refused = 0;
     for _ in 0..150 {
         let offset = random.0.usize(tables..good.len() - 2);
-        let image = file_of(&shop, &patched(&good, offset, &random.noise(2)));
-        let saved = open(&image).and_then(|_| shop.save(&snapshot(&[&image]), "", None));
+        let image = file_of(&sandbox, &patched(&good, offset, &random.noise(2)));
+        let saved = open(&image).and_then(|_| sandbox.save(&snapshot(&[&image]), "", None));
         match saved {
-            Ok(saved) => drop(shop.unpack(&saved).unwrap()),
+            Ok(saved) => drop(sandbox.unpack(&saved).unwrap()),
             Err(_) => {
                 assert_fails(saved, &format!("the image {}: it ", image.display()));
                 refused += 1;
@@ -187,10 +188,10 @@ fn random_damage_is_read_or_refused_with_the_image_s_name() {
 
 #[test]
 fn an_image_is_served_after_it_is_replaced_but_not_after_it_is_overwritten() {
-    let shop = Workshop::new();
-    let ((replaced, text), (overwritten, _)) = (text_image(&shop), text_image(&shop));
-    let other = shop.mksquashfs(&shop.tree(&mut Random::new(0), 50), "-noD");
-    let mounts = [&replaced, &overwritten].map(|image| shop.serve(image));
+    let sandbox = Sandbox::new();
+    let ((replaced, text), (overwritten, _)) = (text_image(&sandbox), text_image(&sandbox));
+    let other = sandbox.mksquashfs(&sandbox.tree(&mut Random::new(0), 50), "-noD");
+    let mounts = [&replaced, &overwritten].map(|image| sandbox.serve(image));
     fs::copy(&other, overwritten).unwrap();
     fs::rename(&other, replaced).unwrap();
     assert!(fs::read_to_string(mounts[0].path.join("text")).unwrap() == text);
@@ -200,15 +201,15 @@ fn an_image_is_served_after_it_is_replaced_but_not_after_it_is_overwritten() {
 
 #[test]
 fn a_server_goes_on_from_a_copy() {
-    let shop = Workshop::new();
-    let ((image, text), copy) = (text_image(&shop), shop.path());
-    let other = File::open(shop.mksquashfs(&shop.directory(), "")).unwrap();
+    let sandbox = Sandbox::new();
+    let ((image, text), copy) = (text_image(&sandbox), sandbox.path());
+    let other = File::open(sandbox.mksquashfs(&sandbox.directory(), "")).unwrap();
     assert_fails(
         Server::new(open(&image).unwrap(), OWNER).switch(other),
         "it is another image",
     );
     fs::copy(&image, &copy).unwrap();
-    let mount = shop.serve_from_copy(&image, &copy);
+    let mount = sandbox.serve_from_copy(&image, &copy);
     fs::write(image, "gone").unwrap();
     assert!(fs::read_to_string(mount.path.join("text")).unwrap() == text);
 }

@@ -7,7 +7,7 @@ mod listing;
 mod mount;
 mod random;
 mod reading;
+mod sandbox;
 mod save_target;
 mod snapshots;
-mod workshop;
 mod writing;

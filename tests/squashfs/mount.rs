@@ -10,7 +10,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use spank_pyxis::squashfs::{Owner, Server};
 use testbed::check;
 
-use crate::workshop::{Workshop, open};
+use crate::sandbox::{Sandbox, open};
 
 pub const OWNER: Owner = Owner { uid: 77, gid: 88 };
 const IMAGE_VARIABLE: &str = "TEST_SERVER_IMAGE";
@@ -21,7 +21,7 @@ pub struct Mount {
     server: Option<(Child, PathBuf)>,
 }
 
-impl Workshop {
+impl Sandbox {
     pub fn kernel_mount(&self, image: &Path) -> Mount {
         let path = self.directory();
         let options = ["-t", "squashfs", "-o", "loop,ro"];
@@ -109,8 +109,8 @@ fn a_server_ends_with_its_mount() {
         let device = std::io::stdin().as_fd().try_clone_to_owned();
         return server.serve(device.unwrap()).unwrap();
     }
-    let shop = Workshop::new();
-    let mut mount = shop.serve(&shop.mksquashfs(&shop.directory(), ""));
+    let sandbox = Sandbox::new();
+    let mut mount = sandbox.serve(&sandbox.mksquashfs(&sandbox.directory(), ""));
     assert_eq!(fs::read_dir(&mount.path).unwrap().count(), 0);
     rustix::mount::unmount(&mount.path, UnmountFlags::DETACH).unwrap();
     let (server, _) = mount.server.as_mut().unwrap();

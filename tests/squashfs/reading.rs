@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, SeekFrom, XattrFlags};
 use crate::listing::{Listing, paths};
 use crate::mount::OWNER;
 use crate::random::Random;
-use crate::workshop::{Workshop, snapshot};
+use crate::sandbox::{Sandbox, snapshot};
 
 #[test]
 fn random_trees_read_the_same_under_every_option() {
@@ -27,19 +27,19 @@ fn random_trees_read_the_same_under_every_option() {
         "-comp zstd -b 1M",
     ];
     for (case, options) in options.into_iter().enumerate() {
-        let shop = Workshop::new();
-        let tree = shop.tree(&mut Random::new(case), 100);
-        shop.assert_we_read(&shop.mksquashfs(&tree, options), &Listing::of(&tree));
+        let sandbox = Sandbox::new();
+        let tree = sandbox.tree(&mut Random::new(case), 100);
+        sandbox.assert_we_read(&sandbox.mksquashfs(&tree, options), &Listing::of(&tree));
     }
 }
 
 #[test]
 fn reads_at_any_offset_on_many_threads_agree_with_the_file() {
-    let (shop, mut random) = (Workshop::new(), Random::new(0));
-    let (tree, content) = (shop.directory(), random.bytes(9_000_123));
+    let (sandbox, mut random) = (Sandbox::new(), Random::new(0));
+    let (tree, content) = (sandbox.directory(), random.bytes(9_000_123));
     fs::write(tree.join("file"), &content).unwrap();
     for options in ["-b 4K -always-use-fragments", "-b 1M", "-noD"] {
-        let mount = shop.serve(&shop.mksquashfs(&tree, &format!("-comp lz4 {options}")));
+        let mount = sandbox.serve(&sandbox.mksquashfs(&tree, &format!("-comp lz4 {options}")));
         let file = File::open(mount.path.join("file")).unwrap();
         let read = |mut rng: fastrand::Rng| {
             for _ in 0..40 {
@@ -60,10 +60,10 @@ fn reads_at_any_offset_on_many_threads_agree_with_the_file() {
 
 #[test]
 fn a_file_is_no_terminal() {
-    let shop = Workshop::new();
-    let tree = shop.directory();
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     fs::write(tree.join("file"), "").unwrap();
-    let mount = shop.serve(&shop.mksquashfs(&tree, ""));
+    let mount = sandbox.serve(&sandbox.mksquashfs(&tree, ""));
     let file = File::open(mount.path.join("file")).unwrap();
     assert_eq!(
         rustix::termios::tcgetwinsize(file).err(),
@@ -73,8 +73,8 @@ fn a_file_is_no_terminal() {
 
 #[test]
 fn a_huge_directory_is_listed_and_searched() {
-    let shop = Workshop::new();
-    let tree = shop.directory();
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     let name = |n: usize| format!("{n:06}{}", "x".repeat(n % 40));
     for number in (0..40_000).step_by(2) {
         // Links are made fastest. Runs of a listing also end where inodes are far apart.
@@ -83,14 +83,14 @@ fn a_huge_directory_is_listed_and_searched() {
             rest => fs::hard_link(tree.join(name(number - rest)), tree.join(name(number))).unwrap(),
         }
     }
-    let theirs = shop.mksquashfs(&tree, "-comp lz4");
-    let ours = shop.save(&snapshot(&[&tree]), "", None).unwrap();
+    let theirs = sandbox.mksquashfs(&tree, "-comp lz4");
+    let ours = sandbox.save(&snapshot(&[&tree]), "", None).unwrap();
     for mount in [
-        shop.serve(&theirs),
-        shop.serve(&ours),
-        shop.kernel_mount(&ours),
+        sandbox.serve(&theirs),
+        sandbox.serve(&ours),
+        sandbox.kernel_mount(&ours),
     ] {
-        // Before the listing, which would tell the kernel all names.
+        // The lookups come before the listing, which would tell the kernel all names.
         for number in (0..40_002).step_by(77) {
             let expected = (number % 2 == 0).then(|| name(number - number % 50));
             assert_eq!(
@@ -106,8 +106,8 @@ fn a_huge_directory_is_listed_and_searched() {
 fn a_file_over_4_gib_keeps_its_data_and_its_holes() {
     const SIZE: u64 = (4 << 30) + (3 << 20) + 5;
     const MARKS: [u64; 4] = [0, (2 << 30) - 4, (4 << 30) - 4, SIZE - 8];
-    let shop = Workshop::new();
-    let tree = shop.directory();
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     let file = File::create(tree.join("large")).unwrap();
     for offset in MARKS {
         file.write_all_at(&(!offset).to_le_bytes(), offset).unwrap();
@@ -124,27 +124,27 @@ fn a_file_over_4_gib_keeps_its_data_and_its_holes() {
             assert_eq!(u64::from_le_bytes(bytes), expected, "{offset} in {root:?}");
         }
     };
-    let theirs = shop.mksquashfs(&tree, "-comp lz4 -b 1M");
-    let mount = shop.serve(&theirs);
+    let theirs = sandbox.mksquashfs(&tree, "-comp lz4 -b 1M");
+    let mount = sandbox.serve(&theirs);
     check(&mount.path);
-    check(&shop.unpack(&theirs).unwrap());
+    check(&sandbox.unpack(&theirs).unwrap());
     let served = File::open(mount.path.join("large")).unwrap();
     let seek = |to| rustix::fs::seek(&served, to).unwrap();
     assert_eq!(seek(SeekFrom::Hole(0)), 1 << 20);
     assert_eq!(seek(SeekFrom::Data(3 << 30)), (4 << 30) - (1 << 20));
 
     for (layer, settings) in [(&tree, ""), (&theirs, ""), (&theirs, "compressor = 'lz4'")] {
-        let ours = shop.save(&snapshot(&[layer]), settings, None).unwrap();
-        check(&shop.kernel_mount(&ours).path);
-        check(&shop.serve(&ours).path);
-        check(&shop.unsquashfs(&ours));
+        let ours = sandbox.save(&snapshot(&[layer]), settings, None).unwrap();
+        check(&sandbox.kernel_mount(&ours).path);
+        check(&sandbox.serve(&ours).path);
+        check(&sandbox.unsquashfs(&ours));
     }
 }
 
 #[test]
-fn files_belong_to_the_user_and_give_an_overlay_no_orders() {
-    let shop = Workshop::new();
-    let tree = shop.directory();
+fn files_belong_to_the_user_and_hide_an_overlays_attributes() {
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     fs::create_dir(tree.join("opaque")).unwrap();
     let opaque = rustix::fs::setxattr(
         tree.join("opaque"),
@@ -155,11 +155,16 @@ fn files_belong_to_the_user_and_give_an_overlay_no_orders() {
     opaque.unwrap();
     let whiteout = tree.join("whiteout");
     rustix::fs::mknodat(CWD, whiteout, FileType::CharacterDevice, Mode::RUSR, 0).unwrap();
-    let image = shop.mksquashfs(&tree, "");
+    let image = sandbox.mksquashfs(&tree, "");
 
     let mut expected = Listing::of(&tree);
     expected.0.remove(Path::new("whiteout"));
-    shop.assert_we_read(&image, &expected);
-    let found = shop.serve(&image).path.join("opaque").metadata().unwrap();
+    sandbox.assert_we_read(&image, &expected);
+    let found = sandbox
+        .serve(&image)
+        .path
+        .join("opaque")
+        .metadata()
+        .unwrap();
     assert_eq!((found.uid(), found.gid()), (OWNER.uid, OWNER.gid));
 }

@@ -10,7 +10,7 @@ use spank_pyxis::store::{Overwrite, SaveTarget};
 
 use crate::mount::mount;
 use crate::random::Random;
-use crate::workshop::{Workshop, assert_fails, snapshot};
+use crate::sandbox::{Sandbox, assert_fails, snapshot};
 
 fn text(text: &str) -> impl FnOnce(&File) -> anyhow::Result<()> {
     move |mut file| Ok(file.write_all(text.as_bytes())?)
@@ -18,8 +18,8 @@ fn text(text: &str) -> impl FnOnce(&File) -> anyhow::Result<()> {
 
 #[test]
 fn a_target_that_cannot_be_written_is_refused_at_once() {
-    let shop = Workshop::new();
-    let (directory, read_only) = (shop.directory(), shop.directory());
+    let sandbox = Sandbox::new();
+    let (directory, read_only) = (sandbox.directory(), sandbox.directory());
     mount("tmpfs", &read_only, MountFlags::RDONLY, "");
     for (path, expected) in [
         (directory.clone(), "it is a directory"),
@@ -34,8 +34,8 @@ fn a_target_that_cannot_be_written_is_refused_at_once() {
 
 #[test]
 fn a_file_is_replaced_through_a_link_and_keeps_its_mode() {
-    let shop = Workshop::new();
-    let (file, link) = (shop.path(), shop.path());
+    let sandbox = Sandbox::new();
+    let (file, link) = (sandbox.path(), sandbox.path());
     fs::write(&file, "old").unwrap();
     fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
     symlink(&file, &link).unwrap();
@@ -51,8 +51,8 @@ fn a_file_is_replaced_through_a_link_and_keeps_its_mode() {
 
 #[test]
 fn a_full_disk_leaves_the_old_file_and_nothing_else() {
-    let shop = Workshop::new();
-    let (tree, disk) = (shop.directory(), shop.directory());
+    let sandbox = Sandbox::new();
+    let (tree, disk) = (sandbox.directory(), sandbox.directory());
     fs::write(tree.join("noise"), Random::new(0).noise(3 << 20)).unwrap();
     mount("tmpfs", &disk, MountFlags::empty(), "size=1m");
     fs::write(disk.join("image"), "old").unwrap();

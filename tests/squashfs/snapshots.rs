@@ -9,18 +9,18 @@ use spank_pyxis::store::{Edit, Snapshot};
 
 use crate::listing::{Listing, paths};
 use crate::random::Random;
-use crate::workshop::{Workshop, assert_fails, snapshot};
+use crate::sandbox::{Sandbox, assert_fails, snapshot};
 
 /// Makes random changes through an overlay. Returns its upper directory, and what it showed.
-fn run_container(shop: &Workshop, random: &mut Random, lower: &[&Path]) -> (PathBuf, Listing) {
-    let upper = shop.directory();
-    let overlay = shop.overlay(lower, &upper);
+fn run_container(sandbox: &Sandbox, random: &mut Random, lower: &[&Path]) -> (PathBuf, Listing) {
+    let upper = sandbox.directory();
+    let overlay = sandbox.overlay(lower, &upper);
     random.change(&overlay.path, 30);
     (upper, Listing::of_overlay(&overlay.path).with_user_xattrs())
 }
 
-fn copy(shop: &Workshop, snapshot: &Snapshot) -> PathBuf {
-    let copy = shop.directory();
+fn copy(sandbox: &Sandbox, snapshot: &Snapshot) -> PathBuf {
+    let copy = sandbox.directory();
     snapshot.copy_into(&copy, &Progress::default()).unwrap();
     copy
 }
@@ -35,15 +35,15 @@ fn holds(image: &Path, text: &[u8]) -> bool {
 #[test]
 fn layers_with_whiteouts_and_opaque_directories_are_merged() {
     for case in 0..4 {
-        let (shop, mut random) = (Workshop::new(), Random::new(case));
-        let bottom = shop.tree(&mut random, 100);
-        let (middle, _) = run_container(&shop, &mut random, &[&bottom]);
-        let (top, expected) = run_container(&shop, &mut random, &[&bottom, &middle]);
+        let (sandbox, mut random) = (Sandbox::new(), Random::new(case));
+        let bottom = sandbox.tree(&mut random, 100);
+        let (middle, _) = run_container(&sandbox, &mut random, &[&bottom]);
+        let (top, expected) = run_container(&sandbox, &mut random, &[&bottom, &middle]);
         let snapshot = snapshot(&[&bottom, &middle, &top]);
         // The kernel would list any attribute of the overlay's that got into the image.
-        let mount = shop.kernel_mount(&shop.save(&snapshot, "", None).unwrap());
+        let mount = sandbox.kernel_mount(&sandbox.save(&snapshot, "", None).unwrap());
         Listing::of(&mount.path).assert_is(&expected, "the image");
-        Listing::of(&copy(&shop, &snapshot)).assert_is(&expected.without_devices(), "the copy");
+        Listing::of(&copy(&sandbox, &snapshot)).assert_is(&expected.without_devices(), "the copy");
     }
 }
 
@@ -62,36 +62,37 @@ fn a_container_on_a_served_image_is_saved() {
         ("-comp lz4", "compressor = 'lz4'\nblock_size = '64K'"),
     ];
     for (case, (options, settings)) in cases.into_iter().enumerate() {
-        let (shop, mut random) = (Workshop::new(), Random::new(case));
-        let base = shop.mksquashfs(&shop.tree(&mut random, 100), options);
-        let (upper, expected) = run_container(&shop, &mut random, &[&shop.serve(&base).path]);
+        let (sandbox, mut random) = (Sandbox::new(), Random::new(case));
+        let base = sandbox.mksquashfs(&sandbox.tree(&mut random, 100), options);
+        let (upper, expected) = run_container(&sandbox, &mut random, &[&sandbox.serve(&base).path]);
         let snapshot = snapshot(&[&base, &upper]);
-        let saved = shop.save(&snapshot, settings, None).unwrap();
-        let mount = shop.kernel_mount(&saved);
-        for tree in [&mount.path, &shop.unsquashfs(&saved)] {
+        let saved = sandbox.save(&snapshot, settings, None).unwrap();
+        let mount = sandbox.kernel_mount(&saved);
+        for tree in [&mount.path, &sandbox.unsquashfs(&saved)] {
             Listing::of(tree)
                 .usable()
                 .assert_is(&expected.clone().usable(), "the image");
         }
-        Listing::of(&copy(&shop, &snapshot)).assert_is(&expected.without_devices(), "the copy");
+        Listing::of(&copy(&sandbox, &snapshot)).assert_is(&expected.without_devices(), "the copy");
     }
 }
 
 #[test]
 fn saving_again_keeps_modes_and_unchanged_blocks() {
-    let shop = Workshop::new();
-    let tree = shop.tree(&mut Random::new(0), 60);
+    let sandbox = Sandbox::new();
+    let tree = sandbox.tree(&mut Random::new(0), 60);
     let text: String = (0..30_000).map(|number| format!("{number}\n")).collect();
     fs::write(tree.join("text"), text).unwrap();
-    let first = shop
+    let first = sandbox
         .save(&snapshot(&[&tree]), "level = 12", Some(1 << 31))
         .unwrap();
     let save = |layer: &Path| {
-        shop.save(&snapshot(&[layer]), "level = 1", Some(1 << 31))
+        sandbox
+            .save(&snapshot(&[layer]), "level = 1", Some(1 << 31))
             .unwrap()
     };
     let (again, afresh) = (save(&first), save(&tree));
-    shop.assert_all_read(&again, &Listing::of(&tree).with_user_xattrs());
+    sandbox.assert_all_read(&again, &Listing::of(&tree).with_user_xattrs());
     // The superblock has the start of the tables, which is the end of the data.
     let data = |image: &Path| {
         let bytes = fs::read(image).unwrap();
@@ -103,27 +104,27 @@ fn saving_again_keeps_modes_and_unchanged_blocks() {
 
 #[test]
 fn what_was_deleted_is_not_left_in_a_saved_image() {
-    let (shop, mut random) = (Workshop::new(), Random::new(0));
-    let (tree, small, large) = (shop.directory(), random.noise(40), random.noise(200_000));
+    let (sandbox, mut random) = (Sandbox::new(), Random::new(0));
+    let (tree, small, large) = (sandbox.directory(), random.noise(40), random.noise(200_000));
     fs::write(tree.join("key"), &small).unwrap();
     fs::write(tree.join("large"), &large).unwrap();
     fs::write(tree.join("neighbour"), "stays").unwrap();
-    let base = shop.mksquashfs(&tree, "-comp zstd -noD -noF");
+    let base = sandbox.mksquashfs(&tree, "-comp zstd -noD -noF");
     assert!(holds(&base, &small) && holds(&base, &large[..40]));
     let mut snapshot = snapshot(&[&base]);
     snapshot.edits = vec![("/key".into(), Edit::Omit), ("/large".into(), Edit::Omit)];
-    let saved = shop.save(&snapshot, "", None).unwrap();
+    let saved = sandbox.save(&snapshot, "", None).unwrap();
     assert!(!holds(&saved, &small) && !holds(&saved, &large[..40]));
     assert_eq!(
-        fs::read(shop.unsquashfs(&saved).join("neighbour")).unwrap(),
+        fs::read(sandbox.unsquashfs(&saved).join("neighbour")).unwrap(),
         b"stays"
     );
 }
 
 #[test]
 fn edits_follow_links_inside_the_container() {
-    let shop = Workshop::new();
-    let tree = shop.directory();
+    let sandbox = Sandbox::new();
+    let tree = sandbox.directory();
     for directory in ["usr/lib", "etc", "mnt/point/below", "data"] {
         fs::create_dir_all(tree.join(directory)).unwrap();
     }
@@ -160,7 +161,7 @@ fn edits_follow_links_inside_the_container() {
     ];
     let mut snapshot = snapshot(&[&tree]);
     snapshot.edits = edits.map(|(path, edit)| (path.into(), edit)).to_vec();
-    let saved = shop.unsquashfs(&shop.save(&snapshot, "", None).unwrap());
+    let saved = sandbox.unsquashfs(&sandbox.save(&snapshot, "", None).unwrap());
 
     let expected =
         " data data/work etc etc/passwd etc/passwd- lib loop mnt new new/localtime up usr usr/lib";
@@ -178,14 +179,14 @@ fn edits_follow_links_inside_the_container() {
     );
 
     snapshot.edits = vec![("/loop/file".into(), replace)];
-    assert_fails(shop.save(&snapshot, "", None), "cannot make /loop/file");
+    assert_fails(sandbox.save(&snapshot, "", None), "cannot make /loop/file");
 }
 
 #[test]
 fn a_tree_deeper_than_any_path_is_saved_and_copied() {
     use rustix::fs::{Mode, OFlags, mkdirat, openat};
-    let shop = Workshop::new();
-    let (tree, name) = (shop.directory(), "d".repeat(200));
+    let sandbox = Sandbox::new();
+    let (tree, name) = (sandbox.directory(), "d".repeat(200));
     let descend = |root: &Path, make: bool| {
         (0..30).fold(fs::File::open(root).unwrap(), |directory, _| {
             if make {
@@ -199,10 +200,10 @@ fn a_tree_deeper_than_any_path_is_saved_and_copied() {
     let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
     let file = openat(descend(&tree, true), "file", flags, Mode::RUSR).unwrap();
     rustix::io::write(file, b"deep").unwrap();
-    let saved = shop.save(&snapshot(&[&tree]), "", None).unwrap();
+    let saved = sandbox.save(&snapshot(&[&tree]), "", None).unwrap();
     for root in [
-        &shop.kernel_mount(&saved).path,
-        &shop.unpack(&saved).unwrap(),
+        &sandbox.kernel_mount(&saved).path,
+        &sandbox.unpack(&saved).unwrap(),
     ] {
         let file = openat(descend(root, false), "file", OFlags::CLOEXEC, Mode::empty());
         assert_eq!(

@@ -11,7 +11,7 @@ use testbed::check;
 
 use crate::listing::{Listing, paths};
 use crate::random::Random;
-use crate::workshop::{Workshop, snapshot};
+use crate::sandbox::{Sandbox, snapshot};
 
 #[test]
 fn random_trees_are_written_under_every_setting() {
@@ -26,10 +26,10 @@ fn random_trees_are_written_under_every_setting() {
         ("compressor = 'xz'\nblock_size = '4K'", "xz", 4096),
     ];
     for (case, (settings, compressor, block_size)) in settings.into_iter().enumerate() {
-        let shop = Workshop::new();
-        let tree = shop.tree(&mut Random::new(case), 100);
-        let image = shop.save(&snapshot(&[&tree]), settings, None).unwrap();
-        shop.assert_all_read(&image, &Listing::of(&tree).with_user_xattrs());
+        let sandbox = Sandbox::new();
+        let tree = sandbox.tree(&mut Random::new(case), 100);
+        let image = sandbox.save(&snapshot(&[&tree]), settings, None).unwrap();
+        sandbox.assert_all_read(&image, &Listing::of(&tree).with_user_xattrs());
         let summary = check(Command::new("unsquashfs").arg("-s").arg(&image));
         assert!(
             summary.contains(&format!("Compression {compressor}\n")),
@@ -44,8 +44,8 @@ fn random_trees_are_written_under_every_setting() {
 
 #[test]
 fn trees_with_no_file_or_with_thousands_are_written() {
-    let (shop, mut random) = (Workshop::new(), Random::new(0));
-    let (empty, full) = (shop.directory(), shop.directory());
+    let (sandbox, mut random) = (Sandbox::new(), Random::new(0));
+    let (empty, full) = (sandbox.directory(), sandbox.directory());
     // Each table takes several blocks: also those of fragments and of attributes.
     for number in 0..1200 {
         let (path, flags) = (
@@ -56,8 +56,8 @@ fn trees_with_no_file_or_with_thousands_are_written() {
         rustix::fs::setxattr(&path, "user.own", &random.noise(20), flags).unwrap();
     }
     for tree in [empty, full] {
-        let image = shop.save(&snapshot(&[&tree]), "block_size = '4K'", None);
-        shop.assert_all_read(&image.unwrap(), &Listing::of(&tree));
+        let image = sandbox.save(&snapshot(&[&tree]), "block_size = '4K'", None);
+        sandbox.assert_all_read(&image.unwrap(), &Listing::of(&tree));
     }
 }
 
@@ -65,8 +65,8 @@ fn trees_with_no_file_or_with_thousands_are_written() {
 /// checksum alone is in the last page.
 #[test]
 fn the_kernel_reads_blocks_that_end_anywhere_in_a_page() {
-    let (shop, mut random) = (Workshop::new(), Random::new(0));
-    let tree = shop.directory();
+    let (sandbox, mut random) = (Sandbox::new(), Random::new(0));
+    let tree = sandbox.directory();
     let mut content = vec![1; 5000 * 4096];
     for block in content.chunks_mut(4096) {
         let length = random.0.usize(..100);
@@ -75,17 +75,17 @@ fn the_kernel_reads_blocks_that_end_anywhere_in_a_page() {
     fs::write(tree.join("file"), &content).unwrap();
     for compressor in ["zstd", "gzip", "lz4"] {
         let settings = format!("compressor = '{compressor}'\nblock_size = '4K'");
-        let image = shop.save(&snapshot(&[&tree]), &settings, None).unwrap();
-        assert!(fs::read(shop.kernel_mount(&image).path.join("file")).unwrap() == content);
+        let image = sandbox.save(&snapshot(&[&tree]), &settings, None).unwrap();
+        assert!(fs::read(sandbox.kernel_mount(&image).path.join("file")).unwrap() == content);
     }
 }
 
 #[test]
 fn root_owns_every_file() {
-    let shop = Workshop::new();
-    let tree = shop.tree(&mut Random::new(0), 30);
+    let sandbox = Sandbox::new();
+    let tree = sandbox.tree(&mut Random::new(0), 30);
     check(Command::new("chown").args(["-hR", "5:6"]).arg(&tree));
-    let mount = shop.kernel_mount(&shop.save(&snapshot(&[&tree]), "", None).unwrap());
+    let mount = sandbox.kernel_mount(&sandbox.save(&snapshot(&[&tree]), "", None).unwrap());
     for path in paths(&tree) {
         let found = mount.path.join(path).symlink_metadata().unwrap();
         assert_eq!((found.uid(), found.gid()), (0, 0));
@@ -95,8 +95,8 @@ fn root_owns_every_file() {
 #[test]
 fn source_date_epoch_gives_equal_bytes_for_equal_trees() {
     const EPOCH: i64 = 1 << 30;
-    let shop = Workshop::new();
-    let (tree, twin) = (shop.tree(&mut Random::new(0), 150), shop.path());
+    let sandbox = Sandbox::new();
+    let (tree, twin) = (sandbox.tree(&mut Random::new(0), 150), sandbox.path());
     // The twin has other inode numbers, other holes, and other times after the epoch.
     check(
         Command::new("cp")
@@ -114,14 +114,14 @@ fn source_date_epoch_gives_equal_bytes_for_equal_trees() {
         "+",
     ];
     check(Command::new("find").arg(&twin).args(later));
-    let save = |tree: &Path| shop.save(&snapshot(&[tree]), "", Some(EPOCH)).unwrap();
+    let save = |tree: &Path| sandbox.save(&snapshot(&[tree]), "", Some(EPOCH)).unwrap();
     let first = save(&tree);
 
     let mut expected = Listing::of(&tree).with_user_xattrs();
     for entry in expected.0.values_mut() {
         entry.mtime = entry.mtime.min(EPOCH);
     }
-    Listing::of(&shop.kernel_mount(&first).path).assert_is(&expected, "the image");
+    Listing::of(&sandbox.kernel_mount(&first).path).assert_is(&expected, "the image");
     let made = check(Command::new("unsquashfs").arg("-mkfs-time").arg(&first));
     assert_eq!(made, EPOCH.to_string());
 
@@ -133,9 +133,9 @@ fn source_date_epoch_gives_equal_bytes_for_equal_trees() {
 
 #[test]
 fn a_file_that_changes_during_a_save_leaves_a_valid_image() {
-    let shop = Workshop::new();
-    let tree = shop.tree(&mut Random::new(0), 30);
-    let (expected, busy) = (Listing::of(&tree).with_user_xattrs(), shop.directory());
+    let sandbox = Sandbox::new();
+    let tree = sandbox.tree(&mut Random::new(0), 30);
+    let (expected, busy) = (Listing::of(&tree).with_user_xattrs(), sandbox.directory());
     let finished = std::sync::atomic::AtomicBool::new(false);
     let churn = || {
         let mut rng = fastrand::Rng::with_seed(0);
@@ -149,12 +149,12 @@ fn a_file_that_changes_during_a_save_leaves_a_valid_image() {
     };
     let images = std::thread::scope(|scope| {
         scope.spawn(churn);
-        let images = [(); 8].map(|()| shop.save(&snapshot(&[&busy, &tree]), "", None));
+        let images = [(); 8].map(|()| sandbox.save(&snapshot(&[&busy, &tree]), "", None));
         finished.store(true, std::sync::atomic::Ordering::Relaxed);
         images
     });
     for image in images {
-        let mount = shop.kernel_mount(&image.unwrap());
+        let mount = sandbox.kernel_mount(&image.unwrap());
         let mut found = Listing::of(&mount.path);
         for name in (0..8).map(|number| format!("busy{number}")) {
             if found.0.remove(Path::new(&name)).is_some() {
@@ -169,16 +169,16 @@ fn a_file_that_changes_during_a_save_leaves_a_valid_image() {
 #[test]
 #[ignore = "writes 20 GiB"]
 fn heavy_an_image_over_4_gib_is_written_and_read() {
-    let (shop, mut random) = (Workshop::new(), Random::new(0));
-    let tree = shop.tree(&mut random, 100);
+    let (sandbox, mut random) = (Sandbox::new(), Random::new(0));
+    let tree = sandbox.tree(&mut random, 100);
     // It sorts first, so all else lies beyond it.
     let (mut file, noise) = (
         File::create(tree.join("\t")).unwrap(),
         random.noise(1_000_003),
     );
     (0..4400).for_each(|_| file.write_all(&noise).unwrap());
-    let image = shop.save(&snapshot(&[&tree]), "", None).unwrap();
+    let image = sandbox.save(&snapshot(&[&tree]), "", None).unwrap();
     assert!(image.metadata().unwrap().len() > 4 << 30);
-    let again = shop.save(&snapshot(&[&image]), "", None).unwrap();
-    shop.assert_all_read(&again, &Listing::of(&tree).with_user_xattrs());
+    let again = sandbox.save(&snapshot(&[&image]), "", None).unwrap();
+    sandbox.assert_all_read(&again, &Listing::of(&tree).with_user_xattrs());
 }

@@ -59,7 +59,7 @@ impl<'a> DeviceEdits<'a> {
         })
     }
 
-    /// What shows that the host has changed since the spec was written.
+    /// The reason why the spec is out of date, if the host has changed since it was written.
     pub fn staleness(&self, host: &Host) -> Option<String> {
         if let Some(written) = self.driver_version()
             && let Ok(loaded) = nvidia::loaded_version(host)

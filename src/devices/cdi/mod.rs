@@ -73,7 +73,7 @@ impl Specs {
     fn device(&self, host: &Host, gpu: &Gpu, allocation: &Allocation) -> Option<(&Spec, &Device)> {
         let paired = drm::paired_nodes(host, gpu);
         let is_foreign = |node: &Path| {
-            // One of NVIDIA's GPUs is told by its other nodes.
+            // An NVIDIA GPU is identified by its nodes outside `/dev/dri`.
             let identifies_gpu = !node.starts_with(drm::NODES) || nvidia::minor(gpu).is_none();
             let is_own = gpu.nodes.iter().chain(&paired).any(|own| own == node);
             identifies_gpu && !is_own && allocation.is_gpu_node(node)

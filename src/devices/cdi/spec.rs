@@ -12,7 +12,7 @@ pub struct Spec {
     pub path: PathBuf,
     pub kind: String,
     pub devices: Vec<Device>,
-    /// For a container that has any of the devices.
+    /// These edits apply to a container that has any of the devices.
     #[serde(default)]
     pub container_edits: Edits,
 }

@@ -42,7 +42,7 @@ fn field(bytes: &[u8], at: usize) -> Option<usize> {
 }
 
 impl Cache {
-    /// None if the loader could not use it either.
+    /// Returns `None` for a file that the loader could not use either.
     pub fn parse(file: &[u8]) -> Option<Self> {
         let mut header = 0;
         if file.starts_with(OLD_MAGIC) {

@@ -18,9 +18,9 @@ bitflags::bitflags! {
 }
 
 impl Capabilities {
-    /// Those that need CUDA's libraries and nodes.
+    /// The capabilities that need CUDA's libraries and nodes.
     pub const CUDA: Self = Self::COMPUTE.union(Self::VIDEO);
-    /// Those that need the libraries and nodes of OpenGL and Vulkan.
+    /// The capabilities that need the libraries and nodes of OpenGL and Vulkan.
     pub const RENDERING: Self = Self::GRAPHICS.union(Self::DISPLAY);
 
     pub fn parse(list: Option<&str>) -> Result<Self> {

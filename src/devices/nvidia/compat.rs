@@ -40,7 +40,7 @@ pub struct Compat {
     directory: PathBuf,
     libcuda: String,
     version: Version,
-    /// Older libraries have none.
+    /// Older libraries have no such ELF note.
     note: Option<serde_json::Result<Note>>,
 }
 
@@ -102,7 +102,7 @@ impl Compat {
     }
 
     /// Ranks the libraries above the host's. Nothing is mounted from the image.
-    pub fn adopt(&self, injection: &mut Injection) {
+    pub fn prefer(&self, injection: &mut Injection) {
         let root = injection.root;
         let mut libraries: Vec<Library> = Vec::new();
         let others = names(root, &self.directory).filter(|name| name.contains(".so."));
@@ -126,7 +126,7 @@ impl Compat {
 }
 
 /// An NGC image that was saved on another node may have its link. This makes the link lead to the
-/// libraries only in a step that has adopted them.
+/// libraries only in a step that uses them.
 pub fn correct_ngc_link(injection: &mut Injection) {
     let link = injection.root.locate(NGC_LINK.as_ref(), Last::Keep);
     if link.is_ok_and(|place| place.kind() == Some(FileType::Symlink))

@@ -17,12 +17,12 @@ pub struct Card {
     pub address: PciAddress,
     pub minor: u32,
     pub model: String,
-    /// Unknown until the driver has started the GPU.
+    /// The UUID is unknown until the driver has started the GPU.
     pub uuid: Option<String>,
 }
 
 impl Card {
-    /// By PCI address, without those that the module was told to exclude.
+    /// All cards by PCI address, without those that the module was told to exclude.
     pub fn all(host: &Host) -> Vec<Self> {
         let read = |name: String| {
             let text = host.read(format!("{DIRECTORY}/gpus/{name}/information"));

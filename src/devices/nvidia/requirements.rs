@@ -17,7 +17,7 @@ enum Truth {
     Yes,
 }
 
-/// What the container gets.
+/// The versions of the driver and of CUDA that the container gets.
 pub struct Versions<'a> {
     pub driver: &'a Version,
     /// The newest CUDA that its `libcuda` supports, which may be the image's own.

@@ -144,7 +144,8 @@ impl<'a> Nvidia<'a> {
         Ok(())
     }
 
-    /// Takes the image's `libcuda` if it works here, and checks what the image requires of the choice.
+    /// Takes the image's `libcuda` if it works here, and checks what the image requires of the
+    /// choice.
     fn choose_libcuda(
         &self,
         injection: &mut Injection,
@@ -163,7 +164,7 @@ impl<'a> Nvidia<'a> {
             warn!("using this node's older libcuda, with which the image may fail: {reason}");
             return Ok(());
         }
-        compat.adopt(injection);
+        compat.prefer(injection);
         check(compat.cuda())
     }
 

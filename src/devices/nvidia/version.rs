@@ -35,7 +35,7 @@ const CUDA_OF_BRANCH: [(u32, &str); 24] = [
 #[derive(Clone, Debug)]
 pub struct Version {
     text: String,
-    /// Without zeros at the end.
+    /// The numbers, without zeros at the end.
     numbers: Vec<u32>,
 }
 

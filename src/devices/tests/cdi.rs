@@ -7,7 +7,7 @@ use testbed::gpus::{DRIVER_VERSION, cdi, elf};
 
 use super::*;
 
-/// Somewhere that only a spec can lead to.
+/// A driver directory that only a spec can lead to.
 const HIDDEN: Layout = Layout::Prefix("/opt/nv");
 
 /// `specs` are paths and texts, those that rank lowest first.

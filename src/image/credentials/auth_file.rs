@@ -133,7 +133,7 @@ impl AuthEntry {
 fn ask_helper(name: &str, server: &str, environment: &Environment) -> Result<Option<Secret>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Answer {
+    struct HelperOutput {
         #[serde(default)]
         username: String,
         secret: String,
@@ -147,7 +147,7 @@ fn ask_helper(name: &str, server: &str, environment: &Environment) -> Result<Opt
     }
     let advice = format!("to see why, run: echo {server} | {helper} get");
     ensure!(status.success(), "{helper} failed ({status}); {advice}");
-    let Answer { username, secret } = serde_json::from_str(&output)
+    let HelperOutput { username, secret } = serde_json::from_str(&output)
         .map_err(|_| anyhow!("{helper} gave no login in JSON; {advice}"))?;
     Ok(match username.as_str() {
         _ if secret.is_empty() => None,

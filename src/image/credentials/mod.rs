@@ -19,7 +19,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub struct Login {
     pub secret: Option<Secret>,
-    /// Follows "access denied": where the secret is from, or why there is none.
+    /// The text that follows "access denied": where the secret is from, or why there is none.
     pub description: String,
 }
 

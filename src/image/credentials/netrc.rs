@@ -92,7 +92,7 @@ fn parse(text: &str) -> Vec<Machine<'_>> {
     entries
 }
 
-/// Also takes a host as it is pasted from a browser.
+/// Parses a machine's name, which may be a URL that was pasted from a browser.
 fn machine(word: &str) -> Option<Host> {
     let rest = word.split_once("://").map_or(word, |(_, rest)| rest);
     rest.trim_end_matches('/').parse().ok()
@@ -126,7 +126,7 @@ fn quoted(text: &str) -> Option<(String, &str)> {
     }
 }
 
-/// The expression goes through a pipe, as arguments are public, and the shell's complaints are
+/// The expression goes through a pipe, as arguments are public, and the shell's errors are
 /// dropped, as they quote it.
 fn expand(expression: &str, environment: &Environment) -> Result<String> {
     let shell = match Path::new("/bin/bash").exists() {

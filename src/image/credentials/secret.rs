@@ -7,13 +7,13 @@ pub enum Secret {
         user: String,
         password: String,
     },
-    /// What a token service exchanges for a token, by OAuth 2.
+    /// An OAuth 2 refresh token, which a token service exchanges for an access token.
     IdentityToken(String),
     /// A token for the registry itself.
     RegistryToken(String),
 }
 
-/// What a login is needed for.
+/// The registry, repository and user that a login must match.
 pub struct LoginQuery<'a> {
     pub registry: &'a Host,
     pub repository: &'a str,

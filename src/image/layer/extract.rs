@@ -18,7 +18,7 @@ use super::{Extracted, WhiteoutFormat};
 use crate::image::Digest;
 use crate::image::tar::{Kind, Malformed, TRUNCATED, TarEntry, read_entry};
 
-/// The error of a blob that has given wrong bytes, and goes on with its first byte.
+/// A blob's reader returns this after wrong bytes. Its next read starts at the first byte again.
 #[derive(Debug, thiserror::Error)]
 #[error("the layer arrived damaged")]
 pub struct Rewound;
@@ -122,18 +122,18 @@ fn check_size(bytes: u64) -> Result<()> {
 }
 
 fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<()> {
-    let path = tree.place(&clean(&entry.path)?)?;
+    let path = tree.resolve_parent(&clean(&entry.path)?)?;
     let (parent, name) = split(&path);
-    // AUFS kept its own books in directories named like this, and old images still have them.
+    // AUFS kept its own metadata in directories named like this, and old images still have them.
     if parent.iter().any(|name| marked_by(name).is_some()) {
         return Ok(());
     }
     if let Some(marked) = marked_by(name) {
         return match marked.as_bytes() {
             b"" | b"." | b".." => bail!("the whiteout names no file"),
-            _ if name == OPAQUE_MARKER => tree.empty(parent),
+            _ if name == OPAQUE_MARKER => tree.mark_opaque(parent),
             _ if marked_by(marked).is_some() => Ok(()),
-            _ => tree.delete(&parent.join(marked)),
+            _ => tree.mark_deleted(&parent.join(marked)),
         };
     }
     let attributes = &entry.attributes;
@@ -143,7 +143,7 @@ fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<
         Kind::Symlink(target) => tree.symlink(&path, attributes, OsStr::from_bytes(target)),
         Kind::HardLink(target) => {
             let target = clean(target).context("bad target of a hard link")?;
-            tree.link(&path, attributes, &tree.place(&target)?)
+            tree.link(&path, attributes, &tree.resolve_parent(&target)?)
         }
         Kind::Fifo => tree.fifo(&path, attributes),
         Kind::Device => tree.device(&path, attributes),

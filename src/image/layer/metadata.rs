@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-/// What a layer's directory does not tell about its meaning on top of other layers.
+/// The facts about a layer that its directory cannot hold, and that stacking it needs.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct LayerMetadata {
     /// The layer hides all that is below it.

@@ -1,7 +1,7 @@
 //! Layers: from a compressed tar stream to a directory that an overlay can stack.
 //!
 //! [`extract`] looks at one layer alone, so layers are extracted in parallel and shared between
-//! images. It notes what depends on the layers below, and [`Stack`] settles that for each image.
+//! images. It records what depends on the layers below, and [`Stack`] resolves that for each image.
 
 mod extract;
 pub mod limits;

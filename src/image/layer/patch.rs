@@ -38,8 +38,8 @@ impl<'a> Patch<'a> {
         }
     }
 
-    /// Gives the patch a directory and its parents, as the stack shows them.
-    pub fn reach(&mut self, path: &Path) -> Result<()> {
+    /// Creates a directory and its parents in the patch, with the attributes that the stack shows.
+    pub fn ensure_directory(&mut self, path: &Path) -> Result<()> {
         if self.tree.has_directory(path) {
             return Ok(());
         }
@@ -55,13 +55,13 @@ impl<'a> Patch<'a> {
     }
 
     pub fn directory(&mut self, path: &Path, attributes: &Attributes) -> Result<()> {
-        self.reach(split(path).0)?;
+        self.ensure_directory(split(path).0)?;
         self.tree.directory(path, attributes)
     }
 
     pub fn write(&mut self, path: &Path, mut content: &[u8], mode: u32) -> Result<()> {
-        let path = self.view.place(path)?;
-        self.reach(split(&path).0)?;
+        let path = self.view.resolve_parent(path)?;
+        self.ensure_directory(split(&path).0)?;
         let attributes = Attributes {
             mode,
             ..Attributes::default()
@@ -71,8 +71,8 @@ impl<'a> Patch<'a> {
             .file(&path, &attributes, (all.end, &[all]), &mut content)
     }
 
-    /// Copies what is not a directory. A link into the shared layer would show in other images as
-    /// a second name, and `gunzip` and `xz` refuse such a file.
+    /// Copies anything but a directory. A hard link into the shared layer would show in other
+    /// images as a second name, and `gunzip` and `xz` refuse such a file.
     pub fn copy(&mut self, layer: usize, from: &Path, to: &Path) -> Result<()> {
         let source = self.view.0[layer].path_of(from);
         let stat = rustix::fs::lstat(&source)?;
@@ -81,7 +81,7 @@ impl<'a> Patch<'a> {
             xattrs,
             ..attributes(&stat)
         };
-        self.reach(split(to).0)?;
+        self.ensure_directory(split(to).0)?;
         if let Some(first) = self.copies.get(&(layer, stat.st_ino)) {
             return self.tree.link(to, &attributes, first);
         }
@@ -103,7 +103,7 @@ impl<'a> Patch<'a> {
     }
 
     /// Writes a layer's directory `from` to where `to` leads.
-    pub fn graft(
+    pub fn write_through(
         &mut self,
         index: usize,
         from: &Path,
@@ -113,14 +113,14 @@ impl<'a> Patch<'a> {
         let layer = &self.view.0[index];
         let to = if implicit.contains(from) {
             let to = self.view.resolve(to)?;
-            self.reach(&to)?;
+            self.ensure_directory(&to)?;
             to
         } else {
             self.directory(to, &attributes(&rustix::fs::lstat(layer.path_of(from))?))?;
             to.to_owned()
         };
         if layer.is_opaque(from) {
-            self.tree.empty(&to)?;
+            self.tree.mark_opaque(&to)?;
         }
         for entry in fs::read_dir(layer.path_of(from))?.collect::<Vec<_>>() {
             let name = entry?.file_name();
@@ -129,12 +129,12 @@ impl<'a> Patch<'a> {
             let stat = rustix::fs::lstat(layer.path_of(&source))?;
             match marked_by(&name) {
                 Some(marked) if marked_by(marked).is_some() => {}
-                Some(marked) => self.tree.delete(&to.join(marked))?,
-                None if is_whiteout(&stat) => self.tree.delete(&target)?,
+                Some(marked) => self.tree.mark_deleted(&to.join(marked))?,
+                None if is_whiteout(&stat) => self.tree.mark_deleted(&target)?,
                 None if FileType::from_raw_mode(stat.st_mode) == FileType::Directory => {
-                    self.graft(index, &source, &target, implicit)?;
+                    self.write_through(index, &source, &target, implicit)?;
                 }
-                None => self.lift(index, &source, &target)?,
+                None => self.copy_up(index, &source, &target)?,
             }
         }
         Ok(())
@@ -158,7 +158,7 @@ impl<'a> Patch<'a> {
                 // Containers get copies of such an image, so the second name never shows.
                 Some(found) => {
                     let source = lower.0[found.layers[0]].path_of(&path);
-                    if self.tree.adopt(&path, &source).is_err() {
+                    if self.tree.link_outside_file(&path, &source).is_err() {
                         self.copy(found.layers[0], &path, &path)?;
                     }
                 }
@@ -170,25 +170,28 @@ impl<'a> Patch<'a> {
 
     /// Makes a hard link whose target the layer at `index` lacked when the link came.
     pub fn link(&mut self, index: usize, link: &Path, target: &Path) -> Result<()> {
-        let (link, placed) = (self.view.place(link)?, self.view.place(target)?);
+        let (link, placed) = (
+            self.view.resolve_parent(link)?,
+            self.view.resolve_parent(target)?,
+        );
         let top = self.view.0.len() - 1;
         let shown = self.view.find(&placed)?.map(|found| found.layers[0]);
-        // What the layer itself has under that very name, it wrote after the link.
+        // If the layer itself has a file of the target's name, it wrote that file after the link.
         if let Some(holder) = shown.filter(|&holder| holder != index || placed != target) {
             if holder != top {
-                self.lift(holder, &placed, &placed)?;
+                self.copy_up(holder, &placed, &placed)?;
             }
-            self.reach(split(&link).0)?;
+            self.ensure_directory(split(&link).0)?;
             return self.tree.link(&link, &Attributes::default(), &placed);
         }
         let lower = View(&self.view.0[..index]);
-        let placed = lower.place(target)?;
+        let placed = lower.resolve_parent(target)?;
         let found = lower.find(&placed)?.context("no layer has that file")?;
-        self.lift(found.layers[0], &placed, &link)
+        self.copy_up(found.layers[0], &placed, &link)
     }
 
     /// Copies a file together with those of its other names that still show.
-    fn lift(&mut self, index: usize, from: &Path, to: &Path) -> Result<()> {
+    fn copy_up(&mut self, index: usize, from: &Path, to: &Path) -> Result<()> {
         self.copy(index, from, to)?;
         let layer = &self.view.0[index];
         let stat = rustix::fs::lstat(layer.path_of(from))?;

@@ -4,14 +4,14 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::Scope;
 
-/// Small enough to be in the processor's cache still when the next stage reads it.
+/// A buffer of this size is still in the processor's cache when the next stage reads it.
 const BUFFER_BYTES: usize = 256 << 10;
 const QUEUE_LENGTH: usize = 4;
 
 /// The reading end of a stream. Dropping it stops the threads that feed it.
 pub struct Pipe {
     full: Receiver<io::Result<Vec<u8>>>,
-    spent: Sender<Vec<u8>>,
+    recycled: Sender<Vec<u8>>,
     buffer: Vec<u8>,
     position: usize,
     has_failed: bool,
@@ -23,8 +23,8 @@ impl Pipe {
         scope: &'s Scope<'s, '_>,
         mut source: impl Read + Send + 's,
     ) -> io::Result<Self> {
-        let (spent, reusable) = channel::<Vec<u8>>();
-        Self::spawn(scope, spent, move || {
+        let (recycled, reusable) = channel::<Vec<u8>>();
+        Self::spawn(scope, recycled, move || {
             let mut buffer = reusable.try_recv().unwrap_or_default();
             buffer.resize(BUFFER_BYTES, 0);
             let length = fill(&mut source, &mut buffer)?;
@@ -41,8 +41,8 @@ impl Pipe {
         mut check: impl FnMut(&[u8]) -> io::Result<()> + Send + 's,
     ) -> io::Result<Self> {
         let mut peeked = Some(self.buffer.split_off(self.position)).filter(|b| !b.is_empty());
-        let Self { full, spent, .. } = self;
-        Self::spawn(scope, spent, move || {
+        let Self { full, recycled, .. } = self;
+        Self::spawn(scope, recycled, move || {
             let next = || full.recv().unwrap_or(Ok(Vec::new()));
             let buffer = peeked.take().map_or_else(next, Ok)?;
             check(&buffer).map(|()| buffer)
@@ -55,7 +55,7 @@ impl Pipe {
 
     fn spawn<'s>(
         scope: &'s Scope<'s, '_>,
-        spent: Sender<Vec<u8>>,
+        recycled: Sender<Vec<u8>>,
         mut next: impl FnMut() -> io::Result<Vec<u8>> + Send + 's,
     ) -> io::Result<Self> {
         let (sender, full) = sync_channel(QUEUE_LENGTH);
@@ -70,7 +70,7 @@ impl Pipe {
         })?;
         Ok(Self {
             full,
-            spent,
+            recycled,
             buffer: Vec::new(),
             position: 0,
             has_failed: false,
@@ -84,7 +84,9 @@ impl BufRead for Pipe {
             && let Ok(next) = self.full.recv()
         {
             self.has_failed |= next.is_err();
-            let _ = self.spent.send(std::mem::replace(&mut self.buffer, next?));
+            let _ = self
+                .recycled
+                .send(std::mem::replace(&mut self.buffer, next?));
             self.position = 0;
         }
         Ok(&self.buffer[self.position..])

@@ -77,8 +77,8 @@ impl Stack {
             }
             let implicit = metadata.implicit.iter().map(Path::new).collect();
             for (path, _) in masked.iter().filter(|(_, f)| f.kind() == FileType::Symlink) {
-                let grafted = patch.graft(index, path, path, &implicit);
-                grafted.with_context(|| format!("cannot write through the link {path:?}"))?;
+                let written = patch.write_through(index, path, path, &implicit);
+                written.with_context(|| format!("cannot write through the link {path:?}"))?;
             }
             for (link, target) in &metadata.outward_links {
                 let linked = patch.link(index, link.as_ref(), target.as_ref());
@@ -106,7 +106,7 @@ impl Stack {
             for path in &whiteout_parents {
                 let found = patch.view.find(path)?;
                 if found.is_some_and(|f| f.kind() == FileType::Directory && f.layers.len() == 1) {
-                    patch.reach(path)?;
+                    patch.ensure_directory(path)?;
                 }
             }
             for (path, content, mode) in files {
@@ -149,16 +149,16 @@ impl Stack {
             return Ok(Vec::new());
         };
         let mut masked = Vec::new();
-        let mut settled: Option<&Path> = None;
+        let mut skipped: Option<&Path> = None;
         for path in metadata.implicit.iter().map(Path::new) {
-            if settled.is_some_and(|above| path.starts_with(above)) {
+            if skipped.is_some_and(|above| path.starts_with(above)) {
                 continue;
             }
             let is_cut_off = || path.ancestors().skip(1).any(|above| top.is_opaque(above));
             let found = View(lower).find(path)?.filter(|_| !is_cut_off());
             let kind = found.as_ref().map(Found::kind);
             if kind != Some(FileType::Directory) {
-                settled = Some(path);
+                skipped = Some(path);
             }
             let differs = |found: &Found| match found.kind() {
                 FileType::Directory => found.stat.st_mode & 0o7777 != IMPLICIT_MODE,

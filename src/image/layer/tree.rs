@@ -24,7 +24,7 @@ use crate::sys::writeback::start_writeback;
 /// Large files go to the disk while the rest is extracted, which leaves little for the sync.
 const WRITEBACK_BYTES: u64 = 4 << 20;
 
-/// Bounds the memory. Whoever needs the checksum of a later file reads it again.
+/// This bounds the memory for checksums. The store reads later files again to get theirs.
 const MAX_CHECKSUMS: usize = 450_000;
 
 /// The mode of a directory that no layer has an entry for.
@@ -35,7 +35,8 @@ struct Directory {
     is_implicit: bool,
 }
 
-/// Paths given to it have no link before their last name: see [`Tree::place`].
+/// A layer's directory that is being written. The paths that its methods take have no link before
+/// their last name: see [`Tree::resolve_parent`].
 pub struct Tree {
     root: Rc<OwnedFd>,
     format: WhiteoutFormat,
@@ -44,13 +45,13 @@ pub struct Tree {
     directories: BTreeMap<PathBuf, Directory>,
     /// Deletions apply to lower layers only, wherever they stand in the archive, so they wait.
     deleted: BTreeSet<PathBuf>,
-    emptied: BTreeSet<PathBuf>,
+    opaque: BTreeSet<PathBuf>,
     outward_links: BTreeMap<PathBuf, PathBuf>,
     devices: BTreeSet<PathBuf>,
     checksums: HashMap<u64, u32>,
-    remembered_bytes: usize,
-    /// The time of the entry at hand, which implicit directories get.
-    clock: (i64, u32),
+    memory_bytes: usize,
+    /// Implicit directories get the time of the entry that is being written.
+    current_mtime: (i64, u32),
 }
 
 impl Tree {
@@ -67,17 +68,17 @@ impl Tree {
             format,
             directories: BTreeMap::from([(PathBuf::new(), top)]),
             deleted: BTreeSet::new(),
-            emptied: BTreeSet::new(),
+            opaque: BTreeSet::new(),
             outward_links: BTreeMap::new(),
             devices: BTreeSet::new(),
             checksums: HashMap::new(),
-            remembered_bytes: 0,
-            clock: (0, 0),
+            memory_bytes: 0,
+            current_mtime: (0, 0),
         })
     }
 
     /// Where an entry named `path` belongs, given the links that this tree has so far.
-    pub fn place(&self, path: &Path) -> Result<PathBuf> {
+    pub fn resolve_parent(&self, path: &Path) -> Result<PathBuf> {
         let (parent, name) = split(path);
         if parent == self.current.0 || self.has_directory(parent) {
             return Ok(path.to_owned());
@@ -98,10 +99,10 @@ impl Tree {
     pub fn directory(&mut self, path: &Path, attributes: &Attributes) -> Result<()> {
         if !self.has_directory(path) {
             let make = |at: BorrowedFd, name: &OsStr| fs::mkdirat(at, name, Mode::RWXU);
-            if self.make(path, attributes, make)?.was_taken {
-                self.delete(path)?;
+            if self.make(path, attributes, make)?.has_replaced {
+                self.mark_deleted(path)?;
             }
-            self.remember(path)?;
+            self.count_memory(path)?;
         }
         let (mtime, is_implicit) = (attributes.mtime, false);
         self.directories
@@ -173,7 +174,7 @@ impl Tree {
     pub fn device(&mut self, path: &Path, attributes: &Attributes) -> Result<()> {
         self.clear(path, attributes)?;
         self.devices.insert(path.into());
-        self.delete(path)
+        self.mark_deleted(path)
     }
 
     /// Makes the directories above `path`, and removes what the tree has there.
@@ -209,29 +210,29 @@ impl Tree {
             .map_or(target, |t| t)
             .to_owned();
         self.clear(path, attributes)?;
-        self.remember(path)?;
-        self.remember(&target)?;
+        self.count_memory(path)?;
+        self.count_memory(&target)?;
         self.outward_links.insert(path.into(), target);
         Ok(())
     }
 
     /// Makes a hard link to a file outside the tree.
-    pub fn adopt(&mut self, path: &Path, file: &Path) -> Result<()> {
+    pub fn link_outside_file(&mut self, path: &Path, file: &Path) -> Result<()> {
         let link =
             |at: BorrowedFd, name: &OsStr| fs::linkat(fs::CWD, file, at, name, AtFlags::empty());
         self.make(path, &Attributes::default(), link).map(drop)
     }
 
     /// Hides what lower layers have at `path`.
-    pub fn delete(&mut self, path: &Path) -> Result<()> {
+    pub fn mark_deleted(&mut self, path: &Path) -> Result<()> {
         self.deleted.insert(path.into());
-        self.remember(path)
+        self.count_memory(path)
     }
 
     /// Hides what lower layers have in the directory `path`.
-    pub fn empty(&mut self, path: &Path) -> Result<()> {
-        self.emptied.insert(path.into());
-        self.remember(path)
+    pub fn mark_opaque(&mut self, path: &Path) -> Result<()> {
+        self.opaque.insert(path.into());
+        self.count_memory(path)
     }
 
     /// Records the deletions, and gives the directories their times.
@@ -239,9 +240,9 @@ impl Tree {
         let mut metadata = LayerMetadata::default();
         let mut whiteout_parents = BTreeSet::new();
         let deleted = std::mem::take(&mut self.deleted);
-        let emptied = std::mem::take(&mut self.emptied);
+        let opaque = std::mem::take(&mut self.opaque);
         let mut covered: Option<&Path> = None;
-        for path in deleted.union(&emptied) {
+        for path in deleted.union(&opaque) {
             let (parent, name) = split(path);
             let is_deleted = deleted.contains(path);
             if is_deleted && let Some(directory) = self.directories.get_mut(path) {
@@ -253,7 +254,7 @@ impl Tree {
             covered = Some(path);
             let wants_directory = !is_deleted || self.has_directory(path);
             let directory = match self.enter(if wants_directory { path } else { parent }) {
-                // What took the directory's place hides all that was in it.
+                // A file has replaced the directory, and hides all that was in it.
                 Err(e) if matches!(e.downcast_ref(), Some(&Errno::NOTDIR)) => continue,
                 other => other?,
             };
@@ -294,21 +295,24 @@ impl Tree {
         path: &Path,
         attributes: &Attributes,
         create: impl Fn(BorrowedFd, &OsStr) -> Result<T, Errno>,
-    ) -> Result<Made<T>> {
+    ) -> Result<Created<T>> {
         ensure!(path.file_name().is_some(), "the root must be a directory");
-        self.clock = attributes.mtime;
+        self.current_mtime = attributes.mtime;
         let (parent, name) = split(path);
         let directory = self.enter(parent)?;
-        let mut was_taken = self.outward_links.remove(path).is_some();
+        let mut has_replaced = self.outward_links.remove(path).is_some();
         let value = match create(directory.as_fd(), name) {
             Err(Errno::EXIST) => {
-                was_taken = true;
+                has_replaced = true;
                 self.remove(path)?;
                 create(directory.as_fd(), name)?
             }
             other => other?,
         };
-        Ok(Made { value, was_taken })
+        Ok(Created {
+            value,
+            has_replaced,
+        })
     }
 
     fn remove(&mut self, path: &Path) -> Result<()> {
@@ -317,8 +321,8 @@ impl Tree {
         if self.has_directory(path) {
             let parent = PathBuf::from(format!("/proc/self/fd/{}", directory.as_raw_fd()));
             std::fs::remove_dir_all(parent.join(name))?;
-            forget_tree(&mut self.directories, path);
-            forget_tree(&mut self.outward_links, path);
+            remove_subtree(&mut self.directories, path);
+            remove_subtree(&mut self.outward_links, path);
             return Ok(());
         }
         match fs::unlinkat(&directory, name, AtFlags::empty()) {
@@ -344,10 +348,10 @@ impl Tree {
                     other => other,
                 };
                 let made = made.with_context(|| format!("cannot enter {here:?}"))?;
-                let (mtime, is_implicit) = (self.clock, true);
+                let (mtime, is_implicit) = (self.current_mtime, true);
                 self.directories
                     .insert(here.clone(), Directory { mtime, is_implicit });
-                self.remember(&here)?;
+                self.count_memory(&here)?;
                 made
             };
             directory = Rc::new(next);
@@ -356,10 +360,10 @@ impl Tree {
         Ok(directory)
     }
 
-    fn remember(&mut self, path: &Path) -> Result<()> {
-        self.remembered_bytes += path.as_os_str().len() + size_of::<(PathBuf, Directory)>();
+    fn count_memory(&mut self, path: &Path) -> Result<()> {
+        self.memory_bytes += path.as_os_str().len() + size_of::<(PathBuf, Directory)>();
         ensure!(
-            self.remembered_bytes <= limits::REMEMBERED_BYTES,
+            self.memory_bytes <= limits::REMEMBERED_BYTES,
             "the paths of the layer's directories and deletions exceed the limit of {} MiB",
             limits::REMEMBERED_BYTES >> 20
         );
@@ -367,10 +371,10 @@ impl Tree {
     }
 }
 
-struct Made<T> {
+struct Created<T> {
     value: T,
     /// Whether the layer had something else there.
-    was_taken: bool,
+    has_replaced: bool,
 }
 
 impl Attributes {
@@ -412,7 +416,7 @@ fn make_directory(parent: BorrowedFd, name: &OsStr) -> Result<OwnedFd, Errno> {
     Ok(directory)
 }
 
-fn forget_tree<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) {
+fn remove_subtree<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) {
     let from_top = map.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
     let inside = from_top
         .map(|(path, _)| path)
@@ -422,7 +426,7 @@ fn forget_tree<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) {
     }
 }
 
-/// For an entry that cannot be opened. A link is not followed.
+/// Sets the times of an entry that cannot be opened, without following a link.
 fn set_times(at: impl AsFd, name: &OsStr, attributes: &Attributes) -> rustix::io::Result<()> {
     fs::utimensat(
         at,

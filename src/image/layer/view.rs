@@ -33,7 +33,7 @@ impl Layer {
         self.format.is_opaque(&self.path_of(directory))
     }
 
-    /// The path has no link before its last name.
+    /// `path` must have no link before its last name.
     pub fn stat(&self, path: &Path) -> io::Result<Option<Stat>> {
         match fs::statat(
             &self.root,
@@ -69,7 +69,7 @@ impl Found {
 }
 
 impl View<'_> {
-    /// Follows no link, so finds nothing beyond one.
+    /// Looks up `path` without following links, so a path that crosses a link is not found.
     pub fn find(self, path: &Path) -> io::Result<Option<Found>> {
         let Some(stat) = self
             .0
@@ -131,7 +131,7 @@ impl View<'_> {
     }
 
     /// Replaces the links before the last name of `path`.
-    pub fn place(self, path: &Path) -> Result<PathBuf> {
+    pub fn resolve_parent(self, path: &Path) -> Result<PathBuf> {
         let (parent, name) = split(path);
         Ok(self.resolve(parent)?.join(name))
     }

@@ -1,4 +1,4 @@
-//! What `docker save` writes. It keeps no manifest's digest, so an image goes by its config's,
+//! What `docker save` writes. It keeps no manifest's digest, so its config's digest names an image,
 //! as in `docker images`.
 
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ pub struct DockerArchive {
     files: Files,
     config: Vec<u8>,
     layer_names: Vec<String>,
-    /// The layers that `manifest` has told of.
+    /// The layers of the manifest that `image` has returned.
     layers: Mutex<HashMap<Digest, Slice>>,
 }
 

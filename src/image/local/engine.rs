@@ -39,22 +39,22 @@ impl EngineImage {
             .with_context(|| format!("cannot write in {}", self.scratch.display()))
     }
 
-    /// Runs the engine's command by `run`, and turns its complaints into an error.
+    /// Runs the engine's command by `run`, and turns its standard error into an error.
     fn run<T>(
         &self,
         arguments: &[&str],
         run: impl FnOnce(&mut Command) -> std::io::Result<(ExitStatus, T)>,
     ) -> Result<T> {
-        let (program, mut complaints) = (self.program, self.scratch_file()?);
+        let (program, mut stderr) = (self.program, self.scratch_file()?);
         let mut command = program::command(program, &self.environment);
-        let (status, output) = run(command.args(arguments).stderr(complaints.try_clone()?))
+        let (status, output) = run(command.args(arguments).stderr(stderr.try_clone()?))
             .with_context(|| format!("cannot run {program} on this node"))?;
         if status.success() {
             return Ok(output);
         }
         let mut text = Vec::new();
-        complaints.rewind()?;
-        complaints.take(1024).read_to_end(&mut text)?;
+        stderr.rewind()?;
+        stderr.take(1024).read_to_end(&mut text)?;
         let text = String::from_utf8_lossy(&text).replace(char::is_control, " ");
         let command = arguments.join(" ");
         bail!("{program} {command} failed ({status}): {}", text.trim())

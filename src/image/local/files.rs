@@ -177,3 +177,36 @@ fn normalize(path: &Path) -> PathBuf {
     }
     normal
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use testbed::Tar;
+
+    use super::*;
+
+    #[test]
+    fn a_name_in_an_archive_resolves_through_links() {
+        let archive = (Tar::new().file("./blobs/a", "first").file("b", "second"))
+            .symlink("one/layer.tar", "../blobs/a")
+            .symlink("alias", "/blobs")
+            .hard_link("two/layer.tar", "b")
+            .symlink("outside", "../../etc/passwd")
+            .symlink("loop", "loop");
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&archive.into_bytes()).unwrap();
+        let files = Files::tar(file).unwrap();
+        for (name, expected) in [
+            ("blobs/a", Some("first")),
+            ("one/layer.tar", Some("first")),
+            ("alias/a", Some("first")),
+            ("two/layer.tar", Some("second")),
+            ("outside", None),
+            ("loop", None),
+        ] {
+            let content = files.read(name, Document::Config).ok();
+            assert_eq!(content.as_deref(), expected.map(str::as_bytes), "{name}");
+        }
+    }
+}

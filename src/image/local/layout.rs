@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Files;
 use super::name::{is_same_name, no_single_image};
-use crate::image::manifest::{self, Descriptor, Document, Listing};
+use crate::image::manifest::{self, Descriptor, Document, ManifestOrIndex};
 use crate::image::{Digest, Layer, Manifest, Platform, Verified};
 
 const NAME_ANNOTATIONS: [&str; 2] = [
@@ -28,7 +28,7 @@ impl Layout {
             "this is not in OCI's format: for the output of docker save write docker-archive:FILE"
         );
         let index = files.read("index.json", Document::Manifest)?;
-        let index: Listing = Document::Manifest.parse(&index)?;
+        let index: ManifestOrIndex = Document::Manifest.parse(&index)?;
         let mut all = index.manifests.unwrap_or_default();
         all.retain(|entry| !entry.is_attestation());
         ensure!(!all.is_empty(), "index.json lists no image");

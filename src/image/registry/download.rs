@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 
 use super::failure::{Failure, Kind};
 use super::mirrors::ServerId;
-use super::stream::{Blob, IfWhole, Stream};
+use super::stream::{Blob, IfNoRanges, Stream};
 use crate::image::Verified;
 use crate::image::layer::Rewound;
 
 const PART_SIZE: u64 = 8 << 20;
 const MAX_BUFFERS: usize = 8;
-/// How long a single connection is watched before it is judged.
+/// How long one connection's speed is measured before more connections are opened.
 const WINDOW: Duration = Duration::from_millis(200);
 
 /// The memory for parts. Buffers are used again, so the allocator cannot hoard them.
@@ -105,7 +105,7 @@ struct Pieces {
     current: Piece,
     /// The parts that follow `current`, each with its offset.
     ahead: VecDeque<(u64, JoinHandle<Result<Buffer, Failure>>)>,
-    /// Where the last of them ends.
+    /// The offset at which the last of those parts ends.
     unassigned: u64,
     buffers: Arc<Buffers>,
     connections: usize,
@@ -121,7 +121,7 @@ enum Piece {
 impl Pieces {
     fn verified(blob: Blob, buffers: Arc<Buffers>, connections: usize) -> Verified<Self> {
         let (digest, size) = (blob.digest.clone(), blob.size);
-        let stream = Stream::new(&blob, 0..size, IfWhole::SkipAhead);
+        let stream = Stream::new(&blob, 0..size, IfNoRanges::SkipAhead);
         let pieces = Self {
             server: None,
             current: Piece::Direct(Box::new(stream)),
@@ -154,7 +154,7 @@ impl Pieces {
                     let start = Instant::now();
                     let count = stream.read(into)?;
                     self.server = stream.server.or(self.server);
-                    if self.window.is_starved_after(start.elapsed()) {
+                    if self.window.is_network_bound_after(start.elapsed()) {
                         self.split();
                     }
                     count
@@ -166,7 +166,7 @@ impl Pieces {
         }
     }
 
-    /// Leaves the connection one part more, and gives what follows to others.
+    /// Limits the current connection to one more part, and fetches the rest over new connections.
     fn split(&mut self) {
         let Piece::Direct(stream) = &self.current else {
             return;
@@ -185,7 +185,8 @@ impl Pieces {
 
     /// Moves on to the next piece; false if there is none.
     fn advance(&mut self) -> Result<bool, Failure> {
-        // Frees the buffer for the next part. With none to be had, one connection takes the rest.
+        // Replacing `current` frees its buffer. If no buffer is free, one connection takes the
+        // rest.
         self.stream(self.unassigned..self.unassigned);
         self.fetch_ahead(self.connections);
         let start = match self.ahead.pop_front() {
@@ -211,7 +212,7 @@ impl Pieces {
     }
 
     fn stream(&mut self, range: Range<u64>) {
-        let stream = Stream::new(&self.blob, range, IfWhole::SkipAhead);
+        let stream = Stream::new(&self.blob, range, IfNoRanges::SkipAhead);
         self.current = Piece::Direct(Box::new(stream));
         self.window = Window::new();
     }
@@ -223,7 +224,7 @@ impl Pieces {
             };
             let start = self.unassigned;
             let end = self.blob.size.min(start + PART_SIZE);
-            let stream = Stream::new(&self.blob, start..end, IfWhole::Fail);
+            let stream = Stream::new(&self.blob, start..end, IfNoRanges::Fail);
             let cancelled = self.cancelled.clone();
             let Ok(part) = thread::Builder::new().spawn(move || fill(buffer, stream, &cancelled))
             else {
@@ -280,7 +281,7 @@ impl Window {
         }
     }
 
-    fn is_starved_after(&mut self, wait: Duration) -> bool {
+    fn is_network_bound_after(&mut self, wait: Duration) -> bool {
         self.waited += wait;
         let elapsed = self.start.elapsed();
         elapsed >= WINDOW && std::mem::replace(self, Self::new()).waited > elapsed / 3

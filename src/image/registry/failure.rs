@@ -13,7 +13,7 @@ pub struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A refused, broken or silent connection, or a server's error: it may pass.
+    /// A refused, broken or silent connection, or a server's error. A retry may help.
     Transient,
     /// The server said when to come back.
     Busy(Duration),

@@ -14,17 +14,17 @@ use crate::image::Reference;
 pub struct Mirrors {
     /// The mirrors in the site's order, then the registry.
     servers: Vec<Server>,
-    /// The one that answered last.
+    /// The index of the server that answered last.
     in_use: AtomicUsize,
 }
 
 struct Server {
     session: Session,
-    /// It failed, so it is asked last from now on.
+    /// A server that has failed is asked last from then on.
     demoted: AtomicBool,
 }
 
-/// Says which server an answer came from.
+/// Identifies the server that an answer came from.
 #[derive(Clone, Copy)]
 pub struct ServerId(usize);
 
@@ -42,7 +42,7 @@ impl Mirrors {
         }
     }
 
-    /// Of the mirrors and the registry.
+    /// The number of servers: the mirrors and the registry.
     pub fn count(&self) -> usize {
         self.servers.len()
     }
@@ -70,7 +70,7 @@ impl Mirrors {
         Err(self.combine(failures))
     }
 
-    /// A mirror that merely lacks something keeps its place.
+    /// Moves a failed mirror to the end of the order, unless it merely lacks a blob or ranges.
     pub fn demote(&self, ServerId(index): ServerId, failure: &Failure) {
         let server = &self.servers[index];
         let is_mirror = index + 1 < self.servers.len();
@@ -83,7 +83,8 @@ impl Mirrors {
         }
     }
 
-    /// The registry has the last word, unless the mirror that served us so far is worth a retry.
+    /// Merges all servers' failures. The registry's decides the kind, unless a mirror is worth a
+    /// retry.
     fn combine(&self, mut failures: Vec<(usize, Failure)>) -> Failure {
         failures.sort_by_key(|&(index, _)| index);
         let (_, mut combined) = failures.pop().expect("the registry was asked");

@@ -16,7 +16,7 @@ pub fn header(response: &Response, name: impl AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// The body, or if it is longer than `limit`, enough of it to show that.
+/// Reads the body, but at most `limit + 1` bytes, so that the caller can tell an overlong one.
 pub fn body(mut response: Response, limit: u64) -> Result<Vec<u8>, Failure> {
     let mut content = Vec::new();
     match (&mut response).take(limit + 1).read_to_end(&mut content) {
@@ -57,7 +57,7 @@ pub fn status_failure(response: &Response) -> Failure {
     kind.because(message)
 }
 
-/// The registry's own words for an error, made safe to print.
+/// The registry's own message for an error, made safe to print.
 pub fn explanation(response: Response) -> Option<String> {
     let content = body(response, MAX_ERROR_BODY).ok()?;
     let json: serde_json::Value = serde_json::from_slice(&content).ok()?;

@@ -68,7 +68,7 @@ impl Backoff {
     }
 }
 
-/// Spreads out the nodes that failed together.
+/// The random part keeps nodes that failed together from retrying together.
 fn jittered(failures: u8) -> Duration {
     let ceiling = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures.min(16)));
     ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)

@@ -25,7 +25,8 @@ impl Session {
         Self { endpoint, auth }
     }
 
-    /// Makes one attempt at `path` under the repository, and logs in if challenged. Only a success is `Ok`.
+    /// Makes one attempt at `path` under the repository, and logs in if challenged. Only a success
+    /// is `Ok`.
     pub fn request(
         &self,
         method: Method,

@@ -16,7 +16,7 @@ use super::retry::{Backoff, RetryPolicy};
 use super::session::Session;
 use crate::image::Digest;
 
-/// A connection that brought this much has made up for the failures before it.
+/// A connection that delivers this many bytes resets the count of retries.
 const REAL_PROGRESS: u64 = 16 << 10;
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub struct Blob {
 
 /// What to do if a server answers a request for a range with the whole blob.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfWhole {
+pub enum IfNoRanges {
     SkipAhead,
     Fail,
 }
@@ -42,20 +42,20 @@ pub struct Stream {
     pub range: Range<u64>,
     /// Where the last bytes came from.
     pub server: Option<ServerId>,
-    if_whole: IfWhole,
+    if_no_ranges: IfNoRanges,
     connection: Option<Response>,
     connected_at: u64,
     backoff: Backoff,
 }
 
 impl Stream {
-    pub fn new(blob: &Blob, range: Range<u64>, if_whole: IfWhole) -> Self {
+    pub fn new(blob: &Blob, range: Range<u64>, if_no_ranges: IfNoRanges) -> Self {
         Self {
             blob: blob.clone(),
             connected_at: range.start,
             range,
             server: None,
-            if_whole,
+            if_no_ranges,
             connection: None,
             backoff: Backoff::new(blob.retries),
         }
@@ -112,7 +112,7 @@ impl Stream {
                 "sent the wrong size: {length} bytes for {digest}, which must have {size}"
             )));
         }
-        if *start > 0 && self.if_whole == IfWhole::Fail {
+        if *start > 0 && self.if_no_ranges == IfNoRanges::Fail {
             return Err(
                 Kind::NoRanges.because(format!("{} serves no ranges", session.endpoint.host))
             );

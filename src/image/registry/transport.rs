@@ -92,7 +92,7 @@ impl Transport {
         Err(refuse("redirects without end"))
     }
 
-    /// Never quotes the URL, whose query may be a signature.
+    /// The message never quotes the URL, whose query may be a signature.
     fn explain(&self, error: &reqwest::Error, url: &Url) -> Failure {
         let cause = root_cause(error);
         let setting = |line: &str| {

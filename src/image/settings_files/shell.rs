@@ -3,7 +3,7 @@
 /// A word or an operator.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Word {
-    /// Without its quotes.
+    /// The word's text, without its quotes.
     pub text: Vec<u8>,
     pub quoted: bool,
     /// Whether the shell would do more than take `text` as it is.

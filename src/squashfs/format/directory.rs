@@ -116,7 +116,7 @@ pub fn encode_run(children: &[Child], out: &mut Vec<u8>) -> usize {
 
 /// Points to a run, so that a search need not read the listing from its start.
 pub struct IndexEntry {
-    /// Of the run in the listing.
+    /// The offset of the run in the listing.
     pub offset: u32,
     pub block: u32,
     pub first_name: Vec<u8>,

@@ -139,7 +139,7 @@ impl Inode {
         }
     }
 
-    /// Whether an overlay would take this for an order to hide a file.
+    /// Whether an overlay would take this inode for a whiteout.
     pub fn is_whiteout(&self) -> bool {
         let kind = FileType::CharacterDevice;
         self.body == Body::Special { kind, device: 0 }

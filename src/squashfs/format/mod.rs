@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 use anyhow::{Result, anyhow, ensure};
 
-/// Stands for a table that the image lacks.
+/// The superblock has this offset for a table that the image lacks.
 pub const NO_TABLE: u64 = u64::MAX;
 
 /// Inodes, listings and the other tables are compressed in blocks of this many bytes.

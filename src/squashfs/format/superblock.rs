@@ -100,7 +100,7 @@ impl Superblock {
         Ok(())
     }
 
-    /// For an image with one user id and no export table.
+    /// Encodes the superblock of an image with one user id and no export table.
     pub fn encode(&self) -> Vec<u8> {
         let compressor = COMPRESSORS.iter().find(|(_, c)| *c == self.compressor);
         let compressor = compressor.map_or(0, |(id, _)| *id);

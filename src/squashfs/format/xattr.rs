@@ -17,7 +17,7 @@ pub struct Xattr {
 
 impl Xattr {
     /// Whether an attribute of this name goes into containers and saved images. Other namespaces
-    /// need privileges, and an overlay takes orders from its own attributes.
+    /// need privileges, and an overlay would act on its own attributes.
     pub fn is_kept(name: &[u8]) -> bool {
         let orders: [&[u8]; 2] = [b"overlay.", b"fuseoverlayfs."];
         name.strip_prefix(NAMESPACES[0]).is_some_and(|rest| {
@@ -53,7 +53,7 @@ impl Xattr {
         Ok(Self { name, value })
     }
 
-    /// For an attribute that [is kept](Self::is_kept).
+    /// The attribute must be one that [is kept](Self::is_kept).
     pub(in crate::squashfs) fn encode(&self, out: &mut Vec<u8>) {
         let name = &self.name[NAMESPACES[0].len()..];
         put!(out, 0u16, name.len() as u16);

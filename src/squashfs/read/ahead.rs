@@ -34,9 +34,10 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// The most urgent last.
+    /// The blocks to load, with the most urgent last.
     queue: VecDeque<DataKey>,
-    /// Loaded once already. The kernel probably still has them, even if our cache has not.
+    /// The blocks that were loaded before. The kernel probably still has them, even if our cache
+    /// has not.
     seen: HashSet<DataKey>,
     has_ended: bool,
 }
@@ -46,7 +47,7 @@ impl ReadAhead {
         let shared = Arc::<Shared>::default();
         let start = |_: &usize| {
             let (shared, image) = (shared.clone(), image.clone());
-            // Whoever needs a damaged block is told.
+            // An error is dropped here: the read that needs the damaged block reports it.
             let work = move || {
                 std::iter::from_fn(|| shared.take()).for_each(|key| drop(image.cached(key)))
             };
@@ -80,7 +81,7 @@ impl Drop for ReadAhead {
 }
 
 impl Shared {
-    /// The caller loads `own` itself.
+    /// Queues the blocks around a read. The caller loads the block `own` itself.
     fn enqueue(&self, own: DataKey, nearest_first: &[DataKey]) {
         let mut state = self.lock();
         if state.seen.len() > MAX_SEEN {

@@ -9,7 +9,7 @@ use super::raw::RawImage;
 use crate::squashfs::codec::decompress;
 use crate::squashfs::format::{Fields, METADATA_BLOCK, METADATA_UNCOMPRESSED, Position, corrupt};
 
-/// Of an entry of the fragment table, and of the table of attribute sets.
+/// The size of an entry in the fragment table, and in the table of attribute sets.
 const TABLE_ENTRY: u64 = 16;
 
 pub struct Tables {
@@ -28,7 +28,7 @@ impl Weight for MetadataBlock {
     }
 }
 
-/// Reads on from a place in a table. It only moves forward in the file, so every loop ends.
+/// A sequential reader of a table. It only moves forward in the file, so every loop ends.
 pub struct Cursor<'a> {
     tables: &'a Tables,
     /// Counted from the start of the file.

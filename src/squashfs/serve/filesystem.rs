@@ -47,7 +47,7 @@ pub struct ImageFs {
 impl ImageFs {
     pub fn new(image: Image, owner: Owner) -> Self {
         Self {
-            // One core is the reader's.
+            // One core is left for the program that reads.
             ahead: ReadAhead::start(&image, (pipeline::cores() - 1).min(MAX_READERS_AHEAD)),
             image,
             owner,
@@ -170,7 +170,7 @@ impl Filesystem for ImageFs {
             | InitFlags::FUSE_CACHE_SYMLINKS
             | InitFlags::FUSE_NO_OPEN_SUPPORT
             | InitFlags::FUSE_NO_OPENDIR_SUPPORT;
-        // These only tune. The largest write also limits reads.
+        // These settings only affect speed. The largest write also limits reads.
         let _ = config.add_capabilities(wanted & self.kernel);
         let _ = config.set_max_write(MAX_READ);
         let _ = config.set_max_background(64);
@@ -325,7 +325,7 @@ impl Filesystem for ImageFs {
     }
 }
 
-/// A caller without room asks how much it needs.
+/// A caller that passes a size of 0 asks how large its buffer must be.
 fn reply_sized(reply: ReplyXattr, room: u32, answer: Result<Vec<u8>, Errno>) {
     match answer {
         Ok(bytes) if room == 0 => reply.size(bytes.len() as u32),

@@ -33,14 +33,14 @@ impl Server {
         let filesystem = ImageFs::new(self.image.clone(), self.owner);
         // The kernel already keeps other users out.
         match Session::from_fd(filesystem, fuse, SessionACL::All, config) {
-            // Unmounted before its first use.
+            // The file system was unmounted before its first use.
             Err(e) if e.kind() == std::io::ErrorKind::NotConnected => Ok(()),
             session => session.and_then(Session::run),
         }
         .with_context(|| format!("cannot serve the image {}", self.image.name().display()))
     }
 
-    /// Goes on from an identical copy, after which the first file may change or vanish.
+    /// Serves from an identical copy from now on, after which the first file may change or vanish.
     pub fn switch(&self, copy: File) -> Result<()> {
         let name = self.image.name().display();
         let switched = self.image.raw().switch(copy);

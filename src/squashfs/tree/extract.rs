@@ -29,7 +29,7 @@ enum Job {
     /// Whole entries of one directory.
     Entries(Vec<(PathBuf, NodeId)>),
     Part(Arc<Transfer>, Range<u64>),
-    /// Collected after all parts of the file.
+    /// This job is collected after all parts of the file.
     Finish(Arc<Transfer>),
 }
 

@@ -19,7 +19,7 @@ pub enum State {
     /// The file's own blocks are in place, but its tail is still to be packed.
     LacksTail,
     Written,
-    /// It was deleted from the disk before its turn.
+    /// The file was deleted from the disk before it was read.
     Vanished,
 }
 

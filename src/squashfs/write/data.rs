@@ -21,7 +21,7 @@ use crate::squashfs::format::{Block, SizeWord};
 use crate::squashfs::pipeline::{self, JOBS_PER_THREAD, Submit};
 use crate::squashfs::tree::{Kind, NodeId, Origin, Source, Step, Table, Tree, is_zero, shown};
 
-/// What all threads and their jobs may take together.
+/// The memory that all threads and their jobs may take together.
 const MEMORY: usize = 96 << 20;
 /// The most that one job reads, unless a block is larger.
 const JOB_BYTES: u64 = 256 << 10;
@@ -37,7 +37,7 @@ struct Piece {
 enum Job<'a> {
     Blocks(Piece, Arc<Source>),
     Fragment(Vec<(Piece, &'a Origin)>),
-    /// Needs no work, but must be collected in its turn.
+    /// An outcome that needs no work, but must be collected in order.
     Known(Outcome),
 }
 
@@ -49,7 +49,7 @@ enum Outcome {
         stored: Vec<u8>,
     },
     Fragment {
-        /// With the length that each had, unless it has vanished.
+        /// Each tail with the length that was read, or `None` if its file has vanished.
         tails: Vec<(Piece, Option<u32>)>,
         size_word: SizeWord,
         stored: Vec<u8>,

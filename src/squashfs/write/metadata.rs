@@ -10,7 +10,7 @@ pub struct TableWriter {
     encoder: Encoder,
     stored: Vec<u8>,
     block_starts: Vec<u64>,
-    /// Less than a block between calls.
+    /// This holds less than a block between calls.
     pending: Vec<u8>,
 }
 

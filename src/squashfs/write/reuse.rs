@@ -74,11 +74,12 @@ impl<'a> Reuse<'a> {
         let suits = |block: &Block| {
             image.superblock().compressor == compressor || !block.size_word.is_compressed()
         };
-        // What a user has deleted must not live on in a block that it shares with other files.
-        let mut tainted = HashSet::new();
+        // A deleted file's bytes must not survive in a fragment block that it shared with other
+        // files.
+        let mut with_deleted_data = HashSet::new();
         for (_, inode) in tree.files_of(image).filter(|(id, _)| names[*id] == 0) {
             if let Body::File(layout) = image.inode(inode)?.body {
-                tainted.extend(layout.tail.map(|tail| tail.fragment));
+                with_deleted_data.extend(layout.tail.map(|tail| tail.fragment));
             }
         }
 
@@ -104,8 +105,9 @@ impl<'a> Reuse<'a> {
                 let old = tail.fragment;
                 if let Entry::Vacant(new) = fragments.entry(old) {
                     let block = image.fragment(old)?;
-                    let usable =
-                        suits(&block) && !block.size_word.is_hole() && !tainted.contains(&old);
+                    let usable = suits(&block)
+                        && !block.size_word.is_hole()
+                        && !with_deleted_data.contains(&old);
                     new.insert(usable.then_some(contents.fragments.len() as u32));
                     if usable {
                         contents.fragments.push(block);

@@ -18,12 +18,12 @@ use testbed::check;
 use crate::listing::Listing;
 use crate::random::Random;
 
-pub struct Workshop {
+pub struct Sandbox {
     root: TempDir,
     names: Cell<u32>,
 }
 
-impl Workshop {
+impl Sandbox {
     /// Moves the calling thread into a private mount namespace.
     pub fn new() -> Self {
         unshare(CloneFlags::CLONE_NEWNS).expect("these tests need root");
@@ -36,7 +36,7 @@ impl Workshop {
         }
     }
 
-    /// One that is not taken.
+    /// A path in the sandbox that is not in use.
     pub fn path(&self) -> PathBuf {
         self.names.set(self.names.get() + 1);
         self.root.path().join(self.names.get().to_string())
@@ -107,7 +107,7 @@ pub fn open(image: &Path) -> Result<Image> {
     Image::open(squashfs::open_file(image)?.0, image)
 }
 
-/// Of directories and image files, the bottom one first.
+/// A snapshot of directories and image files, the bottom one first.
 pub fn snapshot(layers: &[&Path]) -> Snapshot {
     let layer = |path: &&Path| match path.is_dir() {
         true => Layer::Directory(path.to_path_buf()),
