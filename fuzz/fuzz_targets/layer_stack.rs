@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use arbitrary::Arbitrary;
 use pyxis_fuzz::confined;
-use spank_pyxis::image::layer::{WhiteoutFormat, Stack, extract_tar};
+use spank_pyxis::image::layer::{Stack, WhiteoutFormat, extract_tar};
 use tar::{Builder, EntryType, Header};
 
 const NAMES: [&str; 12] = [

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use spank_pyxis::config::registries::RegistrySettings;
 use spank_pyxis::environment::Environment;
-use spank_pyxis::plugin::options::{JobOptions, FLAGS, JobFacts, Options, CommandLineOption};
+use spank_pyxis::plugin::options::{CommandLineOption, FLAGS, JobFacts, JobOptions, Options};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(parse(bytes)));
 
