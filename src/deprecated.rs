@@ -257,3 +257,93 @@ pub mod options {
     #[deprecated(note = "renamed to `CommandLineOption`")]
     pub type Typed = options::CommandLineOption;
 }
+
+pub mod runtime {
+    use std::io;
+    use std::path::PathBuf;
+
+    use anyhow::Result;
+
+    use crate::runtime::accounts::Account;
+    use crate::runtime::node::Node;
+    use crate::runtime::plan::Operation;
+    use crate::runtime::root::{Place, Root};
+    use crate::runtime::rootfs::Rootfs;
+    use crate::runtime::standard;
+    use crate::runtime::undo_log::{Persistence, UndoEntry};
+
+    pub mod assembly {
+        #[deprecated(note = "renamed to `runtime::rootfs::Rootfs`")]
+        pub type Assembly = crate::runtime::rootfs::Rootfs;
+    }
+
+    pub mod ledger {
+        use crate::runtime::undo_log;
+
+        #[deprecated(note = "renamed to `runtime::undo_log::UndoLog`")]
+        pub type Ledger = undo_log::UndoLog;
+        #[deprecated(note = "renamed to `runtime::undo_log::UndoEntry`")]
+        pub type Entry = undo_log::UndoEntry;
+
+        #[deprecated(note = "use `runtime::undo_log::Persistence`")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum Stay {
+            UntilNextStart,
+            ForGood,
+        }
+    }
+
+    #[deprecated(note = "use `per_step` and `terminal`")]
+    pub fn step() -> Vec<Operation> {
+        standard::per_step(standard::terminal().as_deref())
+    }
+
+    impl UndoEntry {
+        #[deprecated(note = "use `for_change`")]
+        pub fn new(
+            path: PathBuf,
+            before: Node,
+            made: &Node,
+            lines: &[String],
+            stay: ledger::Stay,
+        ) -> Self {
+            let persistence = match stay {
+                ledger::Stay::UntilNextStart => Persistence::UntilNextStart,
+                ledger::Stay::ForGood => Persistence::Persistent,
+            };
+            Self::for_change(path, before, made, lines, persistence)
+        }
+    }
+
+    impl Rootfs {
+        #[deprecated(note = "renamed to `apply_persistent`")]
+        pub fn apply_for_good(&mut self, operation: &Operation) -> Result<()> {
+            self.apply_persistent(operation)
+        }
+
+        #[deprecated(note = "renamed to `pivot_root`")]
+        pub fn switch(self) -> Result<Root> {
+            self.pivot_root()
+        }
+    }
+
+    impl Node {
+        #[deprecated(note = "renamed to `put_untimed`")]
+        pub fn put_roughly(&self, place: &Place) -> io::Result<()> {
+            self.put_untimed(place)
+        }
+
+        #[deprecated(note = "renamed to `put_keeping_parent_time`")]
+        pub fn put_quietly(&self, place: &Place) -> io::Result<()> {
+            self.put_keeping_parent_time(place)
+        }
+    }
+
+    impl Account {
+        #[deprecated(note = "a start's plan adds the account entries")]
+        pub fn register(&self, rootfs: &Rootfs, remap_root: bool) -> Result<()> {
+            let entries = self.entries(rootfs.root(), remap_root);
+            entries.iter().try_for_each(|list| list.add_to(rootfs))
+        }
+    }
+}

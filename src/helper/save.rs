@@ -12,10 +12,10 @@ use crate::config::save::SaveSettings;
 use crate::environment::Environment;
 use crate::messages::{Lifetime, Save};
 use crate::progress::display::{Style, show};
-use crate::runtime::ledger::Ledger;
 use crate::runtime::namespaces::{detach_every_tmpfs, enter_user};
 use crate::runtime::node::Node;
 use crate::runtime::root::Root;
+use crate::runtime::undo_log::UndoLog;
 use crate::runtime::{occupants, user_namespace};
 use crate::store::container::{
     Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
@@ -188,7 +188,7 @@ impl Export<'_> {
 }
 
 /// The edits that take out what starts have put among a container's files.
-fn without_additions(ledger: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>> {
+fn without_additions(undo_log: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>> {
     let root = Root::open(files)?;
     let edit = |(path, original): (PathBuf, Node)| {
         let edit = match original {
@@ -211,7 +211,7 @@ fn without_additions(ledger: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>
         };
         Some((path, edit))
     };
-    let originals = Ledger::open(ledger)?.originals(&root)?;
+    let originals = UndoLog::open(undo_log)?.originals(&root)?;
     Ok(originals.into_iter().filter_map(edit).collect())
 }
 

@@ -1,4 +1,4 @@
-//! Enroot's `hooks.d`: programs of the site or the user that see the root before it is switched.
+//! Runs Enroot's `hooks.d`: programs of the site or the user that see the rootfs before `pivot_root`.
 
 use std::fs;
 use std::os::fd::AsFd;
@@ -19,26 +19,26 @@ use crate::sys::process::CommandSetup;
 
 /// What the hooks have appended to their two files.
 #[derive(Default)]
-pub struct Appended {
+pub struct HookOutput {
     pub mounts: Vec<Operation>,
     pub variables: Environment,
 }
 
-/// `so_far` has the container's variables, which hooks look up in `ENROOT_ENVIRON`.
+/// The hooks find `container_variables` in the file that `ENROOT_ENVIRON` names.
 pub fn run(
     site: &Site,
     job: &Environment,
     container: &Container,
-    so_far: &Environment,
-) -> Result<Appended> {
+    container_variables: &Environment,
+) -> Result<HookOutput> {
     let mut hooks = site.enroot.drop_ins(DropIn::Hooks, job)?;
     hooks.retain(|hook| rustix::fs::access(hook, rustix::fs::Access::EXEC_OK).is_ok());
     if hooks.is_empty() {
-        return Ok(Appended::default());
+        return Ok(HookOutput::default());
     }
     let directory = container.temporary_directory()?;
     let (mounts, environ) = (directory.join("fstab"), directory.join("environment"));
-    let lines = so_far
+    let lines = container_variables
         .iter()
         .filter(|(_, value)| !value.as_bytes().contains(&b'\n'));
     let lines =
@@ -82,7 +82,7 @@ pub fn run(
     }
 
     let after = fs::read(&environ)?;
-    Ok(Appended {
+    Ok(HookOutput {
         variables: parse_environment(after.strip_prefix(&*before).unwrap_or(&after), job),
         mounts: fstab(&fs::read_to_string(&mounts)?, job, &root)
             .context("the mounts of the hooks")?,

@@ -1,108 +1,64 @@
-//! Stubs that stand in for the host's programs. `helper::relay` runs the real ones.
+//! Plans the stubs that stand in for the host's programs. `helper::relay` runs the real programs.
 
-use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-
-use super::variables::Variables;
-use crate::channel::Fd;
-use crate::environment::Change;
-use crate::messages::HostProgram;
-use crate::runtime::assembly::Assembly;
-use crate::runtime::plan::{Mount, Operation, STEP_DIRECTORY, Source};
-use crate::runtime::root::descriptor_path;
+use super::setup_op::SetupOp;
+use crate::environment::{Change, Environment};
+use crate::runtime::plan::{Operation, STEP_DIRECTORY};
 use crate::sys::library::STUB;
 
-/// Where a command is put so that it is also found after a script has replaced `PATH`.
+/// A command is linked in one of these, so that it is found even after a script has replaced `PATH`.
 const USUAL_DIRECTORIES: [&str; 3] = ["/usr/bin", "/bin", "/usr/local/bin"];
 
 #[derive(Debug, Default)]
 pub struct HostPrograms {
-    /// To be found in the container's `PATH`, by their own names.
+    /// The programs that the container finds in its `PATH`, by their own names.
     pub commands: Vec<PathBuf>,
     pub prologs: Vec<Prolog>,
 }
 
 #[derive(Debug)]
 pub struct Prolog {
-    /// Absolute, and the same in the container.
+    /// An absolute path, which is the same in the container.
     pub path: PathBuf,
     pub tasks: u32,
 }
 
-/// What has been put in a container.
-#[derive(Default)]
-pub struct Stubs(Vec<HostProgram>);
+pub(super) fn commands(programs: &[PathBuf], variables: &Environment) -> Vec<SetupOp> {
+    let is_searched = |directory: &&str| search_path(variables).split(':').any(|d| d == *directory);
+    let usual = USUAL_DIRECTORIES.into_iter().find(is_searched);
+    let command = |program: &PathBuf| {
+        let name = program.file_name()?;
+        Some(SetupOp::Command {
+            program: program.clone(),
+            stub: stub_directory().join(name),
+            link: usual.map(|directory| Path::new(directory).join(name)),
+        })
+    };
+    programs.iter().filter_map(command).collect()
+}
 
-impl Stubs {
-    pub fn add_commands(
-        &mut self,
-        assembly: &Assembly,
-        commands: &[PathBuf],
-        variables: &mut Variables,
-    ) -> Result<()> {
-        if commands.is_empty() {
-            return Ok(());
-        }
-        let own = Path::new(STEP_DIRECTORY).join("bin");
-        let path = variables
-            .merged()
-            .text("PATH")
-            .unwrap_or("/usr/bin:/bin")
-            .to_owned();
-        let is_searched = |directory: &&str| path.split(':').any(|entry| entry == *directory);
-        let usual = USUAL_DIRECTORIES.into_iter().find(is_searched);
-        for program in commands {
-            let name = program.file_name().context("a command has no name")?;
-            self.add(assembly, &own.join(name), program, None)?;
-            if let Some(directory) = usual {
-                let (path, target) = (Path::new(directory).join(name), own.join(name));
-                assembly.apply(&Operation::Symlink { path, target })?;
-            }
-        }
-        if usual.is_none() {
-            variables.apply(&[Change::set("PATH", format!("{path}:{}", own.display()))]);
-        }
-        Ok(())
-    }
+pub(super) fn prologs(prologs: &[Prolog]) -> Vec<SetupOp> {
+    let prolog = |(number, prolog): (usize, &Prolog)| SetupOp::Prolog {
+        program: prolog.path.clone(),
+        stub: prolog_stub(number),
+        runs: prolog.tasks,
+    };
+    prologs.iter().enumerate().map(prolog).collect()
+}
 
-    /// Call this after all other mounts, which could cover a prolog's path.
-    pub fn add_prologs(&mut self, assembly: &Assembly, prologs: &[Prolog]) -> Result<()> {
-        for (number, prolog) in prologs.iter().enumerate() {
-            let stub = prolog_stub(number);
-            self.add(assembly, &stub, &prolog.path, Some(prolog.tasks))?;
-            let mount = Mount::new(Source::Container(stub), &prolog.path);
-            assembly.apply(&mount.into())?;
-        }
-        Ok(())
-    }
+/// The change that adds the directory of the commands' stubs to `PATH`.
+pub(super) fn extend_path(variables: &Environment) -> Change {
+    let path = format!("{}:{}", search_path(variables), stub_directory().display());
+    Change::set("PATH", path)
+}
 
-    fn add(
-        &mut self,
-        assembly: &Assembly,
-        path: &Path,
-        program: &Path,
-        runs: Option<u32>,
-    ) -> Result<()> {
-        assembly.apply(&stub_at(path))?;
-        self.0.push(HostProgram {
-            stub: rustix::fs::fstat(assembly.open(path)?)?.st_ino,
-            program: program.to_owned(),
-            prolog_runs: runs.map(Into::into),
-        });
-        Ok(())
-    }
+fn search_path(variables: &Environment) -> &str {
+    variables.text("PATH").unwrap_or("/usr/bin:/bin")
+}
 
-    /// The socket that the stubs call, and what they may ask for. `None` if there is no stub.
-    pub fn listen(self, assembly: &Assembly) -> Result<Option<(Fd, Vec<HostProgram>)>> {
-        if self.0.is_empty() {
-            return Ok(None);
-        }
-        let directory = assembly.open(STEP_DIRECTORY.as_ref())?;
-        let listener = UnixListener::bind(descriptor_path(&directory).join("relay"))?;
-        Ok(Some((Fd::new(listener), self.0)))
-    }
+fn stub_directory() -> PathBuf {
+    Path::new(STEP_DIRECTORY).join("bin")
 }
 
 /// Where a container has the stub of its prolog `number`.
@@ -110,7 +66,7 @@ pub fn prolog_stub(number: usize) -> PathBuf {
     Path::new(STEP_DIRECTORY).join(format!("prolog{number}"))
 }
 
-pub fn stub_at(path: &Path) -> Operation {
+pub(super) fn stub_at(path: &Path) -> Operation {
     Operation::File {
         path: path.to_owned(),
         content: STUB.to_vec(),

@@ -1,115 +1,101 @@
-//! From an image's name to something that a container can lie on.
+//! Opens the image that a request names, and pulls or unpacks it if that is needed.
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::Launcher;
-use super::request::WantedImage;
+use super::launcher::Launcher;
+use super::request::ImageRequest;
 use crate::image::{Digest, Source};
 use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
 use crate::store::container::{ImageFile, Lower, Record};
 use crate::store::{Base, find_available, open_pulled};
 
-pub struct Obtained {
-    pub lower: Lower,
-    pub digest: Option<Digest>,
-    /// Whether it is a file that its user may overwrite.
-    pub may_change: bool,
+/// Returns the image, and the record of a container that is made from it. The record has no digest
+/// if the image is a file of the user's or of the site's importer.
+pub fn open(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(Lower, Record)> {
+    let source = &image.pull.source;
+    let open_file = |path| Lower::File(ImageFile::open(path)?).prefer_cached(&launcher.store);
+    let failure = || match source.to_string() {
+        full if full == image.name => format!("failed to import docker image: {full}"),
+        full => format!(
+            "failed to import docker image: {}: tried {full}",
+            image.name
+        ),
+    };
+    let (lower, digest) = match (source, &image.importer) {
+        (Source::Squashfs(path), _) => (open_file(path.clone())?, None),
+        (_, Some(importer)) => {
+            let lower = import(launcher, image, importer).and_then(open_file);
+            (lower.with_context(failure)?, None)
+        }
+        (_, None) => {
+            let (lower, digest) = pull(launcher, image, style).with_context(failure)?;
+            (lower, Some(digest))
+        }
+    };
+    let record = Record {
+        image: source.to_string(),
+        digest,
+        creator: None,
+    };
+    Ok((lower, record))
 }
 
-impl Launcher<'_> {
-    pub(super) fn obtain(&self, image: &WantedImage, style: Style) -> Result<Obtained> {
-        let source = &image.pull.source;
-        let from_file = |path| {
-            Ok(Obtained {
-                lower: Lower::File(ImageFile::open(path)?).prefer_cached(&self.store)?,
-                digest: None,
-                may_change: true,
-            })
-        };
-        let obtained = match (source, &image.importer) {
-            (Source::Squashfs(path), _) => return from_file(path.clone()),
-            (_, Some(importer)) => self.import(image, importer).and_then(from_file),
-            (_, None) => self.pull(image, style),
-        };
-        obtained.with_context(|| match source.to_string() {
-            full if full == image.name => format!("failed to import docker image: {full}"),
-            full => format!(
-                "failed to import docker image: {}: tried {full}",
-                image.name
-            ),
-        })
-    }
+/// As [`open`], for a named container, which must not depend on a file outside the store.
+pub fn open_unpacked(launcher: &Launcher, image: &ImageRequest) -> Result<(Lower, Record)> {
+    let (lower, record) = open(launcher, image, Style::Auto)?;
+    Ok((unpack(launcher, lower, Style::Auto)?, record))
+}
 
-    fn import(&self, image: &WantedImage, importer: &Importer) -> Result<std::path::PathBuf> {
-        image
-            .pull
-            .source
-            .check_allowed(&self.site.settings.registries)?;
-        self.add_cleanup(&Cleanup::Release(importer.clone()))?;
-        match &image.pull.source {
-            Source::Registry(_) if !image.name.starts_with("docker://") => {
-                importer.get(&format!("docker://{}", image.name))
-            }
-            _ => importer.get(&image.name),
+/// Unpacks `lower` in the store, if it is a file.
+pub fn unpack(launcher: &Launcher, lower: Lower, style: Style) -> Result<Lower> {
+    let Lower::File(image) = lower else {
+        return Ok(lower);
+    };
+    let request = Unpack {
+        store: launcher.store_handle.clone(),
+        image,
+        style,
+    };
+    let id = launcher.program.ask(&request, launcher.job)?;
+    Lower::open(&launcher.store, Base::Image(id))
+}
+
+fn import(launcher: &Launcher, image: &ImageRequest, importer: &Importer) -> Result<PathBuf> {
+    let source = &image.pull.source;
+    source.check_allowed(&launcher.site.settings.registries)?;
+    launcher.add_cleanup(&Cleanup::Release(importer.clone()))?;
+    match source {
+        Source::Registry(_) if !image.name.starts_with("docker://") => {
+            importer.get(&format!("docker://{}", image.name))
         }
+        _ => importer.get(&image.name),
     }
+}
 
-    fn pull(&self, image: &WantedImage, style: Style) -> Result<Obtained> {
-        // What was found without the helper may be evicted before it is leased.
-        if let Some(digest) = find_available(&self.store, &image.pull)?
-            && let Ok(obtained) = self.open(image, digest)
-        {
-            return Ok(obtained);
-        }
-        let request = Pull {
-            store: self.handle.clone(),
-            request: image.pull.clone(),
-            name: image.name.clone(),
-            announce: image.announce,
-            style,
-        };
-        let pull = || anyhow::Ok(self.program.ask(&request, self.job)?.into_digest());
-        // Another step's lease ends the reservation that the pull has made.
-        self.open(image, pull()?)
-            .or_else(|_| self.open(image, pull()?))
-    }
-
-    fn open(&self, image: &WantedImage, digest: Digest) -> Result<Obtained> {
-        let lower = open_pulled(&self.store, &digest, &image.pull.platform)?;
+fn pull(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(Lower, Digest)> {
+    let store = &launcher.store;
+    let open = |digest: Digest| {
+        let lower = open_pulled(store, &digest, &image.pull.platform)?;
         let lower = lower.context("the image has gone from the store")?;
-        Ok(Obtained {
-            lower: lower.prefer_cached(&self.store)?,
-            digest: Some(digest),
-            may_change: false,
-        })
+        anyhow::Ok((lower.prefer_cached(store)?, digest))
+    };
+    // An image that is found without the helper may be evicted before it is leased.
+    if let Some(digest) = find_available(store, &image.pull)?
+        && let Ok(opened) = open(digest)
+    {
+        return Ok(opened);
     }
-
-    /// What a named container of this image can lie on, and its record.
-    pub fn lasting_base(&self, image: &WantedImage) -> Result<(Lower, Record)> {
-        let Obtained { lower, digest, .. } = self.obtain(image, Style::Auto)?;
-        let record = Record {
-            image: image.pull.source.to_string(),
-            digest,
-            creator: None,
-        };
-        Ok((self.unpacked(lower, Style::Auto)?, record))
-    }
-
-    /// `lower` as directories in the store.
-    pub(super) fn unpacked(&self, lower: Lower, style: Style) -> Result<Lower> {
-        let Lower::File(image) = lower else {
-            return Ok(lower);
-        };
-        let store = self.handle.clone();
-        let id = self.program.ask(
-            &Unpack {
-                store,
-                image,
-                style,
-            },
-            self.job,
-        )?;
-        Lower::open(&self.store, Base::Image(id))
-    }
+    let request = Pull {
+        store: launcher.store_handle.clone(),
+        request: image.pull.clone(),
+        name: image.name.clone(),
+        announce: image.announce,
+        style,
+    };
+    let pull = || anyhow::Ok(launcher.program.ask(&request, launcher.job)?.into_digest());
+    // Another step's lease ends the reservation that the pull has made, so pull once more.
+    open(pull()?).or_else(|_| open(pull()?))
 }

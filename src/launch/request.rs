@@ -1,4 +1,4 @@
-//! What a front end asks for.
+//! The request for a container, which the plugin and `pyxis start` build.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -19,8 +19,8 @@ use crate::store::PullRequest;
 use crate::store::container::{ContainerName, JobRun};
 
 pub struct Request<'a> {
-    pub image: Option<WantedImage>,
-    pub container: WantedContainer,
+    pub image: Option<ImageRequest>,
+    pub container: ContainerRequest,
     pub switches: Switches,
     pub user_namespace: UserNamespace,
     pub unshare: Vec<Isolation>,
@@ -29,24 +29,26 @@ pub struct Request<'a> {
     pub step_mounts: Vec<Operation>,
     pub mounts: Vec<Operation>,
     /// Whether a step that joins is told that `mounts` have no effect, even if the container has them.
-    pub insists_on_mounts: bool,
+    pub has_explicit_mounts: bool,
     pub host_programs: HostPrograms,
-    /// It must exist.
+    /// The working directory, which must exist. A relative one starts from the image's.
     pub workdir: Option<PathBuf>,
     /// Without `workdir`, the first of these that exists is taken before the image's.
-    pub likely_workdirs: Vec<PathBuf>,
-    /// The variables that the image's are laid over.
+    pub workdir_candidates: Vec<PathBuf>,
+    /// The variables that the image's replace.
     pub inherited_variables: Environment,
+    /// The image does not replace an inherited variable whose name starts with one of these.
+    pub protected_prefixes: &'static [&'static str],
     /// The variables that win over the image's.
-    pub chosen_variables: Environment,
-    /// What a script has made of its own image's lists.
+    pub explicit_variables: Environment,
+    /// The changes that a containerised script has made to lists such as `PATH`.
     pub search_paths: Vec<SearchPath>,
     pub startup: StartupMode,
     pub progress: Style,
 }
 
-pub struct WantedImage {
-    /// As the user wrote it.
+pub struct ImageRequest {
+    /// The reference as the user wrote it.
     pub name: String,
     pub pull: PullRequest,
     pub importer: Option<Importer>,
@@ -54,13 +56,15 @@ pub struct WantedImage {
     pub announce: bool,
 }
 
-pub enum WantedContainer {
-    /// A new one that ends with its step, and answers to this label until then.
+pub enum ContainerRequest {
+    /// A new container that ends with its step. Until then other steps can join it by this label.
     Unnamed(String),
     Named {
         name: ContainerName,
-        /// The name as it was given, which may be the label of a running step.
+        /// The name as the user wrote it.
         given: String,
+        /// Whether to look first for a running unnamed container whose label is `given`.
+        may_be_label: bool,
         mode: Mode,
         run: Option<JobRun>,
     },
@@ -90,7 +94,7 @@ impl FromStr for Mode {
 }
 
 pub enum UserNamespace {
-    /// Root has made one for the user.
+    /// Root has created this namespace for the user.
     Given(Fd),
     New,
     /// Root keeps its real privileges.
@@ -105,7 +109,7 @@ pub enum StartupMode {
     ProbeEntrypoint {
         show_output: bool,
     },
-    /// The caller runs it, by [`Startup::command_line`](super::Startup::command_line).
+    /// The caller runs it, by `Startup::command_line`.
     LeftToCaller,
 }
 
@@ -117,7 +121,7 @@ pub struct Switches {
 }
 
 impl Switches {
-    /// What holds where no option is given: the user's `ENROOT_*` variables, then the site's
+    /// The values where no option is given: the user's `ENROOT_*` variables, then the site's
     /// settings.
     pub fn by_default(site: &Site, job: &Environment, writable: bool) -> Result<Self> {
         let ours = &site.settings.container;

@@ -27,7 +27,7 @@ const RC: &str = "/etc/rc";
 const RC_LOCAL: &str = "/etc/rc.local";
 /// In `/etc/rc.local` this ends the script before the entrypoint. Pyxis leaves it in saved images.
 const RUN_ARGUMENTS: &str = r#"exec "$@""#;
-const LOCAL_STAND_IN: &str = "/.pyxis/rc.local";
+const RC_LOCAL_OVERRIDE: &str = "/.pyxis/rc.local";
 const PROBE: &str = "/.pyxis/pyxis-probe";
 const PROBE_REPORT: &str = "/.pyxis/probe";
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -37,13 +37,13 @@ pub struct Startup {
     mode: StartupMode,
     /// Whether the script does more than `rc` says, so that a shell must run it.
     needs_shell: bool,
-    /// What to show the script in place of `/etc/rc.local`.
-    local_stand_in: Option<&'static str>,
+    /// The text that the script gets in place of `/etc/rc.local`.
+    rc_local_override: Option<&'static str>,
     login_shell: Option<PathBuf>,
 }
 
-/// What the probe was started with.
-pub struct Outcome {
+/// The directory and the variables that the entrypoint has passed on to the probe.
+pub struct ProbeReport {
     pub directory: PathBuf,
     pub changes: Vec<Change>,
 }
@@ -91,7 +91,7 @@ impl Startup {
             rc,
             mode,
             needs_shell,
-            local_stand_in: match (needs_shell, with_entrypoint) {
+            rc_local_override: match (needs_shell, with_entrypoint) {
                 (true, false) => Some(RUN_ARGUMENTS),
                 (true, true) if is_leftover => Some(""),
                 _ => None,
@@ -106,7 +106,7 @@ impl Startup {
         Path::new("/").join(self.rc.workdir.clone().unwrap_or_default())
     }
 
-    /// What runs `command`, or the image's own command if that is empty.
+    /// The words that run `command`, or the image's own command if `command` is empty.
     pub fn command_line(&self, command: &[OsString]) -> Vec<OsString> {
         let mut words: Vec<OsString> = Vec::new();
         if let Some(shell) = &self.login_shell {
@@ -129,7 +129,8 @@ impl Startup {
         words
     }
 
-    /// The program and arguments that lead to the probe, if anything comes before that.
+    /// The words that run the probe, a stub that stands in for the user's command and reports its
+    /// directory and variables. `None` if no script or entrypoint would run before it.
     fn probe_line(&self) -> Option<Vec<OsString>> {
         let words = self.command_line(&[PROBE.into()]);
         (self.mode != StartupMode::LeftToCaller && words.len() > 1).then_some(words)
@@ -139,7 +140,7 @@ impl Startup {
         self.probe_line().is_some()
     }
 
-    /// What the root needs before it is switched.
+    /// The files that the probe and the script need in the rootfs.
     pub fn operations(&self) -> Vec<Operation> {
         let file = |path: &str, content: &str| Operation::File {
             path: path.into(),
@@ -150,15 +151,19 @@ impl Startup {
         if self.has_probe() {
             operations.extend([stub_at(PROBE.as_ref()), file(PROBE_REPORT, "")]);
         }
-        if let Some(content) = self.local_stand_in {
-            let mount = Mount::new(Source::Container(LOCAL_STAND_IN.into()), RC_LOCAL);
-            operations.extend([file(LOCAL_STAND_IN, content), mount.into()]);
+        if let Some(content) = self.rc_local_override {
+            let mount = Mount::new(Source::Container(RC_LOCAL_OVERRIDE.into()), RC_LOCAL);
+            operations.extend([file(RC_LOCAL_OVERRIDE, content), mount.into()]);
         }
         operations
     }
 
     /// Runs the script or the entrypoint from inside the container.
-    pub fn probe(&self, mut variables: Environment, directory: &Path) -> Result<Option<Outcome>> {
+    pub fn probe(
+        &self,
+        mut variables: Environment,
+        directory: &Path,
+    ) -> Result<Option<ProbeReport>> {
         let Some(words) = self.probe_line() else {
             return Ok(None);
         };
@@ -192,12 +197,12 @@ impl Startup {
                  use --no-container-entrypoint, or mend /etc/rc"
             );
         };
-        if self.local_stand_in.is_some() {
+        if self.rc_local_override.is_some() {
             rustix::mount::unmount(RC_LOCAL, UnmountFlags::DETACH)?;
         }
         let mut changes = variables.changes_to(&Environment::from_entries(fields));
         changes.retain(|change| !is_shell_state(change.name()));
         let directory = OsStr::from_bytes(directory).into();
-        Ok(Some(Outcome { directory, changes }))
+        Ok(Some(ProbeReport { directory, changes }))
     }
 }

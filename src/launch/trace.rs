@@ -1,4 +1,4 @@
-//! `PYXIS_DEBUG=1`: the plan of a start, and where its time goes.
+//! Prints the plan of a start and the time of each phase, under `PYXIS_DEBUG=1`.
 
 use std::cell::Cell;
 use std::fmt::Arguments;
@@ -16,9 +16,10 @@ impl Trace {
         Self(is_on.then(|| Cell::new(Instant::now())))
     }
 
-    pub fn note(&self, text: Arguments) {
+    /// Prints one line. A path in `text` may come from an image, so it must not start another line.
+    pub fn print(&self, text: Arguments) {
         if self.0.is_some() {
-            info!("debug: {text}");
+            info!("debug: {}", escape_controls(&text.to_string()));
         }
     }
 
@@ -30,4 +31,12 @@ impl Trace {
             start.set(Instant::now());
         }
     }
+}
+
+fn escape_controls(text: &str) -> String {
+    let escape = |c: char| match c.is_control() {
+        true => c.escape_default().to_string(),
+        false => c.to_string(),
+    };
+    text.chars().map(escape).collect()
 }

@@ -1,53 +1,66 @@
-//! A container's variables, from their several sources.
+//! A container's variables, merged from the job, the image, the site and the user's options.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use anyhow::Result;
+
+use super::drop_ins::{self, MAX_SETTINGS_FILE};
+use super::request::Request;
+use crate::config::site::Site;
 use crate::devices::is_selection_variable;
 use crate::environment::{Change, Environment};
+use crate::image::settings_files::parse_environment;
+use crate::runtime::root::Root;
 
-pub struct Variables {
+pub struct Variables<'a> {
+    request: &'a Request<'a>,
     merged: Environment,
-    inherited: Environment,
-    /// The user's choices, which nothing from the image or the site replaces.
-    chosen: BTreeSet<OsString>,
-    /// Those that do not come from the job alone.
+    /// The names whose values do not come from the job alone.
     own: BTreeSet<OsString>,
 }
 
-impl Variables {
-    pub fn new(inherited: Environment, chosen: &Environment) -> Self {
-        let mut merged = inherited.clone();
-        merged.extend(chosen.iter());
-        let chosen: BTreeSet<_> = chosen.iter().map(|(name, _)| name.to_owned()).collect();
-        Self {
-            merged,
-            inherited,
-            own: chosen.clone(),
-            chosen,
-        }
-    }
-
-    /// Makes changes that come from the image, which cannot replace what Slurm has set.
-    pub fn apply_from_image(&mut self, changes: impl IntoIterator<Item = Change>) {
-        let is_slurms = |name: &OsStr| {
-            let bytes = name.as_bytes();
-            bytes.starts_with(b"SLURM_") || bytes.starts_with(b"PMI") || is_selection_variable(name)
+impl<'a> Variables<'a> {
+    /// Merges the request's variables with the image's `/etc/environment` and the site's files.
+    pub fn read(request: &'a Request, root: &Root, site: &Site, job: &Environment) -> Result<Self> {
+        let mut variables = Self {
+            request,
+            merged: request.inherited_variables.clone(),
+            own: BTreeSet::new(),
         };
-        let mut changes = Vec::from_iter(changes);
-        changes
-            .retain(|change| !(is_slurms(change.name()) && self.inherited.contains(change.name())));
-        self.apply_from_site(changes);
+        variables.apply(&setting(&request.explicit_variables));
+        let of_image = root.read("/etc/environment", MAX_SETTINGS_FILE)?;
+        let of_image = parse_environment(&of_image.unwrap_or_default(), job);
+        variables.apply_from_image(setting(&of_image));
+        variables.apply_from_site(setting(&drop_ins::site_variables(site, job)?));
+        for path in &request.search_paths {
+            let value = path.laid_over(variables.merged.text(path.name));
+            variables.apply_from_site([Change::set(path.name, value)]);
+        }
+        Ok(variables)
     }
 
+    /// Applies the image's changes, except those to protected or explicit variables.
+    pub fn apply_from_image(&mut self, changes: impl IntoIterator<Item = Change>) {
+        let request = self.request;
+        let is_protected = |name: &OsStr| {
+            let starts_name = |prefix: &&str| name.as_bytes().starts_with(prefix.as_bytes());
+            (request.protected_prefixes.iter().any(starts_name) || is_selection_variable(name))
+                && request.inherited_variables.contains(name)
+        };
+        let changes = changes.into_iter();
+        self.apply_from_site(changes.filter(|change| !is_protected(change.name())));
+    }
+
+    /// Applies the site's changes, except those to explicit variables.
     pub fn apply_from_site(&mut self, changes: impl IntoIterator<Item = Change>) {
         let mut changes = Vec::from_iter(changes);
-        changes.retain(|change| !self.chosen.contains(change.name()));
+        changes.retain(|change| !self.request.explicit_variables.contains(change.name()));
         self.apply(&changes);
     }
 
-    /// Makes changes that tell how the container has been built.
+    /// Applies changes that describe the container itself, and so replace any value.
     pub fn apply(&mut self, changes: &[Change]) {
         self.merged.apply(changes);
         self.own
@@ -58,7 +71,7 @@ impl Variables {
         &self.merged
     }
 
-    /// Without those that only the job has.
+    /// The merged variables, without those that only the job has set.
     pub fn own(&self) -> Environment {
         let mut own = self.merged.clone();
         own.retain(|name| self.own.contains(name));
@@ -68,7 +81,8 @@ impl Variables {
     /// The names whose inherited values have been replaced.
     pub fn overridden(&self) -> impl Iterator<Item = &OsStr> {
         let differs = |&(name, value): &(&OsStr, &OsStr)| self.merged.get(name) != Some(value);
-        self.inherited.iter().filter(differs).map(|(name, _)| name)
+        let inherited = self.request.inherited_variables.iter();
+        inherited.filter(differs).map(|(name, _)| name)
     }
 }
 

@@ -13,7 +13,7 @@ pub struct JoinInfo {
     pub namespaces: Namespaces,
     #[serde(with = "crate::bytes_as_text")]
     pub directory: PathBuf,
-    /// What turns the job's variables into the container's.
+    /// The changes that turn the job's variables into the container's.
     pub variables: Vec<Change>,
     pub gpus: Visible,
 }

@@ -1,4 +1,4 @@
-//! The user's place in an image that has never heard of them: account entries and a home.
+//! The user's account entries and home directory, which an image lacks.
 
 use std::path::{Path, PathBuf};
 
@@ -6,10 +6,10 @@ use anyhow::Result;
 use nix::unistd::{Gid, Group, Uid, User};
 use rustix::fs::FileType;
 
-use super::assembly::Assembly;
 use super::node::Node;
 use super::plan::Operation;
 use super::root::{Last, Root};
+use super::rootfs::Rootfs;
 use super::user_namespace::Ids;
 use crate::environment::Environment;
 
@@ -24,8 +24,28 @@ pub struct Account {
     shell: PathBuf,
 }
 
+/// Lines for `/etc/passwd` or `/etc/group`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AccountEntries {
+    pub path: &'static str,
+    pub lines: Vec<String>,
+}
+
+impl AccountEntries {
+    /// Adds those of the lines that the container's file lacks.
+    pub fn add_to(&self, rootfs: &Rootfs) -> Result<()> {
+        let list = rootfs.root().read(self.path, MAX_LIST_SIZE)?;
+        let (mut list, mut lines) = (list.unwrap_or_default(), self.lines.clone());
+        lines.retain(|line| insert(&mut list, line));
+        match lines.is_empty() {
+            true => Ok(()),
+            false => rootfs.add_lines(self.path.as_ref(), list, &lines),
+        }
+    }
+}
+
 impl Account {
-    /// Asks the host's name service, so call it before entering a user namespace.
+    /// This asks the host's name service, so call it before entering a user namespace.
     pub fn current(environment: &Environment) -> Self {
         let ids = Ids::current();
         let user = User::from_uid(Uid::from_raw(ids.uid)).ok().flatten();
@@ -47,10 +67,11 @@ impl Account {
         }
     }
 
-    /// Adds the user and their group to the image's lists, and root too if that is who they are.
-    pub fn register(&self, assembly: &Assembly, remap_root: bool) -> Result<()> {
+    /// The lines that `/etc/passwd` and `/etc/group` need for the user, and for root if the user
+    /// appears as root.
+    pub(crate) fn entries(&self, root: &Root, remap_root: bool) -> [AccountEntries; 2] {
         let shells = [&*self.shell, Path::new("/bin/bash")].into_iter();
-        let mut shells = shells.filter(|s| assembly.root().kind(s) == Some(FileType::RegularFile));
+        let mut shells = shells.filter(|s| root.kind(s) == Some(FileType::RegularFile));
         let shell = field(
             &shells
                 .next()
@@ -65,17 +86,19 @@ impl Account {
             users.insert(0, format!("root:x:0:0::/root:{shell}"));
             groups.insert(0, "root:x:0:".into());
         }
-        for (path, mut lines) in [("/etc/passwd", users), ("/etc/group", groups)] {
-            let mut list = assembly
-                .root()
-                .read(path, MAX_LIST_SIZE)?
-                .unwrap_or_default();
-            lines.retain(|line| insert(&mut list, line));
-            if !lines.is_empty() {
-                assembly.add_lines(Path::new(path), list, &lines)?;
-            }
+        [("/etc/passwd", users), ("/etc/group", groups)]
+            .map(|(path, lines)| AccountEntries { path, lines })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn alice() -> Self {
+        Self {
+            ids: Ids { uid: 7, gid: 8 },
+            name: "alice".into(),
+            group: "staff".into(),
+            home: "/home/alice".into(),
+            shell: "/bin/zsh".into(),
         }
-        Ok(())
     }
 }
 
@@ -108,7 +131,7 @@ fn insert(list: &mut Vec<u8>, line: &str) -> bool {
     true
 }
 
-/// Makes a home from `/etc/skel`, unless the image has that directory.
+/// The operations that make `home` from `/etc/skel`. There are none if `home` exists.
 pub fn home(root: &Root, home: &Path) -> Vec<Operation> {
     let mut operations = Vec::new();
     if root.kind(home).is_some() {
@@ -118,10 +141,10 @@ pub fn home(root: &Root, home: &Path) -> Vec<Operation> {
         path: home.to_owned(),
         mode: 0o755,
     });
-    let mut folders = vec![(PathBuf::from("/etc/skel"), home.to_owned())];
-    while let Some((from, to)) = folders.pop() {
-        let room = MAX_SKELETON_ENTRIES.saturating_sub(operations.len());
-        for name in root.list(&from).unwrap_or_default().into_iter().take(room) {
+    let mut directories = vec![(PathBuf::from("/etc/skel"), home.to_owned())];
+    while let Some((from, to)) = directories.pop() {
+        let limit = MAX_SKELETON_ENTRIES.saturating_sub(operations.len());
+        for name in root.list(&from).unwrap_or_default().into_iter().take(limit) {
             let (source, path) = (from.join(&name), to.join(&name));
             operations.push(
                 match root
@@ -135,7 +158,7 @@ pub fn home(root: &Root, home: &Path) -> Vec<Operation> {
                     },
                     Ok(Node::Symlink { target, .. }) => Operation::Symlink { path, target },
                     Ok(Node::Directory { mode }) => {
-                        folders.push((source, path.clone()));
+                        directories.push((source, path.clone()));
                         Operation::Directory { path, mode }
                     }
                     Ok(Node::Absent) | Err(_) => continue,
@@ -146,7 +169,8 @@ pub fn home(root: &Root, home: &Path) -> Vec<Operation> {
     operations
 }
 
-/// apt checks that it has really become `_apt`, which with one id it cannot.
+/// Keeps apt from changing to the user `_apt`. apt checks that the change has worked, and it cannot
+/// work in a user namespace that has one id.
 pub fn keep_apt_root(root: &Root) -> Option<Operation> {
     let directory = Path::new("/etc/apt/apt.conf.d");
     (root.kind(directory) == Some(FileType::Directory)).then(|| Operation::File {

@@ -1,14 +1,17 @@
-//! A container as a plan, and the code that carries a plan out.
+//! The parts of a container runtime: namespaces, the rootfs, and the operations that set it up.
 
 pub mod accounts;
-pub mod assembly;
 pub(crate) mod cgroup;
-pub mod ledger;
 pub mod namespaces;
 pub mod node;
 pub mod occupants;
 pub mod plan;
 pub mod root;
 pub mod root_mount;
+pub mod rootfs;
 pub mod standard;
+pub mod undo_log;
 pub mod user_namespace;
+
+#[allow(deprecated)]
+pub use crate::deprecated::runtime::{assembly, ledger};

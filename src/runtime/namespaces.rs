@@ -87,6 +87,7 @@ impl fmt::Display for Isolation {
 }
 
 const OWN: &str = "/proc/self/ns";
+const COPY_ATTEMPTS: usize = 4;
 
 /// The path of a mount may lead through a file server that does not answer.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -137,12 +138,24 @@ impl Namespaces {
             .any(|(kind, _)| *kind == Isolation::Network)
     }
 
-    /// A detached copy of the root mount, with or without the mounts on it.
+    /// Returns a detached copy of the root mount, with or without the mounts on it.
     pub fn copy_root(&self, with_mounts: bool) -> Result<OwnedFd> {
+        // Our child enters the first step's mount namespace. If that step ends now, its cleanup
+        // sends the child SIGKILL, so retry in that case only.
+        for _ in 0..COPY_ATTEMPTS {
+            if let Some(tree) = self.copy_root_in_child(with_mounts)? {
+                return Ok(tree);
+            }
+        }
+        bail!("the process that copies the running container's mounts was killed")
+    }
+
+    /// Returns `None` if the child was killed.
+    fn copy_root_in_child(&self, with_mounts: bool) -> Result<Option<OwnedFd>> {
         let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         flags.set(OpenTreeFlags::AT_RECURSIVE, with_mounts);
         let (ours, theirs) = Channel::pair()?;
-        // There is no way back out of a user namespace, so a child goes in.
+        // A process cannot leave a user namespace, so a child enters it.
         let _child = Fork::run(move || {
             let copy = self.enter().and_then(|()| {
                 // An unbindable mount would be left out of the copy, and making it shared lifts that.
@@ -165,9 +178,9 @@ impl Namespaces {
             let _ = theirs.send(&copy.map(Fd::new).map_err(|error| format!("{error:#}")));
         })?;
         match ours.receive::<Result<Fd, String>>()? {
-            Some(Ok(tree)) => Ok(tree.into_owned()?),
+            Some(Ok(tree)) => Ok(Some(tree.into_owned()?)),
             Some(Err(cause)) => bail!("cannot copy the running container's mounts: {cause}"),
-            None => bail!("the process that copies the running container's mounts was killed"),
+            None => Ok(None),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One name in a container's tree, whole and in memory.
+//! A file, directory or symbolic link of a container, held in memory.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -52,7 +52,7 @@ pub enum Node {
         mode: u32,
     },
     File {
-        /// The ledger stores this apart, as plain bytes.
+        /// The undo log stores this apart, as plain bytes.
         #[serde(skip)]
         content: Vec<u8>,
         mode: u32,
@@ -82,8 +82,12 @@ impl Node {
             FileType::RegularFile => {
                 let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
                 let file = fs::openat(&place.directory, &place.name, flags, Mode::empty())?;
-                let mut content = Vec::new();
-                File::from(file).read_to_end(&mut content)?;
+                // The file may have grown since its size was checked.
+                let mut content = Vec::with_capacity(stat.st_size as usize + 1);
+                let mut file = File::from(file).take(MAX_FILE_SIZE as u64 + 1);
+                if file.read_to_end(&mut content)? as i64 > MAX_FILE_SIZE {
+                    return Err(Errno::FBIG.into());
+                }
                 Ok(Self::File {
                     content,
                     mode,
@@ -94,7 +98,7 @@ impl Node {
         }
     }
 
-    /// Puts this at a place whose parent exists. A file or a link replaces another in one step,
+    /// Puts this node at a place whose parent exists. A file or a link replaces another atomically,
     /// since a running container may be reading it.
     pub fn put(&self, place: &Place) -> io::Result<()> {
         let (directory, name) = (place.directory.as_fd(), place.name.as_os_str());
@@ -106,17 +110,17 @@ impl Node {
             (Self::Absent, Some(_)) => Ok(fs::unlinkat(directory, name, AtFlags::empty())?),
             (_, None) => self.create(directory, name),
             (_, Some(_)) => {
-                let draft = OsStr::new(".pyxis-draft");
-                let _ = fs::unlinkat(directory, draft, AtFlags::empty());
-                self.create(directory, draft)
-                    .and_then(|()| Ok(fs::renameat(directory, draft, directory, name)?))
-                    .inspect_err(|_| _ = fs::unlinkat(directory, draft, AtFlags::empty()))
+                let staged = OsStr::new(".pyxis-draft");
+                let _ = fs::unlinkat(directory, staged, AtFlags::empty());
+                self.create(directory, staged)
+                    .and_then(|()| Ok(fs::renameat(directory, staged, directory, name)?))
+                    .inspect_err(|_| _ = fs::unlinkat(directory, staged, AtFlags::empty()))
             }
         }
     }
 
-    /// As [`Node::put`], where a new empty file, such as a mount point, needs no particular time.
-    pub fn put_roughly(&self, place: &Place) -> io::Result<()> {
+    /// As [`Node::put`], but a new empty file, such as a mount point, does not get its time set.
+    pub fn put_untimed(&self, place: &Place) -> io::Result<()> {
         match self {
             Self::File { content, mode, .. } if content.is_empty() && place.found.is_none() => {
                 let (kind, mode) = (FileType::RegularFile, Mode::from_raw_mode(*mode));
@@ -126,8 +130,8 @@ impl Node {
         }
     }
 
-    /// As [`Node::put`], and the parent keeps its time, so that the change leaves no trace there.
-    pub fn put_quietly(&self, place: &Place) -> io::Result<()> {
+    /// As [`Node::put`], and restores the parent's time, so that a saved image shows no change there.
+    pub fn put_keeping_parent_time(&self, place: &Place) -> io::Result<()> {
         let parent = Time::modified(&fs::fstat(&place.directory)?);
         self.put(place)?;
         let _ = parent.set_on(place.directory.as_fd(), OsStr::new("."));

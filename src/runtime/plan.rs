@@ -1,4 +1,4 @@
-//! What to put in a container's root, as plain data.
+//! The operations that set up a container's rootfs, as plain data.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -13,11 +13,11 @@ use crate::config::mount::{MountSource, MountSpec};
 /// A step that joins a running container gets a new, empty one.
 pub const STEP_DIRECTORY: &str = "/.pyxis";
 
-/// One thing to do to the root. Operations run in order, before the root is switched.
+/// One change to the rootfs. Operations are applied in order, before `pivot_root`.
 ///
 /// A `target` or `path` is resolved inside the root, whatever links the image has, and missing
 /// parents are made. What an operation adds to the container's own files is left out of a saved
-/// image, and what it replaces is restored there.
+/// image, and what it replaces is restored there. A file that is a mount point is not replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// Mounts something on `target`, which is created as a file or a directory to match.
@@ -70,7 +70,7 @@ pub struct Mount {
     pub target: PathBuf,
     pub flags: MountFlags,
     pub propagation: Option<MountPropagationFlags>,
-    /// Whether the container starts without this mount if it cannot be made.
+    /// Whether the container starts without this mount if it cannot be made with all of its flags.
     pub optional: bool,
 }
 

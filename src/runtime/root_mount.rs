@@ -1,6 +1,6 @@
 //! The mounts that a root can be made of, and their flags.
 //!
-//! No path goes into an option string: those name descriptors, or short relative names of ours.
+//! No user's path goes into an option string. The options name descriptors and short relative paths.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -21,7 +21,7 @@ use crate::sys::namespace::restrict_mount_tree;
 pub struct Overlay<'a> {
     /// The directory that the layers' names start from.
     pub directory: &'a Path,
-    /// Top first.
+    /// The top layer comes first.
     pub layers: &'a [PathBuf],
     pub upper: &'a Path,
     pub work: &'a Path,
@@ -30,10 +30,10 @@ pub struct Overlay<'a> {
 }
 
 impl Overlay<'_> {
-    /// Leaves this process in another directory.
+    /// Mounts the overlay, and changes this process's working directory to do so.
     pub fn mount(&self, target: &Path) -> Result<()> {
         let (upper, work) = (File::open(self.upper)?, File::open(self.work)?);
-        // Without these the mount succeeds, and renames and removals in it fail later.
+        // Without user xattrs the mount succeeds, and renames and removals in it fail later.
         rustix::fs::fsetxattr(&work, "user.pyxis", b"", XattrFlags::empty())
             .context("the store's file system has no user xattrs")?;
         std::env::set_current_dir(self.directory)?;
@@ -116,8 +116,10 @@ pub fn restrict(mounted: BorrowedFd, flags: MountFlags) -> io::Result<()> {
             let flags = asked.map(|names| names.0).collect();
             remount(&descriptor_path(&mounted), flags, MountFlags::empty())?;
             for below in mounts_under(&std::fs::read_link(descriptor_path(&mounted))?)? {
-                // One that is covered, or closed to this user, cannot be reached inside either.
-                let _ = remount(&below, flags, MountFlags::empty());
+                match remount(&below, flags, MountFlags::empty()) {
+                    Err(e) if is_unreachable(&e) => {}
+                    other => other?,
+                }
             }
             Ok(())
         }
@@ -125,7 +127,15 @@ pub fn restrict(mounted: BorrowedFd, flags: MountFlags) -> io::Result<()> {
     }
 }
 
-/// Opens or closes one mount for writing, and leaves those on it as they are.
+/// Whether a remount has failed because the mount is covered, closed to this user, or has lost its
+/// server. The container cannot write to such a mount either.
+fn is_unreachable(error: &io::Error) -> bool {
+    let covered = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::INVAL];
+    let closed = [Errno::ACCESS, Errno::NOTCONN, Errno::STALE];
+    Errno::from_io_error(error).is_some_and(|e| covered.contains(&e) || closed.contains(&e))
+}
+
+/// Remounts one mount writable or read-only, and leaves the mounts on it as they are.
 pub fn set_writable(mounted: BorrowedFd, writable: bool) -> io::Result<()> {
     let (none, read_only) = (MountFlags::empty(), MountFlags::RDONLY);
     match writable {

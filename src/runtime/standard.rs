@@ -1,4 +1,4 @@
-//! What every container gets of the host: `/proc`, `/sys`, `/dev`, scratch space and name files.
+//! The mounts that every container gets: `/proc`, `/sys`, `/dev`, `/tmp` and the host's name files.
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,11 @@ use super::cgroup::{self, Membership};
 use super::namespaces::Isolation;
 use super::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY};
 use super::root::Root;
+#[allow(deprecated)]
+pub use crate::deprecated::runtime::step;
 
-const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-const INERT: MountFlags = PLAIN.union(MountFlags::NOEXEC);
+const NOSUID_NODEV: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const DATA_ONLY: MountFlags = NOSUID_NODEV.union(MountFlags::NOEXEC);
 
 const LOCALTIME: &str = "/etc/localtime";
 
@@ -20,7 +22,7 @@ const LOCALTIME: &str = "/etc/localtime";
 pub const SHARED_IN_DEV: [&str; 3] = ["/dev/pts", "/dev/shm", "/dev/mqueue"];
 
 fn tmpfs(target: &str, mode: &str) -> Mount {
-    Mount::file_system(FileSystem::Tmpfs, target, &format!("mode={mode}")).with(PLAIN)
+    Mount::file_system(FileSystem::Tmpfs, target, &format!("mode={mode}")).with(NOSUID_NODEV)
 }
 
 /// `tmp` is the directory for `/tmp`, if that is not to be in memory.
@@ -29,7 +31,7 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
     if isolated.contains(&Isolation::Network) {
         mounts.push(
             Mount::file_system(FileSystem::Sysfs, "/sys", "")
-                .with(INERT)
+                .with(DATA_ONLY)
                 .read_only(),
         );
         mounts.push(Mount::mirror(cgroup::MOUNT_POINT).read_only().optional());
@@ -48,23 +50,27 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
     mounts.into_iter().map(Operation::from).collect()
 }
 
-/// For a step that joins from another PID namespace, and so does not find itself in the container's `/proc`.
+/// The `/proc` of a step that joins from another PID namespace, and so is not in the container's.
 pub(crate) fn own_proc(root: &Root) -> Option<Mount> {
     let is_listed = rustix::fs::statat(root, "proc/self", AtFlags::empty()).is_ok();
     (!is_listed).then(|| Mount::mirror("/proc"))
 }
 
+/// The host's path of the terminal on standard input.
+pub fn terminal() -> Option<PathBuf> {
+    let is_terminal = std::io::stdin().is_terminal();
+    is_terminal.then(|| std::fs::read_link("/proc/self/fd/0").ok())?
+}
+
 /// A step's own directory, and a `/dev` without GPUs.
-pub fn step() -> Vec<Operation> {
+pub fn per_step(terminal: Option<&Path>) -> Vec<Operation> {
     let mut mounts = vec![tmpfs(STEP_DIRECTORY, "755"), tmpfs("/dev", "755")];
     let device = |name| Mount::mirror(Path::new("/dev").join(name));
     mounts.extend(["null", "zero", "urandom"].map(device));
     let optional = ["full", "random", "tty", "fuse", "log", "hugepages"];
     mounts.extend(optional.map(|name| device(name).optional()));
     // The terminal is on the host's devpts. Under this name `ttyname` still finds it.
-    if std::io::stdin().is_terminal()
-        && let Ok(terminal) = std::fs::read_link("/proc/self/fd/0")
-    {
+    if let Some(terminal) = terminal {
         mounts.push(Mount::bind(terminal, "/dev/console").optional());
     }
     let links = [
@@ -93,7 +99,7 @@ pub fn shared_in_dev(isolated: &[Isolation]) -> Vec<Operation> {
     let (memory, queues) = match isolated.contains(&Isolation::Ipc) {
         true => (
             tmpfs(memory, "1777"),
-            Mount::file_system(FileSystem::Mqueue, queues, "").with(INERT),
+            Mount::file_system(FileSystem::Mqueue, queues, "").with(DATA_ONLY),
         ),
         false => (Mount::mirror(memory), Mount::mirror(queues)),
     };
@@ -119,7 +125,8 @@ fn step_cgroup(task: Membership) -> Option<(PathBuf, PathBuf)> {
     (!step.is_empty()).then(|| (task.hierarchy.join(step), task.hierarchy.clone()))
 }
 
-/// A bind would follow the image's link, and so change what that zone's own name means.
+/// Gives the container the host's time zone. A bind on `/etc/localtime` would follow the image's
+/// link, and so cover the file of the image's zone.
 pub fn time_zone(root: &Root) -> Option<Operation> {
     let path = PathBuf::from(LOCALTIME);
     let zone = std::fs::canonicalize(&path).ok()?;

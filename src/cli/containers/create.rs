@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
-use super::lookup::wanted_image;
+use super::lookup::image_request;
 use crate::cli::Context;
 use crate::helper::Program;
 use crate::image::Source;
-use crate::launch::{Launcher, WantedImage};
+use crate::launch::{ImageRequest, Launcher, open_unpacked};
 use crate::progress::display::{Style, show};
 use crate::store::container::{Container, ContainerId, ContainerName, Record, SetupLock};
 use crate::store::{Base, Layer, Scratch, Store, copy_layers};
@@ -51,7 +51,7 @@ impl Create {
             &path.file_name().unwrap_or_default().to_string_lossy(),
         )?;
         if !path.is_dir() {
-            let image = wanted_image(&path.to_string_lossy(), Source::Squashfs(path.clone()))?;
+            let image = image_request(&path.to_string_lossy(), Source::Squashfs(path.clone()))?;
             return self.naming.create_from(context, store, &name, &image);
         }
         let record = Record {
@@ -76,7 +76,7 @@ impl Load {
         );
         let name = self.naming.free_id(&store, &source.default_file_name())?;
         self.naming
-            .create_from(context, store, &name, &wanted_image(&self.uri, source)?)
+            .create_from(context, store, &name, &image_request(&self.uri, source)?)
     }
 }
 
@@ -116,7 +116,7 @@ impl Naming {
         context: &Context,
         store: Store,
         id: &ContainerId,
-        image: &WantedImage,
+        image: &ImageRequest,
     ) -> Result<()> {
         let launcher = Launcher::new(
             &context.site,
@@ -125,7 +125,7 @@ impl Naming {
             Program::this()?,
             None,
         )?;
-        let (lower, record) = launcher.lasting_base(image)?;
+        let (lower, record) = open_unpacked(&launcher, image)?;
         self.create_container(&store, id, &lower.base(), &record, None)
     }
 

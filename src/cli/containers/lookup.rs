@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::helper::keeper;
 use crate::image::Source;
-use crate::launch::WantedImage;
+use crate::launch::ImageRequest;
 use crate::store::container::{ContainerId, ContainerName, PREFIX};
 use crate::store::{PullRequest, Store};
 
@@ -36,8 +36,8 @@ pub fn running_unnamed(store: &Store) -> Result<Vec<(String, ContainerId)>> {
         .collect())
 }
 
-pub fn wanted_image(name: &str, source: Source) -> Result<WantedImage> {
-    Ok(WantedImage {
+pub fn image_request(name: &str, source: Source) -> Result<ImageRequest> {
+    Ok(ImageRequest {
         name: name.to_owned(),
         pull: PullRequest::new(source.relative_to(&std::env::current_dir()?)),
         importer: None,

@@ -1,4 +1,4 @@
-//! `start` and `exec`. Both end by becoming the command.
+//! `start` and `exec`. Both end by executing the user's command in this process.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
-use super::lookup::{find_named, wanted_image};
+use super::lookup::{find_named, image_request};
 use crate::cli::Context;
 use crate::config::mount::MountSpec;
 use crate::devices::{Allocation, is_selection_variable};
@@ -16,8 +16,8 @@ use crate::environment::Environment;
 use crate::helper::Program;
 use crate::image::Source;
 use crate::launch::{
-    self, Launcher, Mode, Request, StartupMode, Switches, UserNamespace, WantedContainer,
-    WantedImage,
+    self, ContainerRequest, ImageRequest, Launcher, Mode, Request, StartupMode, Switches,
+    UserNamespace,
 };
 use crate::plugin::gres;
 use crate::progress::display::Style;
@@ -52,7 +52,7 @@ impl Start {
     pub fn run(self, context: &Context) -> Result<()> {
         let Context { site, environment } = context;
         let store = context.store()?;
-        let (container, image) = choose(context, &store, &self.words[0])?;
+        let (container, image) = resolve(context, &store, &self.words[0])?;
         let defaults = Switches::by_default(site, environment, false)?;
         let in_job = environment.contains("SLURM_JOB_ID");
         let hides_gpus = !in_job
@@ -87,48 +87,51 @@ impl Start {
             allocation: &allocation,
             step_mounts: Vec::new(),
             mounts: self.mount.iter().map(mount).collect::<Result<_>>()?,
-            insists_on_mounts: false,
+            has_explicit_mounts: false,
             host_programs: Default::default(),
             workdir: None,
-            likely_workdirs: Vec::new(),
+            workdir_candidates: Vec::new(),
             inherited_variables: inherited_variables(environment),
-            chosen_variables: self
+            protected_prefixes: &[],
+            explicit_variables: self
                 .env
                 .iter()
-                .filter_map(|item| chosen_variable(item, environment))
+                .filter_map(|item| explicit_variable(item, environment))
                 .collect(),
             search_paths: Vec::new(),
             startup: StartupMode::LeftToCaller,
             progress: Style::Auto,
         };
         let launcher = Launcher::new(site, environment, store, Program::this()?, None)?;
-        let launched = launcher.launch(&request)?;
-        let mut variables = launched.variables.clone();
+        let launched = launch::start(&launcher, &request)?;
+        let mut variables = environment.clone();
+        variables.apply(&launched.join_info.variables);
         let mut own_gpus = launched.own_gpus.clone();
-        // A value that is given counts the container's GPUs. One that is passed on does not yet.
+        // `--env NAME=VALUE` already counts the container's GPUs, but `--env NAME` counts the host's.
         own_gpus.retain(|change| {
-            let chosen = request.chosen_variables.get(change.name());
-            chosen.is_none() || chosen == environment.get(change.name())
+            let explicit = request.explicit_variables.get(change.name());
+            explicit.is_none() || explicit == environment.get(change.name())
         });
         variables.apply(&own_gpus);
         let command = launched.startup.command_line(&self.words[1..]);
-        launcher.hand_over(launched)?;
-        become_command(&command, &variables)
+        launched.hand_over(&launcher)?;
+        exec(&command, &variables)
     }
 }
 
-fn choose(
+fn resolve(
     context: &Context,
     store: &Store,
     word: &OsStr,
-) -> Result<(WantedContainer, Option<WantedImage>)> {
+) -> Result<(ContainerRequest, Option<ImageRequest>)> {
     let text = word.to_string_lossy();
     if let Some(name) = find_named(store, &text) {
         // Each start has its own mounts and identity.
         return Ok((
-            WantedContainer::Named {
+            ContainerRequest::Named {
                 name,
                 given: text.into(),
+                may_be_label: false,
                 mode: Mode::NoExec,
                 run: None,
             },
@@ -147,8 +150,8 @@ fn choose(
     };
     let label = format!("start-{}", std::process::id());
     Ok((
-        WantedContainer::Unnamed(label),
-        Some(wanted_image(&text, source)?),
+        ContainerRequest::Unnamed(label),
+        Some(image_request(&text, source)?),
     ))
 }
 
@@ -176,7 +179,7 @@ fn inherited_variables(environment: &Environment) -> Environment {
     variables
 }
 
-fn chosen_variable<'a>(
+fn explicit_variable<'a>(
     item: &'a OsStr,
     environment: &'a Environment,
 ) -> Option<(&'a OsStr, &'a OsStr)> {
@@ -215,13 +218,17 @@ impl Exec {
             .into_iter()
             .chain(self.env)
             .collect::<Vec<_>>();
-        variables.extend(passed.iter().filter_map(|item| chosen_variable(item, &own)));
-        become_command(&self.command, &variables)
+        variables.extend(
+            passed
+                .iter()
+                .filter_map(|item| explicit_variable(item, &own)),
+        );
+        exec(&self.command, &variables)
     }
 }
 
 /// Exits as a shell does if the command cannot be run.
-fn become_command(words: &[OsString], variables: &Environment) -> Result<()> {
+fn exec(words: &[OsString], variables: &Environment) -> Result<()> {
     let (program, arguments) = words.split_first().context("there is no command to run")?;
     let error = std::process::Command::new(program)
         .args(arguments)

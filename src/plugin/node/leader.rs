@@ -9,7 +9,7 @@ use super::{frameworks, job_options};
 use crate::channel::Fd;
 use crate::environment::{Change, Environment};
 use crate::helper::save::source_date_epoch;
-use crate::launch::{Launched, Launcher};
+use crate::launch::{self, Launched, Launcher};
 use crate::messages::{JoinInfo, Lifetime, Save};
 use crate::plugin::arguments::Scope;
 use crate::spank::Spank;
@@ -45,38 +45,32 @@ pub fn start(spank: &Spank, step: &Step, job: &Environment) -> Result<(JoinInfo,
         .on_cpus(cpus_of_step(step))
         .with_daemons_in(step.daemons_cgroup.clone());
     let launcher = Launcher::new(&step.site, job, store, program, Some(&step.ipc))?;
-    let mut launched = launcher.launch(&request)?;
+    let mut launched = launch::start(&launcher, &request)?;
 
     let digest = launched.digest.clone().filter(|_| launched.is_new);
     let inherited =
         job_options::export_inherited_from_container(job, &situation.directory, digest)?;
-    let join_info = JoinInfo {
-        namespaces: launched.namespaces.clone(),
-        directory: launched.directory.clone(),
-        variables: [job.changes_to(&launched.variables), inherited.clone()].concat(),
-        gpus: launched.gpus.clone(),
-    };
-    let variables = task_variables(job, &join_info.variables, &launched.own_gpus);
-    if let Some(relay) = launched.relay() {
+    launched.join_info.variables.extend(inherited.clone());
+    let variables = task_variables(job, &launched.join_info.variables, &launched.own_gpus);
+    if let Some(relay) = &mut launched.keep.relay {
         (relay.outside, relay.inside) = (job.clone(), variables.clone());
         relay.outside.apply(&inherited);
         relay.directory = situation.directory.clone();
     }
-    let order = |(target, epoch)| order_save(&situation, &launcher, &launched, target, epoch);
+    let order = |(target, epoch)| order_save(&situation, &launched, target, epoch);
     let save = target.map(order).transpose()?;
-    launcher.hand_over(launched)?;
+    let join_info = launched.hand_over(&launcher)?;
     save.map_or(Ok(()), |save| step.ipc.save.post(&save))?;
     Ok((join_info, variables))
 }
 
 fn order_save(
     situation: &Situation,
-    launcher: &Launcher,
     launched: &Launched,
     target: SaveTarget,
     source_date_epoch: Option<i64>,
 ) -> Result<Save> {
-    let (setup_lock, step) = (launched.setup_lock(), situation.step.id.to_string());
+    let (setup_lock, step) = (&launched.setup_lock, situation.step.id.to_string());
     let lifetime = match (&setup_lock.id, situation.step.arguments.scope) {
         (ContainerId::Named(_), Scope::Global) => Lifetime::Lasting,
         (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
@@ -90,13 +84,13 @@ fn order_save(
     let (directory, path) = target.into_parts();
     let note = situation.step.component.failure_note.as_ref();
     Ok(Save {
-        store: launcher.store_handle().clone(),
+        store: launched.keep.store.clone(),
         container: setup_lock.id.clone(),
         step,
         lifetime,
         image: launched.image.clone(),
-        namespaces: launched.namespaces.clone(),
-        joined: launched.joined().cloned(),
+        namespaces: launched.join_info.namespaces.clone(),
+        joined: launched.keep.container_use.joined.clone(),
         directory: Fd::new(directory),
         path,
         source_date_epoch,

@@ -10,7 +10,7 @@ use super::step::{Step, StepKind};
 use super::{frameworks, host_programs, job_key, restarts};
 use crate::environment::Environment;
 use crate::helper::relay::exports::Exports;
-use crate::launch::{Request, StartupMode, UserNamespace, WantedContainer, WantedImage};
+use crate::launch::{ContainerRequest, ImageRequest, Request, StartupMode, UserNamespace};
 use crate::messages::Importer;
 use crate::plugin::arguments::Scope;
 use crate::plugin::options::{JobFacts, Setting};
@@ -54,11 +54,11 @@ impl<'a> Situation<'a> {
         }
         // A script's steps start where the script is now, rather than where it started.
         let mut workdir = options.workdir.clone();
-        let mut likely_workdirs = Vec::from_iter(self.scripts_directory(&exports));
-        if !likely_workdirs.is_empty() && !self.is_own(Setting::Workdir) {
-            likely_workdirs.extend(workdir.take());
+        let mut workdir_candidates = Vec::from_iter(self.scripts_directory(&exports));
+        if !workdir_candidates.is_empty() && !self.is_own(Setting::Workdir) {
+            workdir_candidates.extend(workdir.take());
         }
-        likely_workdirs.extend(cwd);
+        workdir_candidates.extend(cwd);
 
         let entrypoint = [
             options.entrypoint,
@@ -78,12 +78,13 @@ impl<'a> Situation<'a> {
             allocation: &self.step.allocation,
             step_mounts: self.step_mounts()?,
             mounts,
-            insists_on_mounts: self.is_own(Setting::Mounts),
+            has_explicit_mounts: self.is_own(Setting::Mounts),
             host_programs: host_programs::find(self.step, self.job, self.spank.local_task_count()?),
             workdir,
-            likely_workdirs,
+            workdir_candidates,
             inherited_variables,
-            chosen_variables: self.chosen_variables(&exports),
+            protected_prefixes: &["SLURM_", "PMI"],
+            explicit_variables: self.explicit_variables(&exports),
             search_paths: exports.search_paths,
             startup: match entrypoint.into_iter().flatten().next() {
                 Some(true) => StartupMode::ProbeEntrypoint {
@@ -160,7 +161,7 @@ impl<'a> Situation<'a> {
             .collect()
     }
 
-    fn image(&self) -> Result<Option<WantedImage>> {
+    fn image(&self) -> Result<Option<ImageRequest>> {
         let step = self.step;
         let Some((source, choice)) = step
             .options
@@ -175,7 +176,7 @@ impl<'a> Situation<'a> {
             .importer
             .clone()
             .zip(step.runtime_directory.clone());
-        Ok(Some(WantedImage {
+        Ok(Some(ImageRequest {
             name: choice.text.to_string_lossy().into_owned(),
             pull: PullRequest {
                 job: Some(job_key(step.id.job, self.job)),
@@ -188,19 +189,22 @@ impl<'a> Situation<'a> {
         }))
     }
 
-    fn container(&self) -> Result<WantedContainer> {
+    fn container(&self) -> Result<ContainerRequest> {
         let Some((pattern, mode)) = &self.step.options.name else {
-            return Ok(WantedContainer::Unnamed(self.step.id.to_string()));
+            return Ok(ContainerRequest::Unnamed(self.step.id.to_string()));
         };
         let (job, given) = (
             self.step.id.job,
             pattern.expand(&self.facts()).to_string_lossy().into_owned(),
         );
-        Ok(WantedContainer::Named {
+        Ok(ContainerRequest::Named {
             name: ContainerName::for_slurm(
                 &given,
                 (self.step.arguments.scope == Scope::Job).then_some(job),
             )?,
+            // An unnamed container's label is JOBID.STEPID.
+            may_be_label: (given.split_once('.'))
+                .is_some_and(|(job, _)| job.parse::<u32>().is_ok()),
             given,
             mode: *mode,
             run: Some(JobRun {
@@ -210,7 +214,7 @@ impl<'a> Situation<'a> {
         })
     }
 
-    fn chosen_variables(&self, exports: &Exports) -> Environment {
+    fn explicit_variables(&self, exports: &Exports) -> Environment {
         let (mut chosen, terminal) = (exports.variables.clone(), [("TERM".into(), None)]);
         for (name, value) in terminal.iter().chain(&self.step.options.env) {
             let is_exported = exports.variables.contains(name)

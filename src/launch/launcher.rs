@@ -1,0 +1,57 @@
+//! The settings, the store and the helpers that a start works with.
+
+use anyhow::Result;
+use rustix::process::Pid;
+
+use super::trace::Trace;
+use crate::config::site::Site;
+use crate::environment::Environment;
+use crate::helper::{Lifeline, Program, StepIpc};
+use crate::messages::{Cleanup, StoreHandle};
+use crate::store::Store;
+
+pub struct Launcher<'a> {
+    pub(super) site: &'a Site,
+    /// The user's variables, as they are outside the container.
+    pub(super) job: &'a Environment,
+    pub(super) store: Store,
+    pub(super) store_handle: StoreHandle,
+    pub(super) program: Program,
+    pub(super) trace: Trace,
+    /// `None` for the `pyxis` command, whose containers are cleaned up by their keepers.
+    ipc: Option<&'a StepIpc>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        site: &'a Site,
+        job: &'a Environment,
+        store: Store,
+        program: Program,
+        ipc: Option<&'a StepIpc>,
+    ) -> Result<Self> {
+        let launcher = Self {
+            site,
+            job,
+            store_handle: StoreHandle::new(&store, site)?,
+            store,
+            program,
+            trace: Trace::new(job),
+            ipc,
+        };
+        launcher.add_cleanup(&Cleanup::Sweep(launcher.store_handle.clone()))?;
+        Ok(launcher)
+    }
+
+    pub(super) fn add_cleanup(&self, cleanup: &Cleanup) -> Result<()> {
+        Ok(self.ipc.map_or(Ok(()), |ipc| ipc.add_cleanup(cleanup))?)
+    }
+
+    pub(super) fn add_daemon(&self, pid: Pid) -> Result<()> {
+        Ok(self.ipc.map_or(Ok(()), |ipc| ipc.daemons.add(pid))?)
+    }
+
+    pub(super) fn lifeline(&self) -> Option<Lifeline> {
+        self.ipc.map(StepIpc::lifeline)
+    }
+}

@@ -1,0 +1,172 @@
+//! The plan of a start: every operation on the rootfs, in order. A later mount covers an earlier one.
+//!
+//! The plan has three batches, because the site's hooks run after the first, and what they add
+//! decides the devices:
+//!
+//! 1. [`new_container`], or [`joined_container`] for a step that joins a running container.
+//! 2. [`hook_mounts`], which a step that joins does not have.
+//! 3. [`step`].
+//!
+//! The functions here read the rootfs, and change nothing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::request::{Request, Switches};
+use super::setup_op::SetupOp;
+use super::startup::Startup;
+use super::{drop_ins, host_programs};
+use crate::devices;
+use crate::environment::Environment;
+use crate::runtime::accounts::{self, Account};
+use crate::runtime::plan::{Mount, Operation};
+use crate::runtime::root::Root;
+use crate::runtime::standard::{self, SHARED_IN_DEV};
+
+pub struct ContainerInputs<'a> {
+    pub request: &'a Request<'a>,
+    pub root: &'a Root,
+    pub account: &'a Account,
+    /// The job's variables merged with the image's and the site's.
+    pub variables: &'a Environment,
+    pub terminal: Option<&'a Path>,
+    /// The host's directory for `/tmp`, if that is not a tmpfs.
+    pub tmp: Option<PathBuf>,
+    pub time_zone: Option<Operation>,
+    pub site_mounts: Vec<Operation>,
+}
+
+pub struct StepInputs<'a> {
+    pub request: &'a Request<'a>,
+    pub startup: &'a Startup,
+    /// The container's variables, with those of the hooks and the devices.
+    pub variables: &'a Environment,
+    pub cgroups: Vec<Mount>,
+    pub devices: Vec<Operation>,
+    /// For a step that joins, the user's mounts under `/dev` in the running container.
+    pub joined_mounts_in_dev: Option<&'a [PathBuf]>,
+    pub has_own_network: bool,
+    pub writable: bool,
+}
+
+/// Plans what a container has whichever step runs in it.
+pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
+    let ContainerInputs { root, account, .. } = inputs;
+    let (switches, unshare) = (inputs.request.switches, &inputs.request.unshare);
+    let apt = switches.remap_root.then(|| accounts::keep_apt_root(root));
+    let entries = account.entries(root, switches.remap_root);
+    let home = match mounted_home(switches, account) {
+        Some(target) => SetupOp::HostMount(Mount::bind(&account.home, target).into()),
+        None => SetupOp::CreateHome(
+            inputs
+                .variables
+                .path("HOME")
+                .unwrap_or(&account.home)
+                .into(),
+        ),
+    };
+    Ok([
+        basic(drop_ins::image_mounts(root, switches.writable)?),
+        basic(standard::system(unshare, inputs.tmp.as_deref())),
+        basic(standard::per_step(inputs.terminal)),
+        basic(standard::shared_in_dev(unshare)),
+        basic(inputs.time_zone),
+        basic(apt.flatten()),
+        each(entries, SetupOp::AddAccounts),
+        vec![home],
+        each(inputs.site_mounts, SetupOp::HostMount),
+    ]
+    .concat())
+}
+
+/// Plans how a step that joins covers the mounts that belong to the container's first step.
+pub fn joined_container(
+    root: &Root,
+    terminal: Option<&Path>,
+    mounts_in_dev: &[PathBuf],
+) -> Vec<SetupOp> {
+    let shared_in_dev = SHARED_IN_DEV.map(PathBuf::from);
+    [
+        each(shared_in_dev.clone(), SetupOp::SaveMount),
+        each(mounts_in_dev.to_vec(), SetupOp::SaveMount),
+        each(devices::driver_directories(), SetupOp::SaveMount),
+        vec![SetupOp::UnmountIfMounted("/proc/driver/nvidia".into())],
+        basic(standard::own_proc(root)),
+        basic(standard::per_step(terminal)),
+        each(shared_in_dev, SetupOp::RestoreMount),
+    ]
+    .concat()
+}
+
+pub fn hook_mounts(mounts: Vec<Operation>) -> Vec<SetupOp> {
+    each(mounts, SetupOp::HostMount)
+}
+
+/// Plans what each step has for itself, and then the user's mounts.
+pub fn step(inputs: StepInputs) -> Vec<SetupOp> {
+    let StepInputs {
+        request, startup, ..
+    } = inputs;
+    let programs = &request.host_programs;
+    let (running_driver, startup_files_and_user_mounts) = match inputs.joined_mounts_in_dev {
+        // A step without a GPU may still load the driver, to launch workers that have GPUs.
+        Some(mounts_in_dev) => (
+            vec![SetupOp::RestoreIfAllMissing(
+                devices::driver_directories().into(),
+            )],
+            each(mounts_in_dev.to_vec(), SetupOp::RestoreMount),
+        ),
+        None => {
+            let mounts = each(request.mounts.clone(), SetupOp::UserMount);
+            (Vec::new(), [basic(startup.operations()), mounts].concat())
+        }
+    };
+    // A container without the host's network is meant to reach nothing outside.
+    let commands = match inputs.has_own_network {
+        true => Vec::new(),
+        false => host_programs::commands(&programs.commands, inputs.variables),
+    };
+    [
+        basic(inputs.cgroups),
+        basic(inputs.devices),
+        running_driver,
+        each(request.step_mounts.clone(), SetupOp::HostMount),
+        commands,
+        startup_files_and_user_mounts,
+        workdir(request, startup),
+        // The prologs come after every mount that could cover their paths.
+        host_programs::prologs(&programs.prologs),
+        Vec::from_iter((!inputs.writable).then_some(SetupOp::RemountReadOnly)),
+    ]
+    .concat()
+}
+
+/// Where the user's home is mounted in the container, if it is mounted.
+pub fn mounted_home(switches: Switches, account: &Account) -> Option<&Path> {
+    switches.mount_home.then_some(match switches.remap_root {
+        true => Path::new("/root"),
+        false => &account.home,
+    })
+}
+
+/// The image's working directory is created only if the tasks or the entrypoint start in it.
+fn workdir(request: &Request, startup: &Startup) -> Vec<SetupOp> {
+    let find = request.workdir.is_none().then(|| SetupOp::FindWorkdir {
+        candidates: request.workdir_candidates.clone(),
+        fallback: startup.workdir(),
+    });
+    let of_entrypoint = startup.has_probe().then(|| Operation::Directory {
+        path: startup.workdir(),
+        mode: 0o755,
+    });
+    [Vec::from_iter(find), basic(of_entrypoint)].concat()
+}
+
+fn basic(operations: impl IntoIterator<Item = impl Into<Operation>>) -> Vec<SetupOp> {
+    each(operations, |operation| SetupOp::Basic(operation.into()))
+}
+
+fn each<T>(items: impl IntoIterator<Item = T>, wrap: impl Fn(T) -> SetupOp) -> Vec<SetupOp> {
+    items.into_iter().map(wrap).collect()
+}

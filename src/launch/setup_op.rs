@@ -1,0 +1,92 @@
+//! The items of a plan, and how `PYXIS_DEBUG` prints them.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::runtime::accounts::AccountEntries;
+use crate::runtime::plan::Operation;
+
+/// One operation of a start. All paths but those of programs and mount sources are the container's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SetupOp {
+    Basic(Operation),
+    /// A mount whose source is recorded, so that the relay can translate paths under it.
+    HostMount(Operation),
+    /// As `HostMount`. A step that joins also restores it, if it is under `/dev`.
+    UserMount(Operation),
+    UnmountIfMounted(PathBuf),
+    AddAccounts(AccountEntries),
+    /// Creates a persistent home from `/etc/skel`, unless the path exists or cannot be created.
+    CreateHome(PathBuf),
+    /// Opens the mount on a path, if the path exists, before a later mount covers it.
+    SaveMount(PathBuf),
+    /// Binds a saved mount on its path again.
+    RestoreMount(PathBuf),
+    /// Restores those of the mounts that were saved, unless the path of one of them exists.
+    RestoreIfAllMissing(Vec<PathBuf>),
+    /// Writes a stub that runs the host's `program`, and makes `link` lead to it.
+    Command {
+        program: PathBuf,
+        stub: PathBuf,
+        link: Option<PathBuf>,
+    },
+    /// Writes a stub that runs the host's `program` at most `runs` times, and binds it on the
+    /// program's own path.
+    Prolog {
+        program: PathBuf,
+        stub: PathBuf,
+        runs: u32,
+    },
+    /// Takes the first candidate that exists as the working directory, or else creates `fallback`.
+    FindWorkdir {
+        candidates: Vec<PathBuf>,
+        fallback: PathBuf,
+    },
+    /// Makes the root mount read-only, and leaves the mounts on it as they are.
+    RemountReadOnly,
+}
+
+impl fmt::Display for SetupOp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |paths: &[PathBuf]| {
+            Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ")
+        };
+        match self {
+            Self::Basic(operation) | Self::HostMount(operation) | Self::UserMount(operation) => {
+                operation.fmt(f)
+            }
+            Self::UnmountIfMounted(path) => write!(f, "unmount {} if mounted", path.display()),
+            Self::AddAccounts(AccountEntries { path, lines }) => {
+                write!(f, "add {} to {path}", lines.join(" and "))
+            }
+            Self::CreateHome(path) => write!(f, "make the home {} if missing", path.display()),
+            Self::SaveMount(path) => write!(f, "save the mount {}", path.display()),
+            Self::RestoreMount(path) => write!(f, "restore the mount {}", path.display()),
+            Self::RestoreIfAllMissing(paths) => {
+                write!(f, "restore the mounts {} if all are missing", list(paths))
+            }
+            Self::Command {
+                program,
+                stub,
+                link,
+            } => {
+                let path = link.as_ref().unwrap_or(stub).display();
+                write!(f, "relay {path} to the host's {}", program.display())
+            }
+            Self::Prolog { program, .. } => {
+                write!(f, "relay the prolog {} to the host", program.display())
+            }
+            Self::FindWorkdir {
+                candidates,
+                fallback,
+            } => {
+                write!(f, "make the working directory {}", fallback.display())?;
+                match candidates.is_empty() {
+                    true => Ok(()),
+                    false => write!(f, " unless one of these exists: {}", list(candidates)),
+                }
+            }
+            Self::RemountReadOnly => f.write_str("remount / read-only"),
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The sequence of a start: lock the container, mount its rootfs, apply the plan, and `pivot_root`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::Result;
+use rustix::fs::Mode;
+use tracing::warn;
+
+use super::launcher::Launcher;
+use super::locking::{LockedContainer, State};
+use super::plan::{self, ContainerInputs, StepInputs};
+use super::request::{Request, StartupMode};
+use super::rootfs_setup::RootfsSetup;
+use super::rootfs_source::RootfsSource;
+use super::startup::Startup;
+use super::variables::{Variables, setting};
+use super::{drop_ins, enter, hooks, host_programs};
+use crate::config::container::TmpPlace;
+use crate::devices;
+use crate::environment::Change;
+use crate::helper::{Daemon, Kind};
+use crate::image::Digest;
+use crate::messages::{Cleanup, ContainerUse, JoinInfo, Keep, Listener, RunningContainer};
+use crate::runtime::accounts::Account;
+use crate::runtime::namespaces::Namespaces;
+use crate::runtime::plan::{Mount, Operation, Source};
+use crate::runtime::standard;
+use crate::store::container::{Container, ImageFile, SetupLock};
+
+const DIGEST_VARIABLE: &str = "PYXIS_IMAGE_DIGEST";
+
+/// A container that this process is inside of. Other steps wait for its setup lock until
+/// [`Launched::hand_over`].
+pub struct Launched {
+    /// The message for the step's other tasks.
+    pub join_info: JoinInfo,
+    /// The message for the keeper.
+    pub keep: Keep,
+    /// The changes to the variables that name this process's own GPUs.
+    pub own_gpus: Vec<Change>,
+    pub startup: Startup,
+    /// The container's base, if that is a file.
+    pub image: Option<ImageFile>,
+    pub digest: Option<Digest>,
+    /// Whether this start has created the container.
+    pub is_new: bool,
+    pub setup_lock: SetupLock,
+    keeper: Daemon,
+}
+
+impl Launched {
+    /// Commits a new container, sends the keeper its message, and releases the setup lock.
+    pub fn hand_over(mut self, launcher: &Launcher) -> Result<JoinInfo> {
+        if self.is_new {
+            self.setup_lock.commit()?;
+        }
+        launcher.add_daemon(self.keeper.send(self.keep)?)?;
+        launcher.trace.phase("handing over to the keeper");
+        Ok(self.join_info)
+    }
+}
+
+/// Moves this process, which must have one thread, into the container.
+pub fn start(launcher: &Launcher, request: &Request) -> Result<Launched> {
+    let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
+    let launched = start_with_our_umask(launcher, request);
+    rustix::process::umask(umask);
+    launched
+}
+
+fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launched> {
+    let Launcher { store, trace, .. } = launcher;
+    let locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
+    trace.phase("locking the container");
+    let (source, digest) = RootfsSource::open(launcher, &locked, request)?;
+    // The keeper starts after the FUSE server, which is needed sooner.
+    let keeper = launcher.program.start_daemon(Kind::Keeper, Stdio::null())?;
+    let account = Account::current(launcher.job);
+    trace.phase("finding the image");
+
+    let joined = locked.state.joined();
+    let namespaces = enter::own_namespaces(request, joined.map(|running| &running.namespaces))?;
+    let container_use = ContainerUse {
+        mounts: namespaces.mount.clone(),
+        joined: joined.map(|running| running.namespaces.mount.clone()),
+        in_use_lock: locked.in_use_lock.clone(),
+    };
+    launcher.add_cleanup(&Cleanup::Leave(container_use.clone()))?;
+    let image = source.mount(launcher, &locked.setup_lock, request.progress)?;
+    let is_new = matches!(locked.state, State::New { .. });
+    let mut keep = Keep {
+        store: launcher.store_handle.clone(),
+        listener: Listener::open(&locked.setup_lock)?,
+        running: joined.cloned().unwrap_or_else(|| RunningContainer {
+            namespaces: namespaces.clone(),
+            writable: request.switches.writable,
+            variables: Default::default(),
+            binds: Vec::new(),
+            mounts_in_dev: Vec::new(),
+        }),
+        container_use,
+        relay: None,
+        lifeline: launcher.lifeline(),
+        needs_sync: is_new && locked.setup_lock.id.is_named(),
+    };
+    trace.phase("mounting the root");
+
+    let start = Start {
+        launcher,
+        request,
+        container: &locked.setup_lock.container,
+        state: &locked.state,
+        account,
+        digest: digest.as_ref(),
+        terminal: standard::terminal(),
+    };
+    let entered = start.set_up_and_enter(namespaces, &mut keep);
+    let (join_info, own_gpus, startup) = entered.map_err(|error| store.explain_full_disk(error))?;
+    Ok(Launched {
+        join_info,
+        keep,
+        own_gpus,
+        startup,
+        image,
+        digest,
+        is_new,
+        setup_lock: locked.setup_lock,
+        keeper,
+    })
+}
+
+/// The inputs of the part of a start that follows the mount of the rootfs.
+struct Start<'a> {
+    launcher: &'a Launcher<'a>,
+    request: &'a Request<'a>,
+    container: &'a Container,
+    state: &'a State,
+    account: Account,
+    digest: Option<&'a Digest>,
+    terminal: Option<PathBuf>,
+}
+
+impl Start<'_> {
+    /// Applies the plan, and leaves this process in its working directory. Adds to `keep` what the
+    /// keeper must know of the result.
+    fn set_up_and_enter(
+        &self,
+        namespaces: Namespaces,
+        keep: &mut Keep,
+    ) -> Result<(JoinInfo, Vec<Change>, Startup)> {
+        let Launcher {
+            site, job, trace, ..
+        } = self.launcher;
+        let (request, joins) = (self.request, self.state.joined().is_some());
+        let is_idle = matches!(self.state, State::Idle(_));
+        let running = &mut keep.running;
+        let mut setup = RootfsSetup::open(self.container, is_idle, running, trace)?;
+        let mut variables = Variables::read(request, setup.root(), site, job)?;
+        // The step that started a running container has run its `/etc/rc`.
+        let mode = match joins {
+            true => StartupMode::LeftToCaller,
+            false => request.startup,
+        };
+        let startup = Startup::read(setup.root(), mode, site, job, variables.merged())?;
+        variables.apply(&[self.digest_variable()]);
+
+        if joins {
+            warn_of_ignored_mounts(request, running);
+            variables.apply_from_image(setting(&running.variables));
+            let (terminal, in_dev) = (self.terminal.as_deref(), &running.mounts_in_dev);
+            setup.apply(&plan::joined_container(setup.root(), terminal, in_dev))?;
+        } else {
+            self.set_up_container(&mut setup, &mut variables, running)?;
+        }
+        trace.phase("the container's mounts");
+
+        // The devices depend on the variables and mounts that the hooks have added.
+        let devices = devices::additions(&devices::Request {
+            allocation: request.allocation,
+            job,
+            container: variables.merged(),
+            root: setup.root(),
+            settings: &site.settings.devices,
+        })?;
+        variables.apply(&devices.environment);
+        setup.apply(&plan::step(StepInputs {
+            request,
+            startup: &startup,
+            variables: variables.merged(),
+            cgroups: standard::cgroups(),
+            devices: devices.operations,
+            joined_mounts_in_dev: joins.then_some(&running.mounts_in_dev),
+            has_own_network: namespaces.has_own_network(),
+            writable: running.writable,
+        }))?;
+        if setup.has_unlinked_command {
+            variables.apply(&[host_programs::extend_path(variables.merged())]);
+        }
+        trace.phase("the step's devices and the user's mounts");
+
+        if !joins {
+            running.binds.clone_from(&setup.binds);
+            running.mounts_in_dev.clone_from(&setup.mounts_in_dev);
+        }
+        keep.relay = setup.open_relay()?;
+        let of_image = startup.workdir();
+        let requested = request.workdir.as_ref().map(|path| of_image.join(path));
+        let mut directory = requested.or(setup.found_workdir.take());
+        let own_gpus = devices.visible.task_environment(job);
+        setup.pivot_root()?;
+        enter::restrict(&namespaces)?;
+        trace.phase("pivot_root");
+
+        if let Some(report) = startup.probe(variables.own(), &of_image)? {
+            running.variables.apply(&report.changes);
+            variables.apply_from_image(report.changes);
+            directory.get_or_insert(report.directory);
+            trace.phase("the entrypoint");
+        }
+        let directory = directory.unwrap_or(of_image);
+        enter::change_directory(&directory)?;
+        let overridden: Vec<_> = variables.overridden().collect();
+        trace.print(format_args!(
+            "variables that replace the job's: {overridden:?}"
+        ));
+        variables.apply(&[Change::set("PWD", &directory)]);
+        let join_info = JoinInfo {
+            namespaces,
+            directory,
+            variables: job.changes_to(variables.merged()),
+            gpus: devices.visible,
+        };
+        Ok((join_info, own_gpus, startup))
+    }
+
+    /// Applies the container's part of the plan, runs the hooks, and applies the hooks' mounts.
+    fn set_up_container(
+        &self,
+        setup: &mut RootfsSetup,
+        variables: &mut Variables,
+        running: &mut RunningContainer,
+    ) -> Result<()> {
+        let Launcher { site, job, .. } = self.launcher;
+        let (root, switches) = (setup.root(), self.request.switches);
+        if let Some(home) = plan::mounted_home(switches, &self.account) {
+            running.variables.set("HOME", home);
+            variables.apply_from_site([Change::set("HOME", home)]);
+        }
+        setup.apply(&plan::new_container(ContainerInputs {
+            request: self.request,
+            root,
+            account: &self.account,
+            variables: variables.merged(),
+            terminal: self.terminal.as_deref(),
+            tmp: self.tmp_on_disk()?,
+            time_zone: standard::time_zone(root),
+            site_mounts: drop_ins::site_mounts(site, job, &self.container.mount_point())?,
+        })?)?;
+
+        let output = hooks::run(site, job, self.container, &variables.own())?;
+        setup.apply(&plan::hook_mounts(output.mounts))?;
+        variables.apply_from_site(setting(&output.variables));
+        running.variables.extend(output.variables.iter());
+        Ok(())
+    }
+
+    /// Creates the directory for `/tmp`, if the site keeps that out of memory.
+    fn tmp_on_disk(&self) -> Result<Option<PathBuf>> {
+        if let TmpPlace::Memory = self.launcher.site.settings.container.tmp {
+            return Ok(None);
+        }
+        let tmp = self.container.temporary_directory()?;
+        std::fs::set_permissions(&tmp, PermissionsExt::from_mode(0o1777))?;
+        Ok(Some(tmp))
+    }
+
+    fn digest_variable(&self) -> Change {
+        let digest = self.digest.map(ToString::to_string);
+        let shown = digest.as_deref().unwrap_or("unknown");
+        self.launcher.trace.print(format_args!("digest {shown}"));
+        match digest {
+            Some(digest) => Change::set(DIGEST_VARIABLE, digest),
+            None => Change::unset(DIGEST_VARIABLE),
+        }
+    }
+}
+
+fn warn_of_ignored_mounts(request: &Request, running: &RunningContainer) {
+    let is_missing = |operation: &Operation| match operation {
+        Operation::Mount(Mount {
+            source: Source::Host(path),
+            ..
+        }) => running.binds.iter().all(|bind| bind.source != *path),
+        _ => false,
+    };
+    if request.has_explicit_mounts || request.mounts.iter().any(is_missing) {
+        warn!(
+            "ignoring --container-mounts: the container is running, and keeps the mounts that it has"
+        );
+    }
+}
