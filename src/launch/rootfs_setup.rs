@@ -104,9 +104,12 @@ impl<'a> RootfsSetup<'a> {
                     link,
                 } => {
                     self.write_stub(stub, program, None)?;
-                    let link = link.as_ref();
-                    let linked = link.map(|link| self.rootfs.link_or_cover(link, stub));
-                    self.has_unlinked_command |= linked.transpose()? != Some(true);
+                    let host_mounts = self.binds.iter().map(|bind| &bind.target);
+                    let is_linked = match link {
+                        Some(link) => self.rootfs.link_or_cover(link, stub, host_mounts)?,
+                        None => false,
+                    };
+                    self.has_unlinked_command |= !is_linked;
                 }
                 SetupOp::Prolog {
                     program,

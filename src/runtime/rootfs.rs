@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -120,14 +120,23 @@ impl Rootfs {
     /// Makes `path` lead to the container's `file`: by a symbolic link among the container's own
     /// files, and by a bind over a mounted file. Returns false if neither is possible, because
     /// `path` is a directory, or is missing from a mounted directory, which may be the host's.
-    pub(crate) fn link_or_cover(&self, path: &Path, file: &Path) -> Result<bool> {
+    ///
+    /// `host_mounts` are the targets of the binds from the host. A device number alone would not
+    /// reveal them in a rootfs that is a plain directory on the same file system.
+    pub(crate) fn link_or_cover<'a>(
+        &self,
+        path: &Path,
+        file: &Path,
+        mut host_mounts: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<bool> {
         let link = Node::Symlink {
             target: file.to_owned(),
             modified: self.modified,
         };
         let place = self.root.locate(path, Last::Keep);
         let place = place.with_context(|| cannot_create(path))?;
-        let is_own = self.is_own(&place)?;
+        let is_hosts = host_mounts.any(|target| place.directory_path.starts_with(target));
+        let is_own = !is_hosts && self.is_own(&place)?;
         match place.kind() {
             Some(FileType::Directory) => return Ok(false),
             None if !is_own => return Ok(false),

@@ -1,4 +1,5 @@
-/* enosys NUMBER,NUMBER... PROGRAM ARGUMENT...: runs a program to which those system calls are unknown. */
+/* enosys NUMBER[=ERRNO],... PROGRAM ARGUMENT...: runs a program for which those system calls fail,
+ * by default with ENOSYS. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -11,10 +12,11 @@
 int main(int argc, char **argv)
 {
 	for (char *number = strtok(argv[1], ","); number; number = strtok(NULL, ",")) {
+		char *error = strchr(number, '=');
 		struct sock_filter filter[] = {
 			BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
 			BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, atoi(number), 0, 1),
-			BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+			BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (error ? atoi(error + 1) : ENOSYS)),
 			BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		};
 		struct sock_fprog program = { 4, filter };

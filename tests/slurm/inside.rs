@@ -18,7 +18,7 @@ fn the_tasks_of_a_node_share_one_container() {
 }
 
 #[test]
-fn variables_rank_job_then_image_then_choice() {
+fn variables_rank_job_then_image_then_option() {
     let image = [
         "A=image",
         "B=image",
@@ -144,7 +144,7 @@ fn the_home_is_mounted_when_asked() {
 }
 
 #[test]
-fn the_host_lends_its_system_mounts_and_name_files() {
+fn the_hosts_system_mounts_and_name_files_are_mounted() {
     let user = user();
     let files = "cat /etc/hosts /etc/hostname /etc/resolv.conf /etc/machine-id; readlink /proc/self/ns/net /proc/self/ns/pid /proc/self/ns/ipc; date +%Z";
     let host = user

@@ -21,4 +21,5 @@ mod relay;
 mod save;
 mod site;
 mod squashfs;
+mod undo_log;
 mod upgrade;

@@ -1,4 +1,4 @@
-//! `--container-mounts`.
+//! `--container-mounts`, the other mounts of a start, and the plan that lists them.
 
 use testbed::Tar;
 
@@ -66,4 +66,47 @@ fn an_images_links_and_fstab_reach_nothing_of_the_host() {
     );
     user.run("srun --container-image=fstab.sqsh test ! -e /loot")
         .success();
+}
+
+#[test]
+fn a_start_leaves_a_mounted_file_in_place_of_its_own() {
+    let user = user();
+    let volume = "echo '${ENROOT_ROOTFS}/etc/group /etc/group none bind' >etc/fstab";
+    let script = format!("{volume}; echo image:x:1: >etc/group");
+    make_sqsh(&user, "volume.sqsh", &script);
+    let group = user.run("srun --container-image=volume.sqsh --container-readonly cat /etc/group");
+    assert_eq!(group.lines(), ["image:x:1:"]);
+}
+
+#[test]
+fn a_prolog_covers_a_link_and_not_the_program_behind_it() {
+    let user = user();
+    make_sqsh(&user, "links.sqsh", "ln -sf echo bin/true");
+    let output = user.run("srun --container-image=links.sqsh --task-prolog=/bin/true echo ran");
+    assert_eq!(output.lines(), ["ran"]);
+}
+
+#[test]
+fn debug_output_has_one_line_for_each_operation_in_order() {
+    let user = user().env("PYXIS_DEBUG", "1");
+    let mounts = "\"--container-mounts=/etc:/$(printf 'a\\npyxis forged\\033'):ro,tmpfs:/last\"";
+    let output = user.run(&format!("{BUSYBOX} {mounts} --container-readonly true"));
+    output.success();
+    let printed = output
+        .stderr
+        .lines()
+        .filter_map(|line| line.split_once("pyxis: debug: "));
+    let is_timing = |line: &&str| line.contains(" took ");
+    let printed = Vec::from_iter(printed.map(|line| line.1).filter(|line| !is_timing(line)));
+    assert_eq!(printed[1], "mount /proc on /proc");
+    assert_eq!(
+        printed[printed.len() - 5..printed.len() - 1],
+        [
+            "mount /etc on /a\\npyxis forged\\u{1b}, read-only",
+            "mount tmpfs on /last",
+            "make the working directory /",
+            "remount / read-only",
+        ]
+    );
+    assert!(!output.stderr.contains("\npyxis forged"), "{output}");
 }

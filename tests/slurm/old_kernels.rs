@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use testbed::Cluster;
 use testbed::gpus::{DRIVER_VERSION, Distribution, Layout, Tree, elf};
+use testbed::{Cluster, ClusterBuilder};
 
 use crate::common::*;
 
@@ -21,16 +21,21 @@ fn missing_on(node: usize) -> &'static [(&'static str, libc::c_long)] {
     CALLS.get(node - 1..node).unwrap_or(&CALLS)
 }
 
+/// A cluster in which the calls that `/etc/enosys/NODE` lists fail on that node.
+fn with_filters() -> ClusterBuilder {
+    let slurmd = "#!/bin/sh\nexec enosys $(cat /etc/enosys/$(hostname)) /usr/sbin/slurmd \"$@\"\n";
+    let enosys = elf::compile(include_str!("enosys.c"), &[]);
+    Cluster::builder()
+        .executable("/usr/local/bin/enosys", enosys)
+        .executable("/usr/local/sbin/slurmd", slurmd)
+}
+
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let nodes = CALLS.len() + 1;
     let machine = Tree::new().nvidia_gpus().nvidia_driver(Layout::Ubuntu);
-    let slurmd = "#!/bin/sh\nexec enosys $(cat /etc/enosys/$(hostname)) /usr/sbin/slurmd \"$@\"\n";
-    let enosys = elf::compile(include_str!("enosys.c"), &[]);
-    let mut builder = (machine.install(Cluster::builder().nodes(nodes)))
+    let mut builder = (machine.install(with_filters().nodes(nodes)))
         .gres("gpu:4", "Name=gpu File=/dev/nvidia[0-3]")
         .settings("[store]\nmin_free = '0'\n")
-        .executable("/usr/local/bin/enosys", enosys)
-        .executable("/usr/local/sbin/slurmd", slurmd)
         .node_setup("mkdir -m 777 /srv/data /srv/data/below; mount -t tmpfs below /srv/data/below");
     for node in 1..=nodes {
         let numbers = missing_on(node).iter().map(|call| call.1.to_string());
@@ -87,6 +92,23 @@ fn works_or_names_the_call(node: usize) {
         assert_eq!(lines.iter().any(is_named), is_missing, "{name}: {lines:#?}");
     }
     CLUSTER.assert_nothing_left_of(&user);
+}
+
+#[test]
+fn an_optional_mount_that_cannot_be_made_read_only_is_left_out() {
+    let refused = format!("{}={}", libc::SYS_mount_setattr, libc::EPERM);
+    let cluster = start(with_filters().nodes(1).file("/etc/enosys/node1", refused));
+    let alice = cluster.user("alice");
+    alice.write("data/file", "");
+    // A container with the host's network could not start, as its `/sys` is a read-only bind.
+    let srun = format!("{BUSYBOX} --container-unshare=net --container-mounts=./data:/data:ro");
+    let output = alice.run(&format!("{srun}+nofail sh -c 'touch /data/new; ls /data'"));
+    assert_eq!(alice.run("ls data").lines(), ["file"]);
+    assert_eq!(output.lines(), ["new"]);
+    output.says("leaving out an optional mount whose flags cannot be set");
+    alice
+        .run(&format!("{srun} true"))
+        .fails_with("on /data: Operation not permitted");
 }
 
 macro_rules! tests {

@@ -161,3 +161,32 @@ fn an_importers_release_cannot_reach_the_gpus_of_other_jobs() {
     alice.run(&format!("{BUSYBOX} true")).success();
     assert_eq!(alice.read("calls"), "get 1\nrelease 1\n");
 }
+
+#[test]
+fn slurms_commands_work_over_a_sites_mounts_of_them() {
+    let settings = "[container]\nmounts = ['/usr/bin/srun', '/dev/null:/usr/bin/sinfo']\n";
+    let cluster = start(Cluster::builder().nodes(1).settings(settings));
+    let alice = cluster.user("alice");
+    // The host's srun could not run in this image, which lacks its libraries.
+    let script = "srun grep ID /etc/os-release; sinfo -h -o %R; squeue -h -j $SLURM_JOB_ID -o %u";
+    for options in ["", "--container-name=box", "--container-name=box"] {
+        let job = alice.sbatch(&format!("--container-image=busybox {options}"), script);
+        assert_eq!(job.wait().lines(), ["ID=busybox", "main", "alice"]);
+    }
+}
+
+#[test]
+fn slurms_commands_leave_a_mounted_directory_of_programs_unchanged() {
+    let user = user();
+    user.write("programs/srun", "the site's");
+    // A copy of the image has the same device number as the mounted directory.
+    for (flags, root) in [("rw", "overlay"), ("ro", "overlay"), ("rw", "copy")] {
+        let line = format!("${{HOME}}/programs /usr/bin none bind,{flags}\n");
+        user.write(".config/enroot/mounts.d/programs.fstab", line);
+        let script = "srun grep ID /etc/os-release; sinfo -h -o %R";
+        let job = (user.env("PYXIS_ROOT", root)).sbatch("--container-image=busybox", script);
+        assert_eq!(job.wait().lines(), ["ID=busybox", "main"]);
+        let on_host = user.run("ls -A programs; cat programs/srun");
+        assert_eq!(on_host.lines(), ["srun", "the site's"]);
+    }
+}
