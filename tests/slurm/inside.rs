@@ -220,11 +220,10 @@ fn package_managers_and_mounts_work_for_a_remapped_user() {
 #[test]
 fn a_terminal_works() {
     let task = "sh -c 'test -t 0 && tty && script -qc tty /dev/null'";
-    let output = user()
-        .run(&format!(
-            "script -qec \"{DEBIAN} --pty {task}\" /dev/null < <(sleep 60)"
-        ))
-        .success();
+    // `script` needs its standard input to stay open.
+    let script = user().spawn(&format!("script -qec \"{DEBIAN} --pty {task}\" /dev/null"));
+    testbed::wait_until("script has ended", || script.has_ended());
+    let output = script.wait().success();
     assert!(
         output.contains("/dev/console") && output.contains("/dev/pts/0"),
         "{output}"
