@@ -1,4 +1,4 @@
-//! Generates the SPANK bindings, and compiles the stub that the library embeds.
+//! Compiles the stub that the library embeds.
 
 use std::env;
 use std::error::Error;
@@ -9,27 +9,9 @@ const STUB_SOURCE: &str = "src/sys/stub/main.rs";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    generate_bindings(&out)?;
     compile_stub(&out)?;
     // Slurm unloads the plugin while its threads still run, and srun's exit handler is ours.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    Ok(())
-}
-
-fn generate_bindings(out: &Path) -> Result<(), Box<dyn Error>> {
-    bindgen::builder()
-        .header("include/bindings.h")
-        .allowlist_function(
-            "spank_(context|option_register|get_item|job_control_setenv|setenv|unsetenv)",
-        )
-        .allowlist_function("slurm_(error|spank_log)")
-        .allowlist_var("pyxis_header_release")
-        .prepend_enum_name(false)
-        .generate_comments(false)
-        .formatter(bindgen::Formatter::None)
-        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
-        .generate()?
-        .write_to_file(out.join("spank.rs"))?;
     Ok(())
 }
 

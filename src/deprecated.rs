@@ -256,6 +256,57 @@ pub mod options {
     pub type Choices = options::JobOptions;
     #[deprecated(note = "renamed to `CommandLineOption`")]
     pub type Typed = options::CommandLineOption;
+
+    impl options::JobOptions {
+        #[deprecated(note = "renamed to `remove_once_only`")]
+        pub fn drop_single_acts(&mut self) {
+            self.remove_once_only()
+        }
+    }
+}
+
+pub mod root {
+    use std::path::{Path, PathBuf};
+
+    use anyhow::Result;
+
+    use crate::channel::Fd;
+    use crate::config::site::Site;
+    use crate::config::store::StoreSettings;
+    use crate::store::{location, root_squash};
+    use crate::sys::process::Credentials;
+
+    #[deprecated(note = "use `pyxis_stepd::user_namespace::Unmapped`")]
+    pub fn create_for(user: &Credentials, remap_root: bool) -> Result<Fd> {
+        pyxis_stepd::user_namespace::Unmapped::create(user)?.map(remap_root)
+    }
+
+    #[deprecated(note = "use `pyxis_stepd::directories::provide`")]
+    pub fn provide(site: &Site, user: &Credentials) -> Result<()> {
+        let Some(stores) = location::of_all_users(site) else {
+            return Ok(());
+        };
+        let explain =
+            |error| root_squash::explain(error, &stores.join(user.uid.to_string()), stores);
+        provide_directory(stores, user).map(drop).map_err(explain)
+    }
+
+    #[deprecated(note = "use `pyxis_stepd::directories::provide`")]
+    pub fn provide_directory(parent: &Path, user: &Credentials) -> Result<PathBuf> {
+        pyxis_stepd::directories::provide(parent, user)
+    }
+
+    #[deprecated(note = "use `pyxis_stepd::sweep::is_due`")]
+    pub fn is_node_sweep_due(settings: &StoreSettings) -> bool {
+        pyxis_stepd::sweep::is_due(settings.root())
+    }
+
+    #[deprecated(note = "no longer public")]
+    pub mod occupants {
+        pub use pyxis_base::sys::wait_for_exit;
+
+        pub use crate::runtime::processes::{kill_all, list};
+    }
 }
 
 pub mod runtime {

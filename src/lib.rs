@@ -24,17 +24,13 @@ pub mod squashfs;
 
 // Foundations.
 mod bytes_as_text;
-pub mod channel;
 pub mod config;
-pub mod environment;
-pub mod log;
 mod mount_table;
 pub mod progress;
-#[allow(unsafe_code)]
-mod spank;
 mod symlinks;
 #[allow(unsafe_code)]
 pub mod sys;
+pub use pyxis_base::{channel, environment, log};
 
 // Old names.
 mod deprecated;

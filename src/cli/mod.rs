@@ -11,7 +11,7 @@ mod output;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::context::Context;
 use self::output::print;
@@ -45,7 +45,7 @@ enum Command {
     Version,
     /// Work for the plugin
     #[command(hide = true)]
-    Helper { kind: helper::Kind },
+    Helper { kind: helper::Helper },
 }
 
 pub fn main() -> ExitCode {
@@ -64,7 +64,7 @@ fn parse() -> Command {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     if let [first, kind] = &words[..]
         && first == "helper"
-        && let Ok(kind) = helper::Kind::from_str(&kind.to_string_lossy(), false)
+        && let Ok(kind) = kind.to_string_lossy().parse()
     {
         return Command::Helper { kind };
     }

@@ -16,7 +16,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-pub const SETTINGS_PATH: &str = "/etc/pyxis/pyxis.toml";
+pub use pyxis_base::site::SETTINGS_PATH;
 
 /// The content of `pyxis.toml`. Every key is optional, and so is the file.
 #[derive(Clone, Debug, Default, Deserialize)]

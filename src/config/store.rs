@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-pub const DEFAULT_PATH: &str = "/var/lib/pyxis";
+pub const DEFAULT_PATH: &str = pyxis_base::site::DEFAULT_STORES;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tracing::warn;
 
 use crate::channel::Channel;
@@ -10,9 +10,9 @@ use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
 use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::accounts::Account;
-use crate::runtime::occupants;
+use crate::runtime::processes;
 use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
-use crate::store::{Selection, Store, location, prune_all_users, sweep};
+use crate::store::{Selection, Store, location, prune_own, sweep};
 
 /// How long the end of a job waits for its steps to let go of a container.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
@@ -40,7 +40,7 @@ impl Cleanup {
                 in_use_lock,
             }) => {
                 // `proctrack/linuxproc` leaves daemons running, and they would keep the mount.
-                occupants::kill_all(&mounts)?;
+                processes::kill_all(&mounts)?;
                 drop((mounts, joined));
                 drop(in_use_lock);
                 Ok(())
@@ -52,16 +52,21 @@ impl Cleanup {
                 sweep(&store);
                 swept
             }
-            Self::EndJob(job) => end_job(job),
-            Self::SweepNode => {
-                let site = Site::load(SitePaths::default())?;
-                prune_all_users(&site.settings, &Selection::OverLimits)
-            }
         }
     }
 }
 
-fn end_job(job: u32) -> Result<()> {
+/// Applies the site's limits to the caller's store.
+pub(super) fn prune() -> Result<()> {
+    prune_own(
+        &Site::load(SitePaths::default())?.settings,
+        &Selection::OverLimits,
+    )
+}
+
+/// Removes the named containers of a job, under `container_scope=job`.
+pub(super) fn end_job(channel: &Channel) -> Result<()> {
+    let job: u32 = channel.receive()?.context("no request came")?;
     let site = Site::load(SitePaths::default())?;
     // An epilog is not told the job's variables.
     let mut variables = Environment::default();

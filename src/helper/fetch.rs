@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use anyhow::Result;
+use pyxis_base::executable::Helper;
 use tracing::info;
 
-use super::{HelperRequest, Kind};
+use super::request::HelperRequest;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::{Digest, Origin, RetryPolicy, forbid_programs};
@@ -15,7 +16,7 @@ use crate::store::container::Lower;
 use crate::store::{ImageId, PullReply, copy_layers, pull, unpack};
 
 impl HelperRequest for Pull {
-    const KIND: Kind = Kind::Pull;
+    const HELPER: Helper = Helper::Pull;
     type Reply = PullReply;
 
     fn run(self) -> Result<PullReply> {
@@ -47,7 +48,7 @@ impl HelperRequest for Pull {
 }
 
 impl HelperRequest for Resolve {
-    const KIND: Kind = Kind::Resolve;
+    const HELPER: Helper = Helper::Resolve;
     type Reply = Digest;
 
     fn run(self) -> Result<Digest> {
@@ -61,7 +62,7 @@ impl HelperRequest for Resolve {
 }
 
 impl HelperRequest for Unpack {
-    const KIND: Kind = Kind::Unpack;
+    const HELPER: Helper = Helper::Unpack;
     type Reply = ImageId;
 
     fn run(self) -> Result<ImageId> {
@@ -74,7 +75,7 @@ impl HelperRequest for Unpack {
 }
 
 impl HelperRequest for Copy {
-    const KIND: Kind = Kind::Copy;
+    const HELPER: Helper = Helper::Copy;
     type Reply = ();
 
     fn run(self) -> Result<()> {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::without_loader_variables;
+use super::program::without_loader_variables;
 use crate::environment::Environment;
 use crate::messages::Importer;
 use crate::sys::process::CommandSetup;

@@ -1,4 +1,5 @@
-//! The daemon that stands for one step in a container, and lets other steps in.
+//! The keeper, a daemon for each step in a container. It gives the container's namespaces to the steps
+//! that join, and runs the host's Slurm commands for a script.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -7,30 +8,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::socket::getsockopt;
-use nix::sys::socket::sockopt::PeerCredentials;
+use pyxis_base::step_ipc::{Lifeline, LifelineEnd};
 use rustix::fs::AtFlags;
 use rustix::process::Pid;
 
+use super::listener::own_callers;
 use super::reserve::Reserve;
 use crate::channel::{Channel, Fd};
 use crate::messages::{Cleanup, JoinReply, Keep, Listener};
-use crate::runtime::occupants;
+use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
 use crate::store::container::{Container, SetupLock, unique_name};
 
 const SOCKET_PREFIX: &str = "keeper-";
 /// A keeper answers at once unless its job is suspended.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl JoinReply {
     pub fn processes(&self) -> Vec<Pid> {
-        occupants::list(&self.step).unwrap_or_default()
+        processes::list(&self.step).unwrap_or_default()
     }
 }
 
 impl Listener {
-    /// Callers queue from now on, and are answered once the keeper has its order.
+    /// Callers queue from now on, and are answered once the keeper has its request.
     pub fn open(setup_lock: &SetupLock) -> Result<Self> {
         let name = format!("{SOCKET_PREFIX}{}", unique_name()?);
         // A socket's path must be short.
@@ -44,7 +45,7 @@ impl Listener {
 }
 
 pub(super) fn run(channel: &Channel) -> Result<()> {
-    let Some(order) = channel.receive::<Keep>()? else {
+    let Some(request) = channel.receive::<Keep>()? else {
         return Ok(());
     };
     let Keep {
@@ -55,7 +56,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         relay,
         lifeline,
         needs_sync,
-    } = order;
+    } = request;
     // A step is of more use without a reserve than without a keeper.
     let _reserve = lifeline.as_ref().map(|_| Reserve::start());
     let socket = Arc::new(UnixListener::from(listener.socket.into_owned()?));
@@ -70,6 +71,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
             let _ = Channel::from(OwnedFd::from(caller)).send(&reply);
         }
     });
+    let has_relay = relay.is_some();
     if let Some(relay) = relay {
         std::thread::spawn(move || relay.serve());
     }
@@ -77,44 +79,33 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         let _ = Container::sync_records(&descriptor_path(&listener.directory));
     }
 
-    match &lifeline {
-        Some(lifeline) => lifeline.wait_until_cut(),
-        None => wait_until_deserted(&container_use.mounts),
+    // If slurmstepd has died, the tasks may run on, and only this process still holds the in-use lock.
+    let is_cut = lifeline.as_ref().map(Lifeline::wait) == Some(LifelineEnd::Cut);
+    if !is_cut {
+        processes::wait_until_empty(&container_use.mounts);
     }
     let _ = rustix::fs::unlinkat(&listener.directory, &*listener.name, AtFlags::empty());
-    if lifeline.is_none() {
-        // The accept_loop's copies of the namespaces must go before the in-use lock does.
-        rustix::net::shutdown(&*socket, rustix::net::Shutdown::Both)?;
-        let _ = accept_loop.join();
-        Cleanup::Leave(container_use).run()?;
-        Cleanup::Sweep(store).run()?;
+    if is_cut {
+        if has_relay {
+            // A stub that outlived this process would report its death.
+            processes::kill_all(&container_use.mounts)?;
+        }
+        return Ok(());
     }
-    Ok(())
+    // The accept loop's copies of the namespaces must go before the in-use lock does.
+    rustix::net::shutdown(&*socket, rustix::net::Shutdown::Both)?;
+    let _ = accept_loop.join();
+    Cleanup::Leave(container_use).run()?;
+    Cleanup::Sweep(store).run()
 }
 
-fn wait_until_deserted(mounts: &Fd) {
-    while let Some(&pid) = occupants::list(mounts).unwrap_or_default().first() {
-        occupants::wait_for_exit(pid, None);
-    }
-}
-
-/// The connections that come from this user, until the socket is shut down.
-pub(super) fn own_callers(listener: &UnixListener) -> impl Iterator<Item = UnixStream> {
-    let is_own = |caller: &UnixStream| {
-        // A caller in another PID namespace has the pid 0, which rustix takes for an error.
-        let peer = getsockopt(caller, PeerCredentials);
-        peer.is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
-    };
-    listener.incoming().map_while(Result::ok).filter(is_own)
-}
-
-/// The answers of a container's live keepers, each asked for when it is needed.
+/// The replies of a container's live keepers, each asked for when it is needed.
 pub fn join_replies(container: &Container) -> impl Iterator<Item = JoinReply> + use<> {
     let directory = std::fs::File::open(container.path()).ok();
     sockets(container).into_iter().filter_map(move |socket| {
         let path = descriptor_path(directory.as_ref()?).join(socket.file_name()?);
         let keeper = UnixStream::connect(path).ok()?;
-        keeper.set_read_timeout(Some(ANSWER_TIME)).ok()?;
+        keeper.set_read_timeout(Some(REPLY_TIMEOUT)).ok()?;
         Channel::from(OwnedFd::from(keeper)).receive().ok()?
     })
 }

@@ -8,10 +8,11 @@
 use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
+use pyxis_base::cgroup::memory_limit;
+use pyxis_base::executable::Helper;
 
-use super::{Kind, Program};
+use super::program::Program;
 use crate::channel::Channel;
-use crate::runtime::cgroup::memory_limit;
 use crate::sys::process::CommandSetup;
 
 /// Enough for slurmstepd to reap the tasks and start the helper that unmounts the tmpfs.
@@ -58,7 +59,7 @@ impl Reserve {
         let (ours, theirs) = Channel::pair()?;
         ours.send(&scores.reserve)?;
         let program = Program::this()?;
-        let mut command = program.command(Kind::Reserve, theirs);
+        let mut command = program.command(Helper::Reserve, theirs);
         Ok(Some(Self {
             process: command.outlasting_signals().stderr(Stdio::null()).spawn()?,
             _channel: ours,

@@ -16,7 +16,7 @@ use crate::runtime::namespaces::{detach_every_tmpfs, enter_user};
 use crate::runtime::node::Node;
 use crate::runtime::root::Root;
 use crate::runtime::undo_log::UndoLog;
-use crate::runtime::{occupants, user_namespace};
+use crate::runtime::{processes, user_namespace};
 use crate::store::container::{
     Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
@@ -58,7 +58,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         Lifetime::ThisStep | Lifetime::Lasting => how_to_recover(kept.label()),
     };
     leave_note(&advice);
-    occupants::kill_all(&save.namespaces.mount)?;
+    processes::kill_all(&save.namespaces.mount)?;
     if let Err(error) = save.free_memory(&store, &kept) {
         warn!("the container's /tmp stays in memory during the save: {error:#}");
     }

@@ -1,10 +1,11 @@
 //! The daemon that serves a `.sqsh` to one container. It never touches its own mount.
 
 use anyhow::{Result, anyhow};
+use pyxis_base::step_ipc::LifelineEnd;
 use rustix::process::Pid;
 use tracing::warn;
 
-use super::Daemon;
+use super::program::Daemon;
 use crate::channel::Channel;
 use crate::messages::{Serve, StoreHandle};
 use crate::squashfs::{Owner, Server};
@@ -17,13 +18,13 @@ impl Serve {
     pub fn give_to(self, server: &mut Daemon) -> Result<Pid> {
         let pid = server.send(self)?;
         server
-            .answer::<Option<String>>()?
+            .reply::<Option<String>>()?
             .map_or(Ok(pid), |failure| Err(anyhow!(failure)))
     }
 }
 
 pub(super) fn run(channel: &Channel) -> Result<()> {
-    let Some(order) = channel.receive::<Serve>()? else {
+    let Some(request) = channel.receive::<Serve>()? else {
         return Ok(());
     };
     let Serve {
@@ -33,7 +34,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         owner,
         copy_after,
         lifeline,
-    } = order;
+    } = request;
     // The errors of reads reach the step's output. This one ends the start, and is the caller's.
     let content = image.read();
     channel.send(&content.as_ref().err().map(|error| format!("{error:#}")))?;
@@ -49,15 +50,17 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     );
     if let Some(lifeline) = lifeline {
         std::thread::spawn(move || {
-            lifeline.wait_until_cut();
-            exit_now(0)
+            // Tasks that outlive slurmstepd still need their files.
+            if lifeline.wait() == LifelineEnd::Cut {
+                exit_now(0)
+            }
         });
     }
     let running = server.clone();
     std::thread::spawn(move || match copy_after {
         Some(delay) => {
             std::thread::sleep(delay);
-            if let Err(error) = go_on_from_copy(&running, &store, &image) {
+            if let Err(error) = switch_to_copy(&running, &store, &image) {
                 warn!(
                     "{} must not change while the step runs: {error:#}",
                     image.path.display()
@@ -73,7 +76,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     server.serve(device.into_owned()?)
 }
 
-fn go_on_from_copy(server: &Server, store: &StoreHandle, image: &ImageFile) -> Result<()> {
+fn switch_to_copy(server: &Server, store: &StoreHandle, image: &ImageFile) -> Result<()> {
     let store = store.open(&store.site()?.settings)?;
     match copy_file(&store, &image.file()?, &image.identity)? {
         Some(copy) => server.switch(copy),

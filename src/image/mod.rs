@@ -28,5 +28,4 @@ pub use program::forbid_programs;
 pub use reference::Reference;
 pub use registry::{RetryPolicy, is_outage};
 pub use source::{Engine, LocalFormat, Source};
-#[allow(unused_imports)]
 pub(crate) use variables::registry_variables;

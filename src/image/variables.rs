@@ -27,7 +27,6 @@ const NAMES: [&str; 18] = [
 
 /// The part of `job` that is needed to ask a registry about a tag without running a program.
 /// A credential helper, or a password that the shell expands, needs the whole environment.
-#[allow(dead_code)]
 pub(crate) fn registry_variables(site: &Site, job: &Environment) -> Environment {
     let user_directory = site.enroot.values().text("ENROOT_CONFIG_PATH");
     let mentioned = mentioned_names(user_directory.unwrap_or_default());

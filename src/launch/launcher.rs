@@ -1,12 +1,13 @@
 //! The settings, the store and the helpers that a start works with.
 
 use anyhow::Result;
+use pyxis_base::step_ipc::{Lifeline, StepIpc};
 use rustix::process::Pid;
 
 use super::trace::Trace;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::helper::{Lifeline, Program, StepIpc};
+use crate::helper::Program;
 use crate::messages::{Cleanup, StoreHandle};
 use crate::store::Store;
 
@@ -44,7 +45,9 @@ impl<'a> Launcher<'a> {
     }
 
     pub(super) fn add_cleanup(&self, cleanup: &Cleanup) -> Result<()> {
-        Ok(self.ipc.map_or(Ok(()), |ipc| ipc.add_cleanup(cleanup))?)
+        Ok(self
+            .ipc
+            .map_or(Ok(()), |ipc| ipc.post(cleanup.slot(), cleanup))?)
     }
 
     pub(super) fn add_daemon(&self, pid: Pid) -> Result<()> {

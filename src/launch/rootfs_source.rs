@@ -14,7 +14,7 @@ use super::locking::{LockedContainer, State};
 use super::request::Request;
 use crate::channel::Fd;
 use crate::config::container::RootForm;
-use crate::helper::{Daemon, Kind};
+use crate::helper::{Daemon, Helper};
 use crate::image::Digest;
 use crate::messages::{Copy, Serve};
 use crate::progress::display::Style;
@@ -140,7 +140,7 @@ impl FuseServer {
         let delay = Duration::from_secs(seconds.unwrap_or(COPY_AFTER_SECONDS).into());
         let program = &launcher.program;
         Ok(Self {
-            daemon: program.start_daemon(Kind::Serve, Stdio::inherit())?,
+            daemon: program.start_daemon(Helper::Serve, Stdio::inherit())?,
             copy_after: file_may_change.then_some(delay),
         })
     }

@@ -20,7 +20,7 @@ use super::{drop_ins, enter, hooks, host_programs};
 use crate::config::container::TmpPlace;
 use crate::devices;
 use crate::environment::Change;
-use crate::helper::{Daemon, Kind};
+use crate::helper::{Daemon, Helper};
 use crate::image::Digest;
 use crate::messages::{Cleanup, ContainerUse, JoinInfo, Keep, Listener, RunningContainer};
 use crate::runtime::accounts::Account;
@@ -76,7 +76,9 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     trace.phase("locking the container");
     let (source, digest) = RootfsSource::open(launcher, &locked, request)?;
     // The keeper starts after the FUSE server, which is needed sooner.
-    let keeper = launcher.program.start_daemon(Kind::Keeper, Stdio::null())?;
+    let keeper = launcher
+        .program
+        .start_daemon(Helper::Keeper, Stdio::null())?;
     let account = Account::current(launcher.job);
     trace.phase("finding the image");
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use pyxis_base::step_ipc::Slot;
 use serde::{Deserialize, Serialize};
 
 use super::store_handle::StoreHandle;
@@ -27,10 +28,6 @@ pub enum Cleanup {
     Leave(ContainerUse),
     Release(Importer),
     Sweep(StoreHandle),
-    /// Removes the named containers of a job, under `container_scope=job`.
-    EndJob(u32),
-    /// Root's: applies the site's limits to the stores of users who run nothing any more.
-    SweepNode,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,4 +67,14 @@ pub struct Save {
     /// A file that exists for as long as the save has not succeeded. srun looks for it.
     pub failure_note: Option<PathBuf>,
     pub style: Style,
+}
+
+impl Cleanup {
+    /// The fd store that it waits in.
+    pub fn slot(&self) -> Slot {
+        match self {
+            Self::Release(_) => Slot::Release,
+            Self::Leave(_) | Self::Sweep(_) => Slot::Cleanup,
+        }
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use pyxis_base::step_ipc::Lifeline;
 use serde::{Deserialize, Serialize};
 
 use super::store_handle::StoreHandle;
 use crate::channel::Fd;
 use crate::config::site::SitePaths;
 use crate::environment::Environment;
-use crate::helper::Lifeline;
 use crate::image::Source;
 use crate::progress::display::Style;
 use crate::runtime::user_namespace::Ids;

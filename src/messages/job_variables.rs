@@ -94,12 +94,3 @@ impl<T: Serialize + DeserializeOwned> JobVariable<T> {
         Ok(changes)
     }
 }
-
-/// What the commands of a job take over for one of its parts. Parts take the previous one's.
-pub fn inherited_by(group: usize, inherited: &[JobOptions]) -> JobOptions {
-    inherited
-        .get(group)
-        .or(inherited.last())
-        .cloned()
-        .unwrap_or_default()
-}

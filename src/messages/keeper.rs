@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
 
+use pyxis_base::step_ipc::Lifeline;
 use serde::{Deserialize, Serialize};
 
 use super::ending::ContainerUse;
 use super::store_handle::StoreHandle;
 use crate::channel::Fd;
 use crate::environment::Environment;
-use crate::helper::Lifeline;
 use crate::runtime::namespaces::Namespaces;
 
 #[derive(Serialize, Deserialize)]

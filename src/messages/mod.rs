@@ -11,6 +11,7 @@ mod job_options;
 pub mod job_variables;
 mod join;
 mod keeper;
+mod report;
 mod store_handle;
 #[cfg(test)]
 mod tests;
@@ -20,4 +21,5 @@ pub use self::images::{Copy, Pull, Resolve, Serve, Unpack};
 pub use self::job_options::{Component, JobOptions, OptionValue, Rank, Setting};
 pub use self::join::JoinInfo;
 pub use self::keeper::{Bind, HostProgram, JoinReply, Keep, Listener, Relay, RunningContainer};
+pub use self::report::{Inspected, InspectedContainer, Report};
 pub use self::store_handle::StoreHandle;

@@ -1,11 +1,10 @@
 //! The parts of a container runtime: namespaces, the rootfs, and the operations that set it up.
 
 pub mod accounts;
-pub(crate) mod cgroup;
 pub mod namespaces;
 pub mod node;
-pub mod occupants;
 pub mod plan;
+pub(crate) mod processes;
 pub mod root;
 pub mod root_mount;
 pub mod rootfs;
@@ -13,5 +12,7 @@ pub mod standard;
 pub mod undo_log;
 pub mod user_namespace;
 
+#[allow(deprecated)]
+pub use crate::deprecated::root::occupants;
 #[allow(deprecated)]
 pub use crate::deprecated::runtime::{assembly, ledger};

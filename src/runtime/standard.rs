@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::AtFlags;
 use rustix::mount::MountFlags;
 
-use super::cgroup::{self, Membership};
+use pyxis_base::cgroup::{self, Membership};
+
 use super::namespaces::Isolation;
 use super::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY};
 use super::root::Root;

@@ -1,21 +1,18 @@
 //! Where a user's store is.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use rustix::fs::{self, Gid, Mode, Uid};
+use anyhow::Result;
+use pyxis_base::site::ENROOT_DATA_PATH;
+use rustix::fs;
 
 use super::layout::FORMAT_MARKER;
-use super::root_squash;
 use crate::config::site::Site;
+#[allow(deprecated)]
+pub use crate::deprecated::root::{provide, provide_directory};
 use crate::environment::Environment;
 use crate::mount_table;
 use crate::sys::host_name;
-use crate::sys::process::Credentials;
-
-const ENROOT_DATA: &str = "ENROOT_DATA_PATH";
 
 /// The `f_type` of the usual file systems that several machines mount.
 const NETWORK_FILE_SYSTEMS: [u32; 9] = [
@@ -47,7 +44,7 @@ pub fn for_jobs(site: &Site, environment: &Environment) -> Result<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
     let of_enroot = match site.settings.store.path {
         Some(_) => None,
-        None => site.enroot.path(ENROOT_DATA, environment)?,
+        None => site.enroot.path(ENROOT_DATA_PATH, environment)?,
     };
     // The dot keeps it out of `enroot list`.
     Ok(for_this_machine(match of_enroot {
@@ -122,59 +119,6 @@ pub fn nearest_existing(path: &Path) -> &Path {
 /// The directory in which root makes the users' stores, unless enroot.conf says where they are.
 pub(crate) fn of_all_users(site: &Site) -> Option<&Path> {
     let is_enroots =
-        site.settings.store.path.is_none() && site.enroot.values().contains(ENROOT_DATA);
+        site.settings.store.path.is_none() && site.enroot.values().contains(ENROOT_DATA_PATH);
     (!is_enroots).then(|| site.settings.store.root())
-}
-
-/// Has root make the directory of a user's store, where the user could not.
-pub fn provide(site: &Site, user: &Credentials) -> Result<()> {
-    let Some(stores) = of_all_users(site) else {
-        return Ok(());
-    };
-    let explain = |error| root_squash::explain(error, &stores.join(user.uid.to_string()), stores);
-    provide_directory(stores, user).map(drop).map_err(explain)
-}
-
-/// Has root make `parent/UID` for a user alone.
-pub fn provide_directory(parent: &Path, user: &Credentials) -> Result<PathBuf> {
-    let path = parent.join(user.uid.to_string());
-    let provide = || -> std::io::Result<()> {
-        if std::fs::symlink_metadata(&path).is_ok_and(|found| found.uid() == user.uid) {
-            return Ok(());
-        }
-        make_open_to_all(parent)?;
-        let above = std::fs::metadata(parent)?;
-        // Where users can write, they could have put anything under that name.
-        if above.uid() != 0 || above.mode() & 0o022 != 0 {
-            return Ok(());
-        }
-        DirBuilder::new()
-            .mode(0o700)
-            .recursive(true)
-            .create(&path)?;
-        let (owner, group) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-        let flags = fs::AtFlags::SYMLINK_NOFOLLOW;
-        Ok(fs::chownat(
-            fs::CWD,
-            &path,
-            Some(owner),
-            Some(group),
-            flags,
-        )?)
-    };
-    provide().with_context(|| format!("cannot create {}", path.display()))?;
-    Ok(path)
-}
-
-/// Makes the missing directories of `path` with mode 755, whatever the umask.
-pub(super) fn make_open_to_all(path: &Path) -> std::io::Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|path| !path.exists()).collect();
-    for directory in missing.into_iter().rev() {
-        DirBuilder::new()
-            .mode(0o755)
-            .recursive(true)
-            .create(directory)?;
-        fs::chmod(directory, Mode::from_raw_mode(0o755))?;
-    }
-    Ok(())
 }

@@ -59,9 +59,10 @@ pub use self::site::{SiteScope, prune_site, pull_site};
 pub use self::snapshot::{Edit, Layer, Snapshot};
 pub use self::squashfs_cache::{copy_file, find_copy, find_unpacked, unpack};
 pub use self::user_store::Store;
-#[allow(unused_imports)]
+pub use self::users::prune_all_users;
 pub(crate) use self::users::prune_own;
 pub(crate) use self::users::{PRUNE_TIMEOUT, prune_all_users_within};
-pub use self::users::{is_node_sweep_due, prune_all_users};
+#[allow(deprecated)]
+pub use crate::deprecated::root::is_node_sweep_due;
 #[allow(deprecated)]
 pub use crate::deprecated::store::{Located, Reach, Verdict};

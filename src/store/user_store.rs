@@ -13,7 +13,7 @@ use super::disk::{is_full_disk, make_private_directory, names_in};
 use super::layout::{Area, FORMAT_MARKER, FORMAT_VERSION};
 use super::lock::LockFile;
 use super::names::{Names, Pins};
-use super::{ImageId, Lease, Scratch, location, root_squash, trash};
+use super::{ImageId, Lease, Scratch, root_squash, trash};
 use crate::config::Settings;
 use crate::squashfs::FileIdentity;
 
@@ -198,7 +198,7 @@ fn ensure_private_directory(path: &Path) -> Result<()> {
             root_squash::refuse(path, "root's store must belong to root")?;
             // Root's store may be the first in the directory of all stores.
             if let Some(parent) = path.parent().filter(|_| uid == 0) {
-                location::make_open_to_all(parent)?;
+                pyxis_base::directories::make_open_to_all(parent)?;
             }
             make_private_directory(path)?;
             fs::symlink_metadata(path)?

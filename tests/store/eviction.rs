@@ -149,8 +149,7 @@ fn a_user_who_stops_root_s_worker_does_not_hold_up_the_other_users() {
 fn root_is_asked_to_prune_once_a_day() {
     let lab = Lab::new();
     let node = lab.node("");
-    let settings = toml::from_str(&format!("path = {:?}", node.stores())).unwrap();
-    let is_due = || spank_pyxis::store::is_node_sweep_due(&settings);
+    let is_due = || pyxis_stepd::sweep::is_due(&node.stores());
     assert_eq!([is_due(), is_due()], [false, false]);
     backdate(&node.stores().join("swept"), 2);
     assert_eq!([is_due(), is_due()], [true, false]);

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use pyxis_stepd::user_namespace::Unmapped;
+
 use super::report::{Finding, Topic::Kernel};
 use super::store::Place;
 use crate::channel::{Channel, Fd};
@@ -51,7 +53,9 @@ fn try_in_child(store: Option<&Place>) -> Result<Vec<Finding>> {
     let mut namespace = Ok(None);
     if rustix::process::geteuid().is_root() {
         std::os::unix::fs::chown(&directory, Some(NOBODY.uid), Some(NOBODY.gid))?;
-        namespace = user_namespace::create_for(&NOBODY, true).map(Some);
+        namespace = Unmapped::create(&NOBODY)
+            .and_then(|new| new.map(true))
+            .map(Some);
     }
     let (ours, theirs) = Channel::pair()?;
     let path = directory.path();

@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use pyxis_base::executable::Executable;
 
 use super::report::{Finding, Topic::Plugin};
 use super::slurm::Slurm;
-use crate::helper::Program;
 use crate::plugin::arguments::Arguments;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -106,7 +106,7 @@ impl Entry {
         if let Err(error) = Arguments::parse(&self.arguments) {
             findings.push(Plugin.fault(format!("{error:#}"), format!("correct {place}")));
         }
-        if let Err(error) = Program::for_library(Some(&library)) {
+        if let Err(error) = Executable::for_library(Some(&library)) {
             let fix = "put the pyxis of the same build beside the library";
             findings.push(Plugin.fault(format!("{error:#}"), fix));
         }

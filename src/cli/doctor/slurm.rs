@@ -4,19 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use pyxis_spank::conf::{Line, Reader, last};
+use pyxis_spank::release::Release;
+use pyxis_spank::slurm_conf;
 
 use super::report::{Finding, Topic};
 use crate::environment::Environment;
-use crate::plugin::gres::conf::{Line, Reader, last};
-use crate::spank::release::Release;
-
-/// Those of packages, of a configless node, of older Debian and of a build from source.
-const USUAL_PLACES: [&str; 4] = [
-    "/etc/slurm/slurm.conf",
-    "/run/slurm/conf/slurm.conf",
-    "/etc/slurm-llnl/slurm.conf",
-    "/usr/local/etc/slurm.conf",
-];
 
 pub struct Slurm {
     pub conf: PathBuf,
@@ -27,13 +20,7 @@ pub struct Slurm {
 
 impl Slurm {
     pub fn find(environment: &Environment) -> Result<Option<Self>> {
-        let usual = || {
-            USUAL_PLACES
-                .map(Path::new)
-                .into_iter()
-                .find(|path| path.exists())
-        };
-        let Some(conf) = environment.path("SLURM_CONF").or_else(usual) else {
+        let Some(conf) = slurm_conf::find() else {
             return Ok(None);
         };
         let host = crate::sys::host_name();
@@ -41,11 +28,11 @@ impl Slurm {
             .text("SLURMD_NODENAME")
             .or(host.split('.').next());
         let mut slurm = Self {
-            conf: conf.to_owned(),
+            conf: conf.clone(),
             node: node.unwrap_or_default().to_owned(),
             lines: Vec::new(),
         };
-        slurm.lines = slurm.read(conf)?;
+        slurm.lines = slurm.read(&conf)?;
         Ok(Some(slurm))
     }
 

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 
 use self::paths::Translator;
-use super::keeper::own_callers;
+use super::listener::own_callers;
 use crate::channel::{Channel, Fd};
 use crate::environment::Environment;
 use crate::messages::{Bind, HostProgram, Relay};
@@ -45,10 +45,10 @@ const LIMITS: [(Resource, &str); 10] = [
 
 impl Relay {
     /// The directory and the variables are still to be filled in.
-    pub fn new(listener: Fd, offers: Vec<HostProgram>, binds: Vec<Bind>) -> Self {
+    pub fn new(listener: Fd, programs: Vec<HostProgram>, binds: Vec<Bind>) -> Self {
         Self {
             listener,
-            programs: offers,
+            programs,
             binds,
             directory: "/".into(),
             outside: Environment::default(),
@@ -60,7 +60,8 @@ impl Relay {
         let listener = UnixListener::from(self.listener.clone().into_owned()?);
         std::thread::scope(|scope| {
             for stub in own_callers(&listener) {
-                scope.spawn(move || self.answer(stub));
+                // Without a thread for it, only this call fails.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, move || self.answer(stub));
             }
         });
         Ok(())
@@ -86,25 +87,25 @@ impl Relay {
 
     fn run(&self, stub: &UnixStream, [input, output, errors]: [OwnedFd; 3]) -> Result<ExitStatus> {
         let mut caller = Caller::of(stub)?;
-        let mut offers = self.programs.iter();
-        let offer = match &caller.arguments[..] {
+        let mut programs = self.programs.iter();
+        let host = match &caller.arguments[..] {
             [mode, script, ..] if mode == LAUNCHER_MODE => {
-                let offer = offers.find(|offer| offer.program == *script);
+                let host = programs.find(|host| host.program == *script);
                 caller.arguments.clear();
-                offer
+                host
             }
-            _ => offers.find(|offer| offer.stub == caller.program),
+            _ => programs.find(|host| host.stub == caller.program),
         };
-        let offer = offer.context("this copy of a Slurm command cannot reach the host")?;
-        let mut command = self.command(offer, &caller)?;
+        let host = host.context("this copy of a Slurm command cannot reach the host")?;
+        let mut command = self.command(host, &caller)?;
         command.stdin(input).stderr(errors);
         let start = |mut command: Command| {
             let started = command.spawn();
-            started.with_context(|| format!("cannot run the host's {}", offer.program.display()))
+            started.with_context(|| format!("cannot run the host's {}", host.program.display()))
         };
-        let Some(runs) = &offer.prolog_runs else {
+        let Some(runs) = &host.prolog_runs else {
             command.stdout(output);
-            return attend(start(command)?, stub);
+            return forward_signals(start(command)?, stub);
         };
         let taken = runs.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1));
         ensure!(
@@ -121,16 +122,16 @@ impl Relay {
             .read_to_end(&mut printed)?;
         let printed = exports::with_container_path(&printed, &self.outside, &caller.variables);
         File::from(output).write_all(&printed)?;
-        attend(prolog, stub)
+        forward_signals(prolog, stub)
     }
 
-    fn command(&self, offer: &HostProgram, caller: &Caller) -> Result<Command> {
+    fn command(&self, host: &HostProgram, caller: &Caller) -> Result<Command> {
         let translator = Translator::new(&caller.process, &self.binds)?;
         let inner_directory = fs::read_link(caller.process.join("cwd"))?;
         let directory = translator.on_host(&inner_directory);
         let directory = directory.as_ref().unwrap_or(&self.directory);
         let mut arguments = caller.arguments.clone();
-        if offer.program.ends_with("sbatch") {
+        if host.program.ends_with("sbatch") {
             translator.translate_script(&mut arguments, &inner_directory);
         }
         let mut variables = exports::for_host(
@@ -141,7 +142,7 @@ impl Relay {
         );
         variables.set("PWD", directory);
 
-        let mut command = Command::new(&offer.program);
+        let mut command = Command::new(&host.program);
         command.args(arguments).env_clear().envs(variables.iter());
         command.current_dir(directory).afresh().dying_with_parent();
         // In a session of its own it gets each signal once, from the stub.
@@ -151,7 +152,7 @@ impl Relay {
 }
 
 /// Passes the stub's signals to the host's program until that ends.
-fn attend(mut child: Child, stub: &UnixStream) -> Result<ExitStatus> {
+fn forward_signals(mut child: Child, stub: &UnixStream) -> Result<ExitStatus> {
     let pid = Pid::from_child(&child);
     std::thread::scope(|scope| {
         scope.spawn(|| {

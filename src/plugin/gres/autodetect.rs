@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::conf::Line;
+use pyxis_spank::conf::Line;
+
 use super::node::Share;
 use crate::devices::{Detected, Gpu, Host, Vendor};
 

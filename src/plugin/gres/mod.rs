@@ -5,7 +5,6 @@
 //! is left for the device cgroup to tell, once there is a task to ask it.
 
 mod autodetect;
-pub mod conf;
 pub(super) mod hostlist;
 pub mod node;
 #[cfg(test)]
@@ -14,14 +13,14 @@ mod tests;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+pub use pyxis_spank::conf;
+use pyxis_spank::slurm_conf::{self, GresFiles};
 use tracing::warn;
 
 use self::node::Inventory;
-use super::node::slurm_conf;
 use crate::config::devices::{DeviceSettings, GpuPolicy};
 use crate::devices::{Allocation, Gpu, Grant, Holder, Host, parse_indexes, selected_numbers};
 use crate::environment::{Change, Environment};
-use crate::spank::Spank;
 
 const NODE_NAME: &str = "SLURMD_NODENAME";
 const STEP_ID: &str = "SLURM_STEP_ID";
@@ -41,6 +40,15 @@ pub fn allocation(
     slurm_conf: &Path,
     settings: &DeviceSettings,
 ) -> Result<Allocation> {
+    allocation_from(job, whole_job, GresFiles::read(slurm_conf), settings)
+}
+
+pub(super) fn allocation_from(
+    job: &Environment,
+    whole_job: bool,
+    files: Result<GresFiles>,
+    settings: &DeviceSettings,
+) -> Result<Allocation> {
     match settings.gpus {
         GpuPolicy::All => Ok(Allocation::everything(settings)),
         GpuPolicy::Allocated => {
@@ -49,7 +57,7 @@ pub fn allocation(
             let own = std::env::var(NODE_NAME).ok();
             let node = own.as_deref().or_else(|| name_in_topology(job));
             let host = Host::this_machine();
-            allocated(&host, job, holder, slurm_conf, node, settings)
+            allocated(&host, job, holder, files, node, settings)
                 .context("cannot tell which GPUs Slurm gave this step")
         }
     }
@@ -58,25 +66,25 @@ pub fn allocation(
 /// Notes how the step's tasks divide its devices. `asks_to_share` is srun's `allow-task-sharing`.
 pub(super) fn note_tasks(
     allocation: &mut Allocation,
-    spank: &Spank,
+    local_tasks: u32,
+    slurm_version: [u32; 3],
     asks_to_share: bool,
-) -> Result<()> {
+) {
     let grant = &mut allocation.grant;
-    grant.has_several_tasks = spank.local_task_count()? > 1;
+    grant.has_several_tasks = local_tasks > 1;
     // Under a cgroup, only a task that shares can open more GPUs than it is bound to.
     grant.counts_within_step = (asks_to_share || grant.is_constrained)
         && !grant.uses_uuids
-        && spank.slurm_version()? >= COUNTS_WITHIN_STEP_SINCE;
-    Ok(())
+        && slurm_version >= COUNTS_WITHIN_STEP_SINCE;
 }
 
 /// A job that was submitted from a step inherits that step's variables, and its script would pass for
 /// the step. This marks such a script for [`of_caller`], and takes the mark from the steps under it.
-pub(super) fn mark_script(spank: &Spank, job: &Environment, is_script: bool) -> Result<()> {
+pub(super) fn mark_script(job: &Environment, is_script: bool) -> Option<Change> {
     match (is_script && job.contains(STEP_ID), job.contains(IN_SCRIPT)) {
-        (true, false) => spank.change_environment(&[Change::set(IN_SCRIPT, "1")]),
-        (false, true) => spank.change_environment(&[Change::unset(IN_SCRIPT)]),
-        _ => Ok(()),
+        (true, false) => Some(Change::set(IN_SCRIPT, "1")),
+        (false, true) => Some(Change::unset(IN_SCRIPT)),
+        _ => None,
     }
 }
 
@@ -125,13 +133,13 @@ fn allocated(
     host: &Host,
     job: &Environment,
     holder: Holder,
-    slurm_conf: &Path,
+    files: Result<GresFiles>,
     node: Option<&str>,
     settings: &DeviceSettings,
 ) -> Result<Allocation> {
     let granted = indexes(job, holder);
     let node = node.context("Slurm did not tell this node's name");
-    match node.and_then(|node| Inventory::read(host, slurm_conf, node)) {
+    match node.and_then(|node| Ok(Inventory::of(host, files?, node))) {
         Ok(inventory) => divide(host, inventory, job, granted, holder, settings),
         // Such a step most likely needs no GPU.
         Err(error) if granted.is_none() => {

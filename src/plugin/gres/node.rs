@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use pyxis_spank::conf::{Line, last};
+use pyxis_spank::slurm_conf::GresFiles;
 
 use super::autodetect::Method;
-use super::conf::{Line, Reader, last};
 use super::hostlist;
 use crate::devices::{Gpu, Host};
 
@@ -56,21 +57,27 @@ pub fn gpus(host: &Host, slurm_conf: &Path, node: &str) -> Result<Option<Vec<Gpu
 
 impl Inventory {
     pub fn read(host: &Host, slurm_conf: &Path, node: &str) -> Result<Self> {
-        let mut reader = Reader::new(slurm_conf.parent().unwrap_or(Path::new("/")));
-        let slurm = reader.read(slurm_conf)?;
+        Ok(Self::of(host, GresFiles::read(slurm_conf)?, node))
+    }
+
+    pub fn of(host: &Host, files: GresFiles, node: &str) -> Self {
+        let GresFiles {
+            slurm,
+            mut gres,
+            cgroup,
+        } = files;
         let types = slurm.iter().filter_map(|line| line.get("GresTypes"));
         let names = types.flat_map(|list| list.split(','));
         let names: Vec<String> = names.map(str::to_lowercase).collect();
         if names.is_empty() {
-            return Ok(Self::default());
+            return Self::default();
         }
-        let mut gres = reader.read_if_present("gres.conf")?;
         gres.retain(|line| {
             line.get("NodeName")
                 .is_none_or(|list| hostlist::contains(list, node))
         });
         let mut inventory = Self {
-            is_constrained: constrains_devices(&slurm, &reader.read_if_present("cgroup.conf")?),
+            is_constrained: constrains_devices(&slurm, &cgroup),
             ..Self::default()
         };
         let entries = entries(&slurm, node);
@@ -90,7 +97,7 @@ impl Inventory {
                 inventory.others.push((name, devices));
             }
         }
-        Ok(inventory)
+        inventory
     }
 
     fn describe_gpus(

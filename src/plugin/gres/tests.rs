@@ -18,7 +18,14 @@ fn granted(slurm_conf: &str, gres_conf: &str, indexes: &str) -> Result<String> {
     let host = Host::at(top.path().canonicalize()?);
     let job = Environment::from_iter([("SLURM_STEP_GPUS", indexes), ("SLURM_JOB_GPUS", "0,1,2,3")]);
     let (conf, settings) = (host.path("/etc/slurm.conf"), DeviceSettings::default());
-    let allocation = allocated(&host, &job, Holder::Step, &conf, Some("n7"), &settings)?;
+    let allocation = allocated(
+        &host,
+        &job,
+        Holder::Step,
+        GresFiles::read(&conf),
+        Some("n7"),
+        &settings,
+    )?;
     let nodes = allocation.gpus().flat_map(|gpu| &gpu.nodes);
     let names = nodes.filter_map(|node| node.file_name()?.to_str());
     Ok(Vec::from_iter(names).join(" "))

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nix::sys::socket::{UnixAddr, getsockname};
+use pyxis_spank::StepId;
 
-use super::step::StepId;
 use crate::environment::Environment;
 use crate::messages::Component;
 

@@ -6,7 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::slurm_conf;
+use pyxis_spank::slurm_conf;
+
 use super::step::Step;
 use crate::environment::Environment;
 use crate::launch::host_programs::{HostPrograms, Prolog, prolog_stub};

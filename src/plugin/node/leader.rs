@@ -1,32 +1,35 @@
 //! The one task of a step that starts the container on its node.
 
 use anyhow::Result;
+use pyxis_base::step_ipc::Slot;
+use pyxis_spank::Task;
 use rustix::thread::CpuSet;
 
-use super::request::Situation;
+use super::request::StepContext;
 use super::step::Step;
-use super::{frameworks, job_options};
+use super::{frameworks, prefetch};
 use crate::channel::Fd;
 use crate::environment::{Change, Environment};
+use crate::helper::Program;
 use crate::helper::save::source_date_epoch;
 use crate::launch::{self, Launched, Launcher};
 use crate::messages::{JoinInfo, Lifetime, Save};
 use crate::plugin::arguments::Scope;
-use crate::spank::Spank;
+use crate::plugin::inheritance::export_from_container;
 use crate::store::container::ContainerId;
 use crate::store::{SaveTarget, Store, location, pin_known_digest};
 
-/// Returns the way in for the other tasks, and this one's variables.
-pub fn start(spank: &Spank, step: &Step, job: &Environment) -> Result<(JoinInfo, Environment)> {
+/// Returns the join info for the other tasks, and this one's variables.
+pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, Environment)> {
     let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());
-    let situation = Situation {
-        spank,
+    let context = StepContext {
+        task,
         step,
         job,
         directory,
     };
-    let mut request = situation.request()?;
-    let target = situation
+    let mut request = context.request()?;
+    let target = context
         .save_path()
         .map(|path| SaveTarget::open(&path))
         .transpose()?;
@@ -35,43 +38,41 @@ pub fn start(spank: &Spank, step: &Step, job: &Environment) -> Result<(JoinInfo,
         .transpose()?;
 
     let store = Store::open(&location::for_jobs(&step.site, job)?, &step.site.settings)?;
-    if let Some((image, check)) = request.image.as_mut().zip(step.prefetch.as_ref())
+    if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())
         && pin_known_digest(&store, &image.pull).is_none()
     {
-        image.pull.pinned = check.digest();
+        image.pull.pinned = prefetch::digest(check);
     }
-    let program = step
-        .program
+    let program = Program::new(step.prepared.executable().clone())
         .on_cpus(cpus_of_step(step))
-        .with_daemons_in(step.daemons_cgroup.clone());
-    let launcher = Launcher::new(&step.site, job, store, program, Some(&step.ipc))?;
+        .with_daemons_in(step.prepared.daemons_cgroup.clone());
+    let launcher = Launcher::new(&step.site, job, store, program, Some(&step.prepared.ipc))?;
     let mut launched = launch::start(&launcher, &request)?;
 
     let digest = launched.digest.clone().filter(|_| launched.is_new);
-    let inherited =
-        job_options::export_inherited_from_container(job, &situation.directory, digest)?;
+    let inherited = export_from_container(&step.job_components, job, &context.directory, digest)?;
     launched.join_info.variables.extend(inherited.clone());
     let variables = task_variables(job, &launched.join_info.variables, &launched.own_gpus);
     if let Some(relay) = &mut launched.keep.relay {
         (relay.outside, relay.inside) = (job.clone(), variables.clone());
         relay.outside.apply(&inherited);
-        relay.directory = situation.directory.clone();
+        relay.directory = context.directory.clone();
     }
-    let order = |(target, epoch)| order_save(&situation, &launched, target, epoch);
-    let save = target.map(order).transpose()?;
+    let to_request = |(target, epoch)| save_request(&context, &launched, target, epoch);
+    let save = target.map(to_request).transpose()?;
     let join_info = launched.hand_over(&launcher)?;
-    save.map_or(Ok(()), |save| step.ipc.save.post(&save))?;
+    save.map_or(Ok(()), |save| step.prepared.ipc.post(Slot::Save, &save))?;
     Ok((join_info, variables))
 }
 
-fn order_save(
-    situation: &Situation,
+fn save_request(
+    context: &StepContext,
     launched: &Launched,
     target: SaveTarget,
     source_date_epoch: Option<i64>,
 ) -> Result<Save> {
-    let (setup_lock, step) = (&launched.setup_lock, situation.step.id.to_string());
-    let lifetime = match (&setup_lock.id, situation.step.arguments.scope) {
+    let (setup_lock, step) = (&launched.setup_lock, context.step.id.to_string());
+    let lifetime = match (&setup_lock.id, context.step.arguments.scope) {
         (ContainerId::Named(_), Scope::Global) => Lifetime::Lasting,
         (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
         _ => Lifetime::Longer,
@@ -82,7 +83,7 @@ fn order_save(
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
     let (directory, path) = target.into_parts();
-    let note = situation.step.component.failure_note.as_ref();
+    let note = context.step.component.failure_note.as_ref();
     Ok(Save {
         store: launched.keep.store.clone(),
         container: setup_lock.id.clone(),
@@ -96,14 +97,14 @@ fn order_save(
         source_date_epoch,
         umask: umask.as_raw_mode(),
         failure_note: note
-            .map(|start| format!("{}{}", start.display(), situation.facts().node).into()),
-        style: situation.progress_style(),
+            .map(|start| format!("{}{}", start.display(), context.facts().node).into()),
+        style: context.progress_style(),
     })
 }
 
 /// A pull may use the processors of all the tasks that wait for it.
 fn cpus_of_step(step: &Step) -> Option<CpuSet> {
-    let tasks = step.tasks.members();
+    let tasks = step.prepared.tasks.members();
     let sets = tasks
         .iter()
         .filter_map(|&pid| rustix::thread::sched_getaffinity(Some(pid)).ok());

@@ -1,27 +1,21 @@
 //! Asks the registry about a tag while Slurm is still setting the step up.
 //!
-//! That only saves time. If no answer comes, the task has the tag checked, and reports what is wrong.
+//! That only saves time. If no reply comes, the leader has the tag checked, and reports what is wrong.
 
+use std::io;
 use std::time::Duration;
 
-use anyhow::Result;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use pyxis_spank::StepId;
+use pyxis_spank::arguments::Arguments;
 
-use super::helpers::{self, RunAs};
-use super::step::StepId;
 use crate::channel::Channel;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::helper::{Kind, Program};
-use crate::image::{Digest, Source};
-use crate::messages::{Component, Resolve};
-use crate::plugin::arguments::Arguments;
-use crate::plugin::options::{Options, Setting};
-use crate::sys::process::{CommandSetup, Credentials};
+use crate::image::{Digest, Source, registry_variables};
+use crate::messages::{Component, Resolve, Setting};
+use crate::plugin::options::Options;
 
-const PATIENCE: Duration = Duration::from_secs(1);
-
-pub struct TagPrefetch(Channel);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The tag, if this step is likely to be the first to need it on this node.
 pub fn tag_to_check<'a>(
@@ -44,32 +38,23 @@ pub fn tag_to_check<'a>(
         .filter(|source| is_open && source.is_tag())
 }
 
-impl TagPrefetch {
-    pub fn start(
-        program: &Program,
-        user: &Credentials,
-        site: &Site,
-        source: &Source,
-        job: &Environment,
-    ) -> Result<Self> {
-        let (ours, theirs) = Channel::pair()?;
-        set_socket_timeout(&ours, Timeout::Recv, Some(PATIENCE))?;
-        ours.send(&Resolve {
-            site: site.paths.clone(),
-            source: source.clone(),
-            variables: job.clone(),
-            // The helper is outside the step's cgroup, where nothing of the user's may run.
-            may_run_programs: false,
-        })?;
-        // slurmstepd sleeps whenever it has reaped a child that is not a task.
-        let mut command = helpers::command(program, Kind::Resolve, theirs, RunAs::UserInJob(user))?;
-        command.orphaned().stderr(std::process::Stdio::null());
-        command.spawn()?.wait()?;
-        Ok(Self(ours))
-    }
+/// The helper is outside the step's cgroups, where nothing of the user's may run.
+pub fn request(helper: &Channel, tag: &Source, site: &Site, job: &Environment) -> io::Result<()> {
+    helper.send(&Resolve {
+        site: site.paths.clone(),
+        source: tag.clone(),
+        variables: registry_variables(site, job),
+        may_run_programs: false,
+    })
+}
 
-    /// For the task that builds the container. Root never reads the answer.
-    pub fn digest(&self) -> Option<Digest> {
-        self.0.receive::<Result<Digest, String>>().ok()??.ok()
-    }
+pub fn digest(helper: &Channel) -> Option<Digest> {
+    helper.set_timeout(TIMEOUT).ok()?;
+    helper.receive::<Result<Digest, String>>().ok()??.ok()
+}
+
+/// An unread reply would count against the user's descriptors for as long as the step runs.
+pub fn end(helper: &Channel) {
+    helper.shut_down();
+    helper.discard_messages();
 }

@@ -5,18 +5,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use pyxis_spank::{StepKind, Task};
 
-use super::step::{Step, StepKind};
-use super::{frameworks, host_programs, job_key, restarts};
+use super::step::Step;
+use super::{frameworks, host_programs};
 use crate::environment::Environment;
 use crate::helper::relay::exports::Exports;
 use crate::launch::{ContainerRequest, ImageRequest, Request, StartupMode, UserNamespace};
 use crate::messages::Importer;
 use crate::plugin::arguments::Scope;
+use crate::plugin::job::{job_key, restarts};
 use crate::plugin::options::{JobFacts, Setting};
 use crate::progress::display::Style;
 use crate::runtime::plan::{Mount, Operation};
-use crate::spank::Spank;
 use crate::store::PullRequest;
 use crate::store::container::{ContainerName, JobRun};
 
@@ -24,14 +25,14 @@ use crate::store::container::{ContainerName, JobRun};
 const LOCALE: [&str; 3] = ["LANG", "LANGUAGE", "LC_ALL"];
 
 /// A step as one of its tasks sees it on the host.
-pub struct Situation<'a> {
-    pub spank: &'a Spank<'a>,
+pub struct StepContext<'a> {
+    pub task: &'a Task<'a>,
     pub step: &'a Step,
     pub job: &'a Environment,
     pub directory: PathBuf,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> StepContext<'a> {
     pub fn request(&self) -> Result<Request<'a>> {
         let Step { options, site, .. } = self.step;
         let exports = Exports::of(self.job);
@@ -71,6 +72,7 @@ impl<'a> Situation<'a> {
             switches: self.step.switches,
             user_namespace: self
                 .step
+                .prepared
                 .user_namespace
                 .clone()
                 .map_or(UserNamespace::Host, UserNamespace::Given),
@@ -79,7 +81,7 @@ impl<'a> Situation<'a> {
             step_mounts: self.step_mounts()?,
             mounts,
             has_explicit_mounts: self.is_own(Setting::Mounts),
-            host_programs: host_programs::find(self.step, self.job, self.spank.local_task_count()?),
+            host_programs: host_programs::find(self.step, self.job, self.task.local_task_count()?),
             workdir,
             workdir_candidates,
             inherited_variables,
@@ -116,7 +118,7 @@ impl<'a> Situation<'a> {
 
     /// One node speaks for all.
     pub fn progress_style(&self) -> Style {
-        match self.spank.node_index() {
+        match self.task.node_index() {
             Ok(1..) => Style::Hidden,
             _ => Style::Auto,
         }
@@ -175,7 +177,7 @@ impl<'a> Situation<'a> {
             .arguments
             .importer
             .clone()
-            .zip(step.runtime_directory.clone());
+            .zip(step.prepared.runtime_directory.clone());
         Ok(Some(ImageRequest {
             name: choice.text.to_string_lossy().into_owned(),
             pull: PullRequest {
@@ -185,7 +187,7 @@ impl<'a> Situation<'a> {
             },
             importer: importer
                 .map(|(program, directory)| Importer::new(program, self.job, directory)),
-            announce: step.id.kind() == StepKind::Batch || self.spank.task_count()? == 1,
+            announce: step.id.kind() == StepKind::Batch || self.task.task_count()? == 1,
         }))
     }
 
@@ -240,7 +242,7 @@ impl<'a> Situation<'a> {
             mounts.push(Mount::mirror(scratch).optional());
         }
         mounts.extend(frameworks::pmix_directory(self.job));
-        let program = self.spank.command()?.into_iter().next();
+        let program = self.task.command()?.into_iter().next();
         let program = program.filter(|program| program.as_bytes().starts_with(b"/"));
         match program {
             Some(script) if self.step.id.kind() == StepKind::Batch => {

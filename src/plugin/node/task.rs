@@ -1,37 +1,102 @@
-//! Puts a task in its container, as the user.
+//! A task's start, as the user: on the host, or in the step's container.
 
-use anyhow::{Context, Result};
+use std::io::Write;
 
-use super::barrier::Role;
+use anyhow::{Context, Result, bail};
+use pyxis_base::step_ipc::Slot;
+use pyxis_spank::{Reported, Task};
+use pyxis_stepd::{ContainerStep, Prepared, oom_score};
+
+use super::barrier::{self, Role};
 use super::leader::{self, task_variables};
 use super::step::Step;
-use super::{host_programs, oom_score};
+use super::{host_programs, prefetch};
+use crate::channel::read_whole;
+use crate::environment::Environment;
 use crate::helper::reserve::OomScores;
-use crate::launch::enter::{self};
-use crate::spank::Spank;
+use crate::launch::enter;
+use crate::messages::{Inspected, Report};
+use crate::plugin::gres;
+use crate::plugin::inheritance::export_from_host;
 
-pub fn start(spank: &Spank, step: &Step) -> Result<()> {
+pub fn start_task(task: &Task) -> Result<()> {
+    let given = task.environment()?;
+    let mut job = given.clone();
+    job.apply(gres::mark_script(&given, task.step_id()?.kind().is_script()).as_slice());
+    let variables = match pyxis_stepd::prepared(task)? {
+        Prepared::OnHost => job,
+        Prepared::Failed(error) => return fail_once(&job, error),
+        Prepared::Inspected { report, container } => {
+            let report: Report = serde_json::from_slice(&read_whole(report)?)
+                .context("the step's options could not be passed to its tasks")?;
+            match report {
+                Ok(inspected) => start_inspected(task, job, inspected, container.as_deref())?,
+                Err(error) => return fail_once(&job, &error),
+            }
+        }
+    };
+    task.change_environment(&given.changes_to(&variables))
+}
+
+/// Every task fails, and one on each node says why.
+fn fail_once(job: &Environment, error: &str) -> Result<()> {
+    match job.text("SLURM_LOCALID") {
+        None | Some("0") => bail!("{error}"),
+        Some(_) => Err(Reported.into()),
+    }
+}
+
+/// Returns the task's variables.
+fn start_inspected(
+    task: &Task,
+    mut job: Environment,
+    inspected: Inspected,
+    prepared: Option<&'static ContainerStep>,
+) -> Result<Environment> {
+    let Inspected {
+        variables,
+        job_components,
+        container,
+    } = inspected;
+    job.apply(&variables);
+    let Some(container) = container else {
+        if !job_components.is_empty() {
+            let directory = std::env::current_dir().unwrap_or_default();
+            job.apply(&export_from_host(&job_components, &job, &directory)?);
+        }
+        return Ok(job);
+    };
+    let prepared = prepared.context("slurmstepd has not prepared the step's container")?;
     // `proctrack/linuxproc` sends no signal to a process that is named like slurmstepd.
     rustix::thread::set_name(c"pyxis-task")?;
-    let job = spank.environment()?;
     let oom_scores = OomScores::for_own_cgroup();
-    let variables = match step.barrier.wait_for_role()? {
+    let variables = match barrier::wait(prepared)? {
         Role::Follower(join_info) => {
             let own_gpus = join_info.gpus.task_environment(&job);
             enter::enter(&join_info.namespaces, &join_info.directory)?;
             task_variables(&job, &join_info.variables, &own_gpus)
         }
         Role::Leader => {
-            let built = leader::start(spank, step, &job);
-            step.barrier
-                .finish(built.as_ref().ok().map(|(join_info, _)| join_info))?;
-            built?.1
+            let step = Step::load(task, &job, container, job_components, prepared);
+            let started = step.and_then(|step| lead(task, &step, &job));
+            prepared.prefetch.iter().for_each(prefetch::end);
+            barrier::finish(prepared, started.is_ok())?;
+            started?
         }
     };
-    oom_scores
-        .as_ref()
-        .map_or(Ok(()), oom_score::raise)
-        .context("cannot set the task's oom_score_adj")?;
+    // Only now, since the daemons would have inherited the score.
+    if let Some((mut file, scores)) = oom_score::file(task).zip(oom_scores) {
+        (file.write_all(scores.task.to_string().as_bytes()))
+            .context("cannot set the task's oom_score_adj")?;
+    }
     host_programs::replace_script_launcher()?;
-    spank.change_environment(&job.changes_to(&variables))
+    Ok(variables)
+}
+
+fn lead(task: &Task, step: &Step, job: &Environment) -> Result<Environment> {
+    let (join_info, variables) = leader::start(task, step, job)?;
+    if task.local_task_count()? > 1 {
+        step.prepared.ipc.post(Slot::JoinInfo, &join_info)?;
+    }
+    Ok(variables)
 }

@@ -1,4 +1,4 @@
-//! Options as values. Parsing opens nothing, so root may do it.
+//! Options as values. Parsing opens no file.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -39,9 +39,9 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn parse(choices: &JobOptions, registries: &RegistrySettings) -> Result<Self> {
+    pub fn parse(job_options: &JobOptions, registries: &RegistrySettings) -> Result<Self> {
         let mut options = Self::default();
-        for (setting, choice) in choices.iter() {
+        for (setting, choice) in job_options.iter() {
             let taken = options.take(setting, &choice.text, registries);
             taken.with_context(|| origin(setting, choice))?;
         }

@@ -32,15 +32,15 @@ fn switch_text(on: bool) -> &'static OsStr {
 
 impl JobOptions {
     /// The options of one command line.
-    pub fn typed(options: impl IntoIterator<Item = CommandLineOption>) -> Result<Self> {
-        let mut choices = Self::default();
+    pub fn typed(given: impl IntoIterator<Item = CommandLineOption>) -> Result<Self> {
+        let mut options = Self::default();
         let mut seen = HashSet::new();
-        for CommandLineOption { flag, value } in options {
+        for CommandLineOption { flag, value } in given {
             // Slurm may parse a command line more than once.
             if flag.setting.is_list() && !seen.insert((flag.name, value.clone())) {
                 continue;
             }
-            let earlier = choices.get(flag.setting).map(|choice| &*choice.text);
+            let earlier = options.get(flag.setting).map(|choice| &*choice.text);
             let text = match (flag.effect, earlier) {
                 (Effect::Turns(on), Some(earlier)) if earlier != switch_text(on) => {
                     let is_opposite =
@@ -58,11 +58,11 @@ impl JobOptions {
                 }
                 (Effect::Value(_), _) => value,
             };
-            choices
+            options
                 .0
                 .insert(flag.setting, OptionValue::new(text, Rank::Option));
         }
-        Ok(choices)
+        Ok(options)
     }
 
     /// The options that Slurm itself has passed on, as it does for a job that was submitted under
@@ -152,7 +152,7 @@ impl JobOptions {
             Setting::Name
         };
         let [ours, theirs] =
-            [self, other].map(|choices| choices.get(setting).map(|choice| &choice.text));
+            [self, other].map(|options| options.get(setting).map(|choice| &choice.text));
         ours.is_some() && ours == theirs
     }
 
@@ -170,7 +170,7 @@ impl JobOptions {
     }
 
     /// Takes out what a containerised script does once for the whole job.
-    pub fn drop_single_acts(&mut self) {
+    pub fn remove_once_only(&mut self) {
         self.0.remove(&Setting::Save);
         if let Some(name) = self.get_mut(Setting::Name)
             && let Some(bare) = name.text.as_bytes().strip_suffix(b":create")

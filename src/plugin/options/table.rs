@@ -1,5 +1,9 @@
 //! The options of srun, sbatch and salloc.
 
+use std::ffi::OsString;
+
+use pyxis_spank::{GivenOption, OptionSpec};
+
 use crate::messages::Setting;
 
 #[derive(Clone, Copy)]
@@ -60,7 +64,43 @@ pub static FLAGS: [Flag; 19] = {
     ]
 };
 
+/// [`FLAGS`] as Slurm registers them.
+pub(crate) const SPECS: [OptionSpec; FLAGS.len()] = {
+    let mut specs = [FLAGS[0].spec(); FLAGS.len()];
+    let mut position = 0;
+    while position < specs.len() {
+        specs[position] = FLAGS[position].spec();
+        position += 1;
+    }
+    specs
+};
+
+/// An option as Slurm has parsed it.
+pub struct CommandLineOption {
+    pub flag: &'static Flag,
+    pub value: OsString,
+}
+
+impl From<GivenOption> for CommandLineOption {
+    fn from(GivenOption { position, value }: GivenOption) -> Self {
+        let flag = &FLAGS[position];
+        Self { flag, value }
+    }
+}
+
 impl Flag {
+    const fn spec(&self) -> OptionSpec {
+        let value = match self.effect {
+            Effect::Value(form) => Some(form),
+            Effect::Turns(_) => None,
+        };
+        OptionSpec {
+            name: self.name,
+            value,
+            help: self.help,
+        }
+    }
+
     /// The variable that holds its default, such as `PYXIS_CONTAINER_MOUNT_HOME`.
     pub fn variable(&self) -> Option<String> {
         let name = self.name.strip_prefix("container-")?;

@@ -3,24 +3,25 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use pyxis_base::executable::Executable;
 
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
 use crate::helper::Program;
 use crate::image::{Digest, Source};
 use crate::messages::{Component, Resolve};
-use crate::plugin::node::job_key;
+use crate::plugin::job::job_key;
 use crate::plugin::options::Setting;
 use crate::store::{PullRequest, Store, location, pin_known_digest};
 
 /// Where that fails, each node resolves the tag, and says what is wrong.
 pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) {
     let mut known = HashMap::new();
-    let choices = components
+    let options = components
         .iter_mut()
         .map(|component| &mut component.options);
-    let images = choices
-        .filter(|choices| choices.wants_container())
+    let images = options
+        .filter(|options| options.wants_container())
         .filter_map(|c| c.get_mut(Setting::Image));
     for image in images.filter(|image| image.digest.is_none()) {
         let ask = || {
@@ -64,6 +65,6 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
         variables: variables.clone(),
         may_run_programs: true,
     };
-    request.pinned = Some(Program::for_plugin()?.ask(&resolve, variables)?);
+    request.pinned = Some(Program::new(Executable::for_plugin()?).ask(&resolve, variables)?);
     Ok(settled(&request).or(request.pinned))
 }

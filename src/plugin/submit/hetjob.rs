@@ -1,7 +1,7 @@
 //! Gets the options of a batch job's later components to its script.
 //!
 //! sbatch copies the script's variables before it parses the second component. So when a later one
-//! turns out to have options of its own, sbatch is started anew and told of them beforehand.
+//! turns out to have options of its own, sbatch executes itself again, and is told of them beforehand.
 
 use std::fs::File;
 use std::io::Read;
@@ -17,17 +17,17 @@ use crate::messages::job_variables::HETJOB_COMPONENTS;
 
 /// `known` and the components after it. `given` has the variables that sbatch started with.
 pub fn all_components(known: &[Component], given: &Environment) -> Result<Vec<Component>> {
-    let foreseen = HETJOB_COMPONENTS.read(given)?.unwrap_or_default();
+    let told = HETJOB_COMPONENTS.read(given)?.unwrap_or_default();
     if let [.., previous, last] = known
-        && known.len() > foreseen.len()
+        && known.len() > told.len()
         && previous.options != last.options
     {
-        return start_anew(known, given);
+        return re_exec(known, given);
     }
-    Ok([known, foreseen.get(known.len()..).unwrap_or_default()].concat())
+    Ok([known, told.get(known.len()..).unwrap_or_default()].concat())
 }
 
-fn start_anew<T>(known: &[Component], given: &Environment) -> Result<T> {
+fn re_exec<T>(known: &[Component], given: &Environment) -> Result<T> {
     let words = super::command_line::words();
     ensure!(
         words

@@ -1,4 +1,4 @@
-//! In srun, sbatch and salloc: settle the options once, so that a mistake fails before the job queues.
+//! In srun, sbatch and salloc: resolve the options once, so that a mistake fails before the job queues.
 
 mod command_line;
 mod digest_pin;
@@ -6,23 +6,19 @@ mod hetjob;
 mod save_check;
 
 use std::ffi::OsStr;
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Result, ensure};
+use pyxis_spank::Submit;
 use tracing::warn;
 
 use self::command_line::Segment;
-use super::arguments::Arguments;
-use super::is_command;
-use super::options::{CommandLineOption, FLAGS, JobOptions, Options, Rank, Setting, take_typed};
+use super::inheritance::{export_from_host, inherited_by};
+use super::options::{CommandLineOption, FLAGS, JobOptions, Options, Rank, SPECS, Setting};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
 use crate::messages::Component;
-use crate::messages::job_variables::{
-    BATCH_REQUEST, HETJOB_COMPONENTS, INHERITED, REQUEST, inherited_by,
-};
-use crate::spank::{Context, Spank};
+use crate::messages::job_variables::{BATCH_REQUEST, HETJOB_COMPONENTS, INHERITED, REQUEST};
 use crate::sys::process::set_variable;
 
 /// This command's variables, before anything was put in them.
@@ -51,17 +47,41 @@ fn given() -> &'static Environment {
     GIVEN.get_or_init(Environment::of_process)
 }
 
-/// Keeps Slurm from parsing a job's options again as if they had been typed here.
-pub fn take_over_inheritance() {
+/// SPANK gives sbatch, salloc and scrontab one context.
+fn is_command(name: &str) -> bool {
+    std::env::current_exe().is_ok_and(|program| program.ends_with(name))
+}
+
+pub fn register_options(submit: &Submit) -> Result<()> {
+    if !submit.is_enabled() {
+        return Ok(());
+    }
+    // Slurm would parse the options of the job that this command runs in as if they were given here.
     let names = FLAGS.iter().flat_map(|flag| flag.slurm_variables());
     for name in names.filter(|name| given().contains(name)) {
         set_variable(name.as_ref(), None);
     }
+    submit.register(&SPECS, refuse_in_scrontab)
+}
+
+/// scrontab takes the options of plugins, and passes none of them to its jobs.
+fn refuse_in_scrontab(position: usize) -> Result<()> {
+    let flag = &FLAGS[position];
+    ensure!(
+        flag.setting == Setting::OnHost || !is_command("scrontab"),
+        "#SCRON lines cannot have --{0}, and the job would run on the host: make the job's command \
+         `srun --{0} ...`",
+        flag.name
+    );
+    Ok(())
 }
 
 /// Slurm calls this after each component of the command line.
-pub fn settle_options(spank: &Spank) -> Result<()> {
-    let (variables, in_srun) = (given(), Context::current() == Context::Srun);
+pub fn resolve_options(submit: &Submit) -> Result<()> {
+    if !submit.is_enabled() {
+        return Ok(());
+    }
+    let (variables, in_srun) = (given(), submit.is_srun());
     let mut inherited = match INHERITED.read(variables)? {
         Some(inherited) => inherited,
         None => vec![JobOptions::passed_by_slurm(variables)],
@@ -70,7 +90,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
         // A new job looks its tags up anew.
         let images = inherited
             .iter_mut()
-            .filter_map(|choices| choices.get_mut(Setting::Image));
+            .filter_map(|options| options.get_mut(Setting::Image));
         images.for_each(|image| image.digest = None);
     }
     let words = if in_srun {
@@ -80,7 +100,7 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
     };
     let mut submission = submission();
     let segment = Segment::of(&words, submission.segments);
-    let typed = JobOptions::typed(typed_here(submission.segments))?;
+    let typed = JobOptions::typed(given_here(submit, submission.segments))?;
     // sbatch's command line may well overrule its script.
     ensure!(
         !(in_srun && typed.names_container() && typed.get(Setting::OnHost).is_some()),
@@ -92,18 +112,18 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
         .unwrap_or(vec![submission.components.len()])
     {
         let of_job = inherited_by(group, &inherited);
-        let mut choices = typed.clone().over(of_job.clone());
-        choices.add_variables(variables)?;
-        check(spank, &choices)?;
+        let mut options = typed.clone().over(of_job.clone());
+        options.add_variables(variables)?;
+        check(submit, &options)?;
         // Slurm carries two of srun's own options over to the later components.
         let previous = submission.components.last().cloned().unwrap_or_default();
         submission.components.push(Component {
             group,
             failure_note: in_srun
-                .then(|| save_check::watch(&choices, variables))
+                .then(|| save_check::watch(&options, variables))
                 .flatten(),
-            has_scripts_image: choices.has_image_of(&of_job),
-            options: anchor_save(choices),
+            has_scripts_image: options.has_image_of(&of_job),
+            options: anchor_save(options),
             shares_gpus: segment.shares_gpus(variables),
             task_prolog: segment.task_prolog(variables).or(previous.task_prolog),
             broadcasts: segment.broadcasts(variables),
@@ -112,12 +132,17 @@ pub fn settle_options(spank: &Spank) -> Result<()> {
     }
     submission.typed = Some(typed);
     submission.segments += 1;
-    publish(spank, &submission.components)
+    publish(submit, &submission.components)
 }
 
 /// sbatch parses the previous component's options again, from variables, after a component's own.
-fn typed_here(segment: usize) -> Vec<CommandLineOption> {
-    let mut typed = take_typed();
+fn given_here(submit: &Submit, segment: usize) -> Vec<CommandLineOption> {
+    let mut typed = Vec::from_iter(
+        submit
+            .take_options()
+            .into_iter()
+            .map(CommandLineOption::from),
+    );
     for flag in FLAGS.iter().filter(|_| segment > 0) {
         let [carrier, _] = flag.slurm_variables();
         let Some(carried) = std::env::var_os(carrier) else {
@@ -133,22 +158,22 @@ fn typed_here(segment: usize) -> Vec<CommandLineOption> {
     typed
 }
 
-fn check(spank: &Spank, choices: &JobOptions) -> Result<()> {
-    let typed = choices
+fn check(submit: &Submit, options: &JobOptions) -> Result<()> {
+    let typed = options
         .iter()
-        .filter(|(_, choice)| choice.rank == Rank::Option);
+        .filter(|(_, value)| value.rank == Rank::Option);
     let typed: Vec<_> = typed
         .map(|(setting, _)| format!("--{}", setting.flag().name))
         .collect();
-    if choices.get(Setting::OnHost).is_some() || (!choices.wants_container() && typed.is_empty()) {
+    if options.get(Setting::OnHost).is_some() || (!options.wants_container() && typed.is_empty()) {
         return Ok(());
     }
-    Arguments::of(spank)?;
+    submit.arguments()?;
     Options::parse(
-        choices,
+        options,
         &Site::load(SitePaths::default())?.settings.registries,
     )?;
-    if !choices.wants_container() {
+    if !options.wants_container() {
         warn!(
             "ignoring {}: there is neither --container-image nor --container-name",
             typed.join(", ")
@@ -158,16 +183,16 @@ fn check(spank: &Spank, choices: &JobOptions) -> Result<()> {
 }
 
 /// A saved image goes where the command was given, wherever the job runs.
-fn anchor_save(mut choices: JobOptions) -> JobOptions {
-    if let Some(save) = choices.get_mut(Setting::Save) {
+fn anchor_save(mut options: JobOptions) -> JobOptions {
+    if let Some(save) = options.get_mut(Setting::Save) {
         save.directory = std::env::current_dir()
             .unwrap_or_default()
             .join(&save.directory);
     }
-    choices
+    options
 }
 
-fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
+fn publish(submit: &Submit, components: &[Component]) -> Result<()> {
     let is_ours = |(name, _): (&OsStr, _)| name.as_encoded_bytes().starts_with(b"SLURM_PYXIS_");
     if components
         .iter()
@@ -177,17 +202,20 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
         return Ok(());
     }
     let now = Environment::of_process();
-    let changes = if Context::current() == Context::Srun {
+    let changes = if submit.is_srun() {
         REQUEST.write(Some(&components.to_vec()), &now)?
     } else if is_command("salloc") {
-        let inheritance = inheritance(components, &std::env::current_dir().unwrap_or_default());
-        INHERITED.write(Some(&inheritance), &now)?
+        export_from_host(
+            components,
+            &now,
+            &std::env::current_dir().unwrap_or_default(),
+        )?
     } else {
         // A batch script is given its inheritance on its node, where the job's directory is known.
         let request = hetjob::all_components(components, given())?;
         for change in BATCH_REQUEST.write(Some(&request), &Environment::default())? {
             if let Change::Set(name, value) = change {
-                spank.set_job_control_variable(
+                submit.set_job_control_variable(
                     &name.as_encoded_bytes()["SLURM_SPANK_".len()..],
                     &value,
                 )?;
@@ -208,17 +236,10 @@ fn publish(spank: &Spank, components: &[Component]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn inheritance(components: &[Component], directory: &Path) -> Vec<JobOptions> {
-    components
-        .iter()
-        .map(|component| component.options.for_inner_steps(directory))
-        .collect()
-}
-
 /// In srun, once it has its nodes.
-pub fn before_launch(spank: &Spank) -> Result<()> {
+pub fn before_launch(submit: &Submit) -> Result<()> {
     let components = &mut submission().components;
-    let is_spread = || components.len() > 1 || spank.node_count().is_ok_and(|count| count > 1);
+    let is_spread = || components.len() > 1 || submit.node_count().is_ok_and(|count| count > 1);
     if !components
         .iter()
         .any(|component| component.options.wants_container())
@@ -226,8 +247,8 @@ pub fn before_launch(spank: &Spank) -> Result<()> {
     {
         return Ok(());
     }
-    if Arguments::of(spank)?.importer.is_none() {
-        digest_pin::resolve(components, spank.job_id()?, given());
+    if submit.arguments()?.importer.is_none() {
+        digest_pin::resolve(components, submit.job_id()?, given());
     }
-    publish(spank, components)
+    publish(submit, components)
 }

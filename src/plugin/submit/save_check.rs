@@ -18,10 +18,10 @@ use crate::sys::process::on_exit;
 static NOTE: OnceLock<Option<PathBuf>> = OnceLock::new();
 
 /// What the notes' paths start with, if the step is to be saved.
-pub fn watch(choices: &JobOptions, variables: &Environment) -> Option<PathBuf> {
-    choices
+pub fn watch(options: &JobOptions, variables: &Environment) -> Option<PathBuf> {
+    options
         .get(Setting::Save)
-        .filter(|_| choices.wants_container())?;
+        .filter(|_| options.wants_container())?;
     let start = || {
         let name = format!(".pyxis-unsaved-{}-", unique_name().ok()?);
         let places = [

@@ -7,13 +7,13 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use pyxis_base::directories::make_open_to_all;
 
 use self::credentials::CredentialFiles;
 use self::workspace::{Workspace, node_key};
 use super::disk::is_full_disk;
 use super::flatten::write_image;
 use super::image_directory::{ImageDirectory, Owner};
-use super::location::make_open_to_all;
 use super::prune::prune_directories;
 use super::pull::layers::fetch_image;
 use super::worker::work_as;

@@ -1,0 +1,134 @@
+//! The end of a step and of a job. Helpers do all the work, and nothing here fails a job or waits so
+//! long that the node is drained.
+
+use std::os::unix::process::ExitStatusExt;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use pyxis_base::channel::Channel;
+use pyxis_base::executable::Executable;
+use pyxis_base::step_ipc::Slot;
+use pyxis_base::sys::wait_for_exit;
+use pyxis_spank::arguments::Scope;
+use pyxis_spank::{Root, StepKind, slurm_conf};
+use rustix::process::Pid;
+
+use crate::helpers::{Helpers, Work};
+use crate::step::ContainerStep;
+use crate::sweep;
+
+/// A daemon that is still there at Slurm's last SIGKILL costs the step a second anyway.
+const DAEMONS_TIMEOUT: Duration = Duration::from_secs(1);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
+const EPILOG_TIMEOUT: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
+    // Slurm's time for the step runs from the SIGKILL, so notice that as early as can be.
+    step.kill_watch.killed_at();
+    if step.ended_tasks.fetch_add(1, Ordering::SeqCst) + 1 < root.local_task_count()? {
+        return Ok(());
+    }
+    step.ipc.end_posting();
+    if let Ok(status) = root.task_status() {
+        step.kill_watch.note_last_task(status);
+    }
+    let saved = save(step);
+    step.ipc.cut_lifeline();
+    step.kill_watch.stop();
+    let deadline = Instant::now() + DAEMONS_TIMEOUT;
+    for daemon in step.ipc.daemons.members() {
+        wait_for_exit(daemon, Some(deadline));
+    }
+    saved.and(release_import(step))
+}
+
+fn save(step: &ContainerStep) -> Result<()> {
+    let (request, advice) = (step.ipc.store(Slot::Save), &step.save_advice);
+    if request.is_empty() {
+        return Ok(());
+    }
+    // After a SIGKILL Slurm counts the time until it drains the node, and the signal misses the helper,
+    // which is outside the step's cgroup.
+    let is_out_of_time = || {
+        let grace = || slurm_conf::unkillable_step_timeout() * 2 / 3;
+        (step.kill_watch.killed_at()).is_some_and(|time| time.elapsed() > grace())
+    };
+    let spawn = || step.helpers.spawn(Work::Save, request.output()?);
+    let mut helper = spawn().with_context(|| format!("the save failed; {advice}"))?;
+    let (pid, start) = (Pid::from_child(&helper), Instant::now());
+    while !wait_for_exit(pid, Some(Instant::now() + CHECK_INTERVAL)) {
+        let cause = if is_being_killed(pid) || is_out_of_time() {
+            "the step has been killed"
+        } else if start.elapsed() > Work::Save.lifetime() {
+            "it has taken a day"
+        } else {
+            continue;
+        };
+        let _ = helper.kill();
+        bail!("the save was stopped, as {cause}; {advice}");
+    }
+    match helper.wait()?.signal() {
+        Some(signal) => bail!("the save was killed by signal {signal}; {advice}"),
+        // The helper has reported any failure of its own.
+        None => Ok(()),
+    }
+}
+
+/// Whether a process has been sent SIGKILL, but is stuck in the kernel, as on a dead file server.
+fn is_being_killed(pid: Pid) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
+    let signals = pending.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    signals.is_some_and(|mask| mask & 1 << (libc::SIGKILL - 1) != 0)
+}
+
+/// The importer gets the job's variables, and so may run the user's code. That must happen now: under
+/// cgroup v1, slurmstepd has left the job's device filter by the time that it exits.
+fn release_import(step: &ContainerStep) -> Result<()> {
+    let request = step.ipc.store(Slot::Release);
+    if request.is_empty() {
+        return Ok(());
+    }
+    // A save may have taken two thirds of this.
+    let timeout = CLEANUP_TIMEOUT.min(slurm_conf::unkillable_step_timeout() / 6);
+    step.helpers.run(Work::Release, request.output()?, timeout)
+}
+
+/// srun may wait for slurmstepd to exit, so the unmount and the deletion are left to a helper.
+pub fn end_step(step: &ContainerStep) -> Result<()> {
+    // Slurm reports no task's end if it has failed to fork them all.
+    step.ipc.end_posting();
+    step.ipc.cut_lifeline();
+    step.kill_watch.stop();
+    step.ipc.store(Slot::Save).clear();
+    step.ipc.store(Slot::JoinInfo).clear();
+    // The job's next step waits for this process to end, and a batch script has no next step.
+    let timeout = match step.id.kind() {
+        StepKind::Batch => CLEANUP_TIMEOUT,
+        _ => Duration::ZERO,
+    };
+    let requests = step.ipc.store(Slot::Cleanup);
+    if !requests.is_empty() {
+        step.helpers
+            .run(Work::Cleanup, requests.output()?, timeout)?;
+    }
+    match &step.store_paths {
+        Some(paths) if sweep::is_due(paths.stores()) => sweep::start(step.executable(), paths),
+        _ => Ok(()),
+    }
+}
+
+pub fn end_job(root: &Root) -> Result<()> {
+    if !root
+        .arguments()
+        .is_ok_and(|arguments| arguments.scope == Scope::Job)
+    {
+        return Ok(());
+    }
+    let (ours, theirs) = Channel::pair()?;
+    ours.send(&root.job_id()?)?;
+    let (executable, user) = (Executable::for_plugin()?, root.user()?);
+    Helpers { executable, user }.run(Work::EndJob, theirs, EPILOG_TIMEOUT)
+}

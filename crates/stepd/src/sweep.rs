@@ -1,0 +1,74 @@
+//! Once a day, has the site's limits applied to the stores of users who run nothing any more.
+//!
+//! Root enters no user's directory. It learns the owners, and starts a helper as each in turn.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use pyxis_base::channel::Channel;
+use pyxis_base::directories::owners;
+use pyxis_base::executable::Executable;
+use pyxis_base::site::StorePaths;
+use pyxis_base::sys::Orphan;
+
+use crate::cgroup;
+use crate::helpers::{Helpers, Work};
+
+/// Its time is that of the last sweep.
+const STAMP: &str = "swept";
+const INTERVAL: Duration = Duration::from_secs(24 * 3600);
+/// After this the next user's helper starts, since a user can stop their own.
+const TIME_FOR_EACH: Duration = Duration::from_secs(10);
+const TIME_TO_LEAVE_JOB: Duration = Duration::from_secs(1);
+
+/// It says yes once a day at most, and the first call only starts the clock.
+pub fn is_due(stores: &Path) -> bool {
+    let stamp = stores.join(STAMP);
+    let last = fs::symlink_metadata(&stamp).and_then(|found| found.modified());
+    if last
+        .as_ref()
+        .is_ok_and(|time| time.elapsed().unwrap_or_default() < INTERVAL)
+    {
+        return false;
+    }
+    let mut options = File::options();
+    options.write(true).create(true).mode(0o600);
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let renewed = options
+        .open(stamp)
+        .and_then(|file| file.set_modified(SystemTime::now()));
+    renewed.is_ok() && last.is_ok()
+}
+
+/// The sweep goes on in an orphan, since the job's next step waits for slurmstepd to exit.
+pub(crate) fn start(executable: &Executable, paths: &StorePaths) -> Result<()> {
+    let (ours, theirs) = Channel::pair()?;
+    let sweep = || {
+        let cpus = rustix::thread::sched_getaffinity(None);
+        for cgroup in cgroup::outside_job() {
+            let _ = fs::write(cgroup.join("cgroup.procs"), "0");
+        }
+        let _ = cpus.and_then(|cpus| rustix::thread::sched_setaffinity(None, &cpus));
+        theirs.shut_down();
+        for user in owners(
+            paths
+                .shared_cache
+                .as_deref()
+                .into_iter()
+                .chain([paths.stores()]),
+        ) {
+            let executable = executable.clone();
+            let prune = |input| Helpers { executable, user }.run(Work::Prune, input, TIME_FOR_EACH);
+            let _ = File::open("/dev/null").map(prune);
+        }
+    };
+    Orphan::run(c"pyxis-sweep", &[executable.as_fd(), theirs.as_fd()], sweep)?;
+    // Slurm cannot remove a cgroup that holds a process.
+    ours.set_timeout(TIME_TO_LEAVE_JOB)?;
+    ours.receive_bytes::<1>();
+    Ok(())
+}

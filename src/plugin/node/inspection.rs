@@ -1,0 +1,148 @@
+//! Reads a step's options before its tasks are forked, in a child of slurmstepd that has become the user.
+//!
+//! Slurm has not yet bound a task to its GPUs or hidden the others, so this also finds the step's GPUs.
+
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use pyxis_spank::{OptionSpec, StepKind};
+use pyxis_stepd::{Need, Needs, StepFacts, UserSide};
+use rustix::fs::{Access, access};
+
+use super::{component, prefetch};
+use crate::channel::Channel;
+use crate::config::site::{Site, SitePaths};
+use crate::helper::save::how_to_recover;
+use crate::launch::{Switches, keeps_privileges};
+use crate::messages::job_variables::{BATCH_REQUEST, INHERITED, REQUEST};
+use crate::messages::{Component, Inspected, InspectedContainer, JobOptions, Report};
+use crate::plugin::gres;
+use crate::plugin::inheritance::inherited_by;
+use crate::plugin::options::{Options, SPECS};
+use crate::store::container::rescue_name;
+use crate::store::root_squash;
+
+pub struct Inspector;
+
+impl UserSide for Inspector {
+    const OPTIONS: &'static [OptionSpec] = &SPECS;
+
+    fn inspect(step: StepFacts, mut report: &File, prefetch: &Channel) -> Needs {
+        let (outcome, needs): (Report, _) = match inspect(step, prefetch) {
+            Ok((inspected, needs)) => (Ok(inspected), needs),
+            Err(error) => (Err(format!("{error:#}")), Needs::default()),
+        };
+        // The tasks fail if the report is not whole.
+        let _ = report.write_all(&serde_json::to_vec(&outcome).unwrap_or_default());
+        needs
+    }
+}
+
+fn inspect(step: StepFacts, prefetch: &Channel) -> Result<(Inspected, Needs)> {
+    let kind = step.id.kind();
+    let request = if kind == StepKind::Batch {
+        BATCH_REQUEST
+    } else {
+        REQUEST
+    };
+    let mut components = match request.read(&step.variables)? {
+        Some(components) => components,
+        None => vec![without_request(&step)?],
+    };
+    let own = match kind {
+        StepKind::Ordinary => component::identify(&components, step.id, &step.variables)?,
+        _ => (components.first()).context("the step's container options have been lost")?,
+    };
+    let own = own.clone();
+    if !kind.is_script() || components.iter().all(|one| one.options.is_empty()) {
+        components.clear();
+    }
+    let mut inspected = Inspected {
+        variables: request.write(None, &step.variables)?,
+        job_components: components,
+        container: None,
+    };
+    if !own.options.wants_container() {
+        return Ok((inspected, Needs::default()));
+    }
+    let (container, needs) = inspect_container(step, own, prefetch)?;
+    inspected.container = Some(container);
+    Ok((inspected, needs))
+}
+
+/// For a job that came by the REST API, or from a host with another plugin or none.
+fn without_request(step: &StepFacts) -> Result<Component> {
+    let inherited = match INHERITED.read(&step.variables)? {
+        Some(inherited) => inherited_by(0, &inherited),
+        None => JobOptions::passed_by_slurm(&step.variables),
+    };
+    let given = step.options.iter().cloned().map(Into::into);
+    let mut options = JobOptions::typed(given)?.over(inherited);
+    options.add_variables(&step.variables)?;
+    Ok(Component {
+        options,
+        ..Component::default()
+    })
+}
+
+fn inspect_container(
+    step: StepFacts,
+    component: Component,
+    prefetch: &Channel,
+) -> Result<(InspectedContainer, Needs)> {
+    let (id, job, uid) = (
+        step.id,
+        &step.variables,
+        rustix::process::geteuid().as_raw(),
+    );
+    let (site, arguments) = (Site::load(SitePaths::default())?, step.arguments?);
+    (step.store_directory).or_else(|error| do_without_store_directory(error, &site, uid))?;
+    let options = Options::parse(&component.options, &site.settings.registries)?;
+    let remap_root =
+        (options.remap_root).unwrap_or(Switches::by_default(&site, job, true)?.remap_root);
+    let devices = &site.settings.devices;
+    let mut allocation =
+        gres::allocation_from(job, id.kind().is_script(), step.gres_files, devices)?;
+    gres::note_tasks(
+        &mut allocation,
+        step.local_tasks,
+        step.slurm_version,
+        component.shares_gpus,
+    );
+
+    let tag = prefetch::tag_to_check(id, &component, &options, &arguments, &site);
+    let mut flags = Need::CONTAINER;
+    flags.set(Need::USER_NAMESPACE, !keeps_privileges(uid, &site, job)?);
+    flags.set(Need::REMAP_ROOT, remap_root);
+    flags.set(
+        Need::TAG_PREFETCH,
+        tag.is_some_and(|tag| prefetch::request(prefetch, tag, &site, job).is_ok()),
+    );
+    flags.set(Need::DAEMONS_CGROUP, component.waits_for_children);
+    flags.set(Need::SAVE, options.save.is_some());
+    let save_advice = match options.name {
+        Some(_) => {
+            "the container is kept: find it with `pyxis list`, and run `pyxis export`".into()
+        }
+        None => how_to_recover(&rescue_name(&id.to_string())),
+    };
+    let container = InspectedContainer {
+        component,
+        remap_root,
+        allocation,
+    };
+    Ok((container, Needs { flags, save_advice }))
+}
+
+/// Where root cannot make the user's directory, as on NFS, it may be there, or the user may be able to.
+fn do_without_store_directory(error: anyhow::Error, site: &Site, uid: u32) -> Result<()> {
+    let (stores, own) = (
+        site.settings.store.root(),
+        site.settings.store.user_directory(uid),
+    );
+    match own.exists() || (stores.is_dir() && access(stores, Access::WRITE_OK).is_ok()) {
+        true => Ok(()),
+        false => Err(root_squash::explain(error, &own, stores)),
+    }
+}
