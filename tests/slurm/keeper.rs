@@ -87,14 +87,12 @@ fn a_lack_of_descriptors_ends_neither_joining_nor_the_relay() {
 #[test]
 fn a_script_that_leaves_an_srun_behind_ends_without_a_complaint() {
     let user = user();
-    let script = "srun sh -c 'touch /work/started; sleep 30' & until [ -e /work/started ]; do sleep 0.1; done";
-    let end = user
-        .sbatch(
-            "--container-image=busybox --container-mounts=.:/work",
-            script,
-        )
-        .wait();
-    assert_eq!(end.state, "COMPLETED");
-    assert!(!end.output.contains("keeper"), "{}", end.output);
+    // The stubs race with Slurm's last SIGKILL, so there are several jobs.
+    for _ in 0..3 {
+        let job = user.sbatch("--container-image=busybox", "srun sleep 30 & sleep 1");
+        let end = job.wait();
+        assert_eq!(end.state, "COMPLETED");
+        assert!(!end.output.contains("keeper"), "{}", end.output);
+    }
     cluster().assert_nothing_left_of(&user);
 }
