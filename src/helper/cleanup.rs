@@ -1,4 +1,4 @@
-//! Cleaning up. It may be killed at any point: a later sweep does what is left.
+//! The helpers that clean up. One may be killed at any point, and a later sweep then does what is left.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::store::{Selection, Store, location, prune_own, sweep};
 /// How long the end of a job waits for its steps to let go of a container.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
 
-/// Does the waiting cleanups, the last one first.
+/// Runs the waiting cleanups, the last one first.
 pub(super) fn run(channel: &Channel) -> Result<()> {
     let mut cleanups = Vec::new();
     while let Some(cleanup) = channel.collect::<Cleanup>()? {

@@ -1,4 +1,4 @@
-//! The errands that bring an image into a form that a container can start from.
+//! The helpers that bring an image into a form that a container can start from.
 
 use std::cell::Cell;
 

@@ -46,7 +46,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     };
     leave_note("see `pyxis list` on its node");
     let store = save.store.open(&settings)?;
-    let kept = save.secure(&store).unwrap_or_else(|error| {
+    let kept = save.rescue(&store).unwrap_or_else(|error| {
         warn!("{error:#}");
         save.container.clone()
     });
@@ -55,7 +55,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
             "once it has ended, {}",
             how_to_recover(&rescue_name(&save.step))
         ),
-        Lifetime::ThisStep | Lifetime::Lasting => how_to_recover(kept.label()),
+        Lifetime::ThisStep | Lifetime::Persistent => how_to_recover(kept.label()),
     };
     leave_note(&advice);
     processes::kill_all(&save.namespaces.mount)?;
@@ -102,7 +102,7 @@ impl Save {
     }
 
     /// Names the container, so that it stays if this process is killed.
-    fn secure(&self, store: &Store) -> Result<ContainerId> {
+    fn rescue(&self, store: &Store) -> Result<ContainerId> {
         if self.lifetime != Lifetime::ThisStep {
             return Ok(self.container.clone());
         }
@@ -123,9 +123,9 @@ impl Save {
         let [own_keeper] = &keeper::sockets(&setup_lock.container)[..] else {
             return Ok(());
         };
-        // A step that wants the container from now on waits for the save, and starts it anew.
+        // A step that wants the container from now on waits for the save, and mounts it again.
         std::fs::remove_file(own_keeper)?;
-        let mut mounts = std::iter::once(&self.namespaces.mount).chain(&self.joined);
+        let mut mounts = std::iter::once(&self.namespaces.mount).chain(&self.container_use.joined);
         mounts.try_for_each(|mounts| detach_every_tmpfs(self.namespaces.user.as_ref(), mounts))
     }
 

@@ -15,7 +15,7 @@ use crate::sys::process::exit_now;
 
 impl Serve {
     /// Returns once the server has checked the image.
-    pub fn give_to(self, server: &mut Daemon) -> Result<Pid> {
+    pub fn send_to(self, server: &mut Daemon) -> Result<Pid> {
         let pid = server.send(self)?;
         server
             .reply::<Option<String>>()?

@@ -163,7 +163,7 @@ impl FuseServer {
                     copy_after: self.copy_after,
                     lifeline: launcher.lifeline(),
                 };
-                launcher.add_daemon(request.give_to(&mut self.daemon)?)?;
+                launcher.add_daemon(request.send_to(&mut self.daemon)?)?;
                 Ok(Lower::File(file))
             }
             Err(error) => {

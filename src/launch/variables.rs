@@ -35,7 +35,7 @@ impl<'a> Variables<'a> {
         variables.apply_from_image(setting(&of_image));
         variables.apply_from_site(setting(&drop_ins::site_variables(site, job)?));
         for path in &request.search_paths {
-            let value = path.laid_over(variables.merged.text(path.name));
+            let value = path.applied_to(variables.merged.text(path.name));
             variables.apply_from_site([Change::set(path.name, value)]);
         }
         Ok(variables)

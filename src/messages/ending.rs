@@ -17,7 +17,7 @@ use crate::store::container::{ContainerId, ImageFile, InUseLock};
 pub struct ContainerUse {
     /// The step's mount namespace.
     pub mounts: Fd,
-    /// That of the step that it has joined.
+    /// The mount namespace of the step that this one has joined.
     pub joined: Option<Fd>,
     #[serde(rename = "tenancy")]
     pub in_use_lock: InUseLock,
@@ -25,11 +25,15 @@ pub struct ContainerUse {
 
 #[derive(Serialize, Deserialize)]
 pub enum Cleanup {
+    /// Kills what the step has left running, and gives up its mounts and its lock.
     Leave(ContainerUse),
+    /// Tells the importer that its file is no longer needed.
     Release(Importer),
+    /// Deletes the unnamed containers that no step uses, and evicts images.
     Sweep(StoreHandle),
 }
 
+/// The site's `importer=` program, with the variables to run it in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Importer {
     #[serde(with = "crate::bytes_as_text")]
@@ -43,7 +47,8 @@ pub enum Lifetime {
     ThisStep,
     /// With another step, or with the job.
     Longer,
-    Lasting,
+    #[serde(rename = "Lasting")]
+    Persistent,
 }
 
 /// The save of a step's container. It holds all that the step's death would take away.
@@ -57,8 +62,8 @@ pub struct Save {
     /// The container's base, if that is a file.
     pub image: Option<ImageFile>,
     pub namespaces: Namespaces,
-    /// The mount namespace of the step that it has joined.
-    pub joined: Option<Fd>,
+    /// The save keeps the container mounted, and so must hold its lock even if slurmstepd dies.
+    pub container_use: ContainerUse,
     pub directory: Fd,
     #[serde(with = "crate::bytes_as_text")]
     pub path: PathBuf,

@@ -60,7 +60,7 @@ pub struct Serve {
     /// The mounted `/dev/fuse`.
     pub device: Fd,
     pub owner: Ids,
-    /// When to go on from a copy in the store, so that the user may overwrite the file.
+    /// When to switch to a copy in the store, so that the user may overwrite the file.
     pub copy_after: Option<Duration>,
     /// Without one, the server ends with the mount.
     pub lifeline: Option<Lifeline>,

@@ -28,7 +28,7 @@ pub const REQUEST: JobVariable<Vec<Component>> = JobVariable("SLURM_PYXIS_REQUES
 pub const INHERITED: JobVariable<Vec<JobOptions>> =
     JobVariable("SLURM_PYXIS_INHERITED", PhantomData);
 
-/// For sbatch itself, when it is started anew.
+/// For sbatch itself, when it executes itself again.
 pub const HETJOB_COMPONENTS: JobVariable<Vec<Component>> =
     JobVariable("SLURM_PYXIS_FORESEEN", PhantomData);
 

@@ -46,12 +46,12 @@ pub struct JoinReply {
 /// What a step needs to join a container.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunningContainer {
-    /// Those of the step that started it, even after that has ended.
+    /// The namespaces of the step that started the container, even after that step has ended.
     pub namespaces: Namespaces,
     pub writable: bool,
     /// What the site's hooks and the entrypoint have set.
     pub variables: Environment,
-    /// The host's paths that it has.
+    /// The host's paths that are mounted in the container.
     pub binds: Vec<Bind>,
     /// Where the user has mounted something under `/dev`.
     pub mounts_in_dev: Vec<PathBuf>,
@@ -61,7 +61,7 @@ pub struct RunningContainer {
 pub struct Bind {
     #[serde(with = "crate::bytes_as_text")]
     pub source: PathBuf,
-    /// Free of links.
+    /// The path in the container, with its links resolved.
     #[serde(with = "crate::bytes_as_text")]
     pub target: PathBuf,
 }

@@ -101,6 +101,32 @@ fn a_dead_keeper_takes_no_time_from_a_save() {
 }
 
 #[test]
+fn a_save_that_outlives_slurmstepd_holds_its_container() {
+    let cluster = spied(Cluster::builder());
+    let alice = cluster.user("alice");
+    stop_next(&alice, "save");
+    let _first = alice.spawn(&format!(
+        "{BUSYBOX} --container-name=box --container-save=out.sqsh sh -c 'echo first >/result'"
+    ));
+    let save = stopped(&cluster, "save");
+    let kill_parent = format!("kill -KILL $(ps -o ppid= {})", save.pid);
+    cluster.node(1).run(&kill_parent).success();
+    let is_keeper = |process: &Process| process.command.ends_with("helper keeper");
+    wait_until("the keeper has ended", || {
+        !cluster.processes().iter().any(is_keeper)
+    });
+
+    let mut second = alice.spawn("srun --container-name=box sh -c 'echo second >/result'");
+    second.wait_for_output("waiting for the last user");
+    signal(&cluster, "CONT", &save);
+    second.wait().success();
+    assert_eq!(
+        alice.run("unsquashfs -cat out.sqsh result").success(),
+        "first"
+    );
+}
+
+#[test]
 fn the_daily_sweep_runs_as_each_user_and_goes_on_past_one_who_stops_it() {
     let cluster = spied(Cluster::builder());
     let (alice, bob) = (cluster.user("alice"), cluster.user("bob"));
@@ -108,7 +134,7 @@ fn the_daily_sweep_runs_as_each_user_and_goes_on_past_one_who_stops_it() {
     assert_tidy(&cluster, &bob);
     stop_next(&alice, "prune");
     let node = cluster.node(1);
-    node.run("cd /var/lib/pyxis; touch -d '-40 days' swept */images/*/record.json")
+    node.run("cd /var/lib/pyxis; mkdir 0; touch -d '-40 days' swept */images/*/record.json")
         .success();
 
     alice.run(&format!("{BUSYBOX} true")).success();

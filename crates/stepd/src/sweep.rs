@@ -54,13 +54,11 @@ pub(crate) fn start(executable: &Executable, paths: &StorePaths) -> Result<()> {
         }
         let _ = cpus.and_then(|cpus| rustix::thread::sched_setaffinity(None, &cpus));
         theirs.shut_down();
-        for user in owners(
-            paths
-                .shared_cache
-                .as_deref()
-                .into_iter()
-                .chain([paths.stores()]),
-        ) {
+        let parents = paths.shared_cache.as_deref().into_iter();
+        // Root's own store is left to root's own jobs and commands.
+        for user in
+            (owners(parents.chain([paths.stores()])).into_iter()).filter(|user| user.uid != 0)
+        {
             let executable = executable.clone();
             let prune = |input| Helpers { executable, user }.run(Work::Prune, input, TIME_FOR_EACH);
             let _ = File::open("/dev/null").map(prune);

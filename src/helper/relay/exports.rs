@@ -29,7 +29,7 @@ fn is_withheld(name: &OsStr) -> bool {
     name == "PATH" || name == "HOME" || name.as_bytes().starts_with(b"LD_")
 }
 
-fn carrier(name: &OsStr) -> OsString {
+fn escaped_name(name: &OsStr) -> OsString {
     [NAMES.as_ref(), name].join("_".as_ref())
 }
 
@@ -57,7 +57,7 @@ pub(super) fn for_host(
                 }
                 host.set(
                     if is_withheld(&name) {
-                        carrier(&name)
+                        escaped_name(&name)
                     } else {
                         name.clone()
                     },
@@ -97,7 +97,7 @@ pub struct SearchPath {
 
 impl SearchPath {
     /// The same change, made to the list that another image has.
-    pub fn laid_over(&self, other: Option<&str>) -> String {
+    pub fn applied_to(&self, other: Option<&str>) -> String {
         match other {
             Some(other) if !self.before.is_empty() => self.after.replacen(&self.before, other, 1),
             Some(other) => format!("{}:{other}", self.after.trim_end_matches(':')),
@@ -110,7 +110,7 @@ impl Exports {
     pub fn of(job: &Environment) -> Self {
         let value = |name: OsString| {
             let value = job.get(if is_withheld(&name) {
-                carrier(&name)
+                escaped_name(&name)
             } else {
                 name.clone()
             })?;
@@ -134,7 +134,7 @@ impl Exports {
         }
     }
 
-    pub fn is_carrier(name: &OsStr) -> bool {
+    pub fn is_internal(name: &OsStr) -> bool {
         name.as_bytes().starts_with(NAMES.as_bytes()) || name == DIRECTORY
     }
 }
@@ -177,7 +177,7 @@ mod tests {
         let exports = Exports::of(&host);
         assert_eq!(exports.variables, variables("NEW=2"));
         assert_eq!(
-            exports.search_paths[0].laid_over(Some("/other")),
+            exports.search_paths[0].applied_to(Some("/other")),
             "/venv:/other"
         );
     }

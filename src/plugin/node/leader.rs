@@ -73,11 +73,11 @@ fn save_request(
 ) -> Result<Save> {
     let (setup_lock, step) = (&launched.setup_lock, context.step.id.to_string());
     let lifetime = match (&setup_lock.id, context.step.arguments.scope) {
-        (ContainerId::Named(_), Scope::Global) => Lifetime::Lasting,
+        (ContainerId::Named(_), Scope::Global) => Lifetime::Persistent,
         (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
         _ => Lifetime::Longer,
     };
-    if lifetime != Lifetime::Lasting {
+    if lifetime != Lifetime::Persistent {
         setup_lock.expect_save(&step)?;
     }
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
@@ -91,7 +91,7 @@ fn save_request(
         lifetime,
         image: launched.image.clone(),
         namespaces: launched.join_info.namespaces.clone(),
-        joined: launched.keep.container_use.joined.clone(),
+        container_use: launched.keep.container_use.clone(),
         directory: Fd::new(directory),
         path,
         source_date_epoch,

@@ -38,7 +38,7 @@ impl<'a> StepContext<'a> {
         let exports = Exports::of(self.job);
         let mut inherited_variables = self.job.clone();
         inherited_variables.retain(|name| {
-            !LOCALE.iter().any(|known| name == *known) && !Exports::is_carrier(name)
+            !LOCALE.iter().any(|known| name == *known) && !Exports::is_internal(name)
         });
 
         let mount_cwd = options
@@ -99,8 +99,8 @@ impl<'a> StepContext<'a> {
     }
 
     fn is_own(&self, setting: Setting) -> bool {
-        let choice = self.step.component.options.get(setting);
-        choice.is_some_and(|choice| !choice.is_inherited())
+        let value = self.step.component.options.get(setting);
+        value.is_some_and(|value| !value.is_inherited())
     }
 
     /// Where a containerised script wants this step: where it is itself, unless it gave `--chdir`.
@@ -156,7 +156,7 @@ impl<'a> StepContext<'a> {
             .component
             .options
             .get(setting)
-            .map(|choice| &*choice.directory);
+            .map(|value| &*value.directory);
         self.directory
             .join(anchor.unwrap_or(Path::new("")))
             .components()
@@ -165,7 +165,7 @@ impl<'a> StepContext<'a> {
 
     fn image(&self) -> Result<Option<ImageRequest>> {
         let step = self.step;
-        let Some((source, choice)) = step
+        let Some((source, value)) = step
             .options
             .image
             .clone()
@@ -179,10 +179,10 @@ impl<'a> StepContext<'a> {
             .clone()
             .zip(step.prepared.runtime_directory.clone());
         Ok(Some(ImageRequest {
-            name: choice.text.to_string_lossy().into_owned(),
+            name: value.text.to_string_lossy().into_owned(),
             pull: PullRequest {
                 job: Some(job_key(step.id.job, self.job)),
-                pinned: choice.digest.clone(),
+                pinned: value.digest.clone(),
                 ..PullRequest::new(source.relative_to(&self.directory_of(Setting::Image)))
             },
             importer: importer

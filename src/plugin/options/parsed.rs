@@ -41,9 +41,9 @@ pub struct Options {
 impl Options {
     pub fn parse(job_options: &JobOptions, registries: &RegistrySettings) -> Result<Self> {
         let mut options = Self::default();
-        for (setting, choice) in job_options.iter() {
-            let taken = options.take(setting, &choice.text, registries);
-            taken.with_context(|| origin(setting, choice))?;
+        for (setting, value) in job_options.iter() {
+            let taken = options.take(setting, &value.text, registries);
+            taken.with_context(|| origin(setting, value))?;
         }
         Ok(options)
     }
@@ -94,10 +94,10 @@ impl Options {
     }
 }
 
-/// The option or variable that a choice was made by.
-fn origin(setting: Setting, choice: &OptionValue) -> String {
+/// The option or variable that gave a value.
+fn origin(setting: Setting, value: &OptionValue) -> String {
     let flag = setting.flag();
-    match (choice.rank, flag.variable()) {
+    match (value.rank, flag.variable()) {
         (Rank::Variable | Rank::InheritedVariable, _) if setting == Setting::Writable => {
             "PYXIS_CONTAINER_WRITABLE or PYXIS_CONTAINER_READONLY".into()
         }

@@ -40,7 +40,7 @@ impl JobOptions {
             if flag.setting.is_list() && !seen.insert((flag.name, value.clone())) {
                 continue;
             }
-            let earlier = options.get(flag.setting).map(|choice| &*choice.text);
+            let earlier = options.get(flag.setting).map(|value| &*value.text);
             let text = match (flag.effect, earlier) {
                 (Effect::Turns(on), Some(earlier)) if earlier != switch_text(on) => {
                     let is_opposite =
@@ -68,7 +68,7 @@ impl JobOptions {
     /// The options that Slurm itself has passed on, as it does for a job that was submitted under
     /// another plugin of this name.
     pub fn passed_by_slurm(variables: &Environment) -> Self {
-        let choice = |flag: &Flag| {
+        let passed = |flag: &Flag| {
             let value = flag
                 .slurm_variables()
                 .iter()
@@ -79,7 +79,7 @@ impl JobOptions {
             };
             Some((flag.setting, OptionValue::new(text, Rank::InheritedOption)))
         };
-        Self(FLAGS.iter().filter_map(choice).collect())
+        Self(FLAGS.iter().filter_map(passed).collect())
     }
 
     /// Adds the `PYXIS_CONTAINER_*` variables that nothing outranks.
@@ -127,7 +127,7 @@ impl JobOptions {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Setting, &OptionValue)> {
-        self.0.iter().map(|(setting, choice)| (*setting, choice))
+        self.0.iter().map(|(setting, value)| (*setting, value))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -152,19 +152,19 @@ impl JobOptions {
             Setting::Name
         };
         let [ours, theirs] =
-            [self, other].map(|options| options.get(setting).map(|choice| &choice.text));
+            [self, other].map(|options| options.get(setting).map(|value| &value.text));
         ours.is_some() && ours == theirs
     }
 
     /// What the steps of a job in `directory` start from.
     pub fn for_inner_steps(&self, directory: &Path) -> Self {
         let mut inherited = self.clone();
-        for choice in inherited.0.values_mut() {
-            choice.rank = match choice.rank {
+        for value in inherited.0.values_mut() {
+            value.rank = match value.rank {
                 Rank::Option | Rank::InheritedOption => Rank::InheritedOption,
                 Rank::Variable | Rank::InheritedVariable => Rank::InheritedVariable,
             };
-            choice.directory = directory.join(&choice.directory).components().collect();
+            value.directory = directory.join(&value.directory).components().collect();
         }
         inherited
     }

@@ -55,8 +55,8 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
         job: Some(job_key(job, variables)),
         ..PullRequest::new(source.clone())
     };
-    let settled = |request: &PullRequest| pin_known_digest(store.as_ref()?, request);
-    if let Some(digest) = settled(&request) {
+    let pin = |request: &PullRequest| pin_known_digest(store.as_ref()?, request);
+    if let Some(digest) = pin(&request) {
         return Ok(Some(digest));
     }
     let resolve = Resolve {
@@ -66,5 +66,5 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
         may_run_programs: true,
     };
     request.pinned = Some(Program::new(Executable::for_plugin()?).ask(&resolve, variables)?);
-    Ok(settled(&request).or(request.pinned))
+    Ok(pin(&request).or(request.pinned))
 }

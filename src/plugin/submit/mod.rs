@@ -87,7 +87,7 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
         None => vec![JobOptions::passed_by_slurm(variables)],
     };
     if !in_srun {
-        // A new job looks its tags up anew.
+        // A new job looks its tags up again.
         let images = inherited
             .iter_mut()
             .filter_map(|options| options.get_mut(Setting::Image));
@@ -144,8 +144,8 @@ fn given_here(submit: &Submit, segment: usize) -> Vec<CommandLineOption> {
             .map(CommandLineOption::from),
     );
     for flag in FLAGS.iter().filter(|_| segment > 0) {
-        let [carrier, _] = flag.slurm_variables();
-        let Some(carried) = std::env::var_os(carrier) else {
+        let [variable, _] = flag.slurm_variables();
+        let Some(carried) = std::env::var_os(variable) else {
             continue;
         };
         let is_echo = |option: &CommandLineOption| {
