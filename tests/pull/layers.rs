@@ -332,7 +332,9 @@ fn a_broken_archive_is_named() {
     let mut xz = lzma_rust2::XzWriter::new(Vec::new(), Default::default()).unwrap();
     xz.write_all(&whole).unwrap();
     let looped = tar().symlink("a", "a").file("a/b", "");
+    let unknown = tar().entry(EntryType::new(b'Z'), "z", 0o644, "", b"");
     for (archive, cause) in [
+        (unknown.into_bytes(), "an entry has an unknown type"),
         (whole[..1000].to_vec(), "it is cut short"),
         (vec![b'x'; 1024], "not a valid tar archive"),
         (xz.finish().unwrap(), "compressed with xz"),

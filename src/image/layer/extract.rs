@@ -16,7 +16,7 @@ use super::tree::Tree;
 use super::whiteout::{OPAQUE_MARKER, marked_by};
 use super::{Extracted, WhiteoutFormat};
 use crate::image::Digest;
-use crate::image::tar::{Kind, Malformed, TRUNCATED, TarEntry, read_entry};
+use crate::image::tar::{Kind, Malformed, TRUNCATED, TarEntry, UNKNOWN_TYPE, read_entry};
 
 /// A blob's reader returns this after wrong bytes. Its next read starts at the first byte again.
 #[derive(Debug, thiserror::Error)]
@@ -147,6 +147,7 @@ fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<
         }
         Kind::Fifo => tree.fifo(&path, attributes),
         Kind::Device => tree.device(&path, attributes),
+        Kind::Unknown { .. } => Err(UNKNOWN_TYPE.into()),
     }
 }
 

@@ -190,6 +190,7 @@ mod tests {
     fn a_name_in_an_archive_resolves_through_links() {
         let archive = (Tar::new().file("./blobs/a", "first").file("b", "second"))
             .symlink("one/layer.tar", "../blobs/a")
+            .entry(tar::EntryType::new(b'D'), "listing", 0o644, "", b"Yb\0")
             .symlink("alias", "/blobs")
             .hard_link("two/layer.tar", "b")
             .symlink("outside", "../../etc/passwd")
