@@ -38,9 +38,14 @@ impl Host {
     }
 
     /// `path` without its links, or as it is if it leads nowhere. An absolute link stays inside
-    /// this tree, as in a driver that is installed under a root of its own.
+    /// this tree, whether its target is written from the tree's top or from the machine's root.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        let read_link = |path: &Path| std::io::Result::Ok(self.path(path).read_link().ok());
+        let from_top = |target: PathBuf| match target.strip_prefix(&self.top) {
+            Ok(rest) => Path::new("/").join(rest),
+            Err(_) => target,
+        };
+        let read_link =
+            |path: &Path| std::io::Result::Ok(self.path(path).read_link().ok().map(from_top));
         let real = symlinks::resolve(path, read_link).ok();
         Path::new("/").join(real.as_deref().filter(|p| self.has(p)).unwrap_or(path))
     }
@@ -141,6 +146,7 @@ mod tests {
         std::fs::create_dir_all(top.path().join("opt/lib")).unwrap();
         for (link, target) in [
             ("absolute", "/opt/lib"),
+            ("with-top", top.path().join("opt/lib").to_str().unwrap()),
             ("relative", "opt"),
             ("dangling", "x"),
         ] {
@@ -148,6 +154,7 @@ mod tests {
         }
         for (path, expected) in [
             ("/absolute", "/opt/lib"),
+            ("/with-top", "/opt/lib"),
             ("/relative/lib", "/opt/lib"),
             ("/dangling", "/dangling"),
         ] {
