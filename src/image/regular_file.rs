@@ -1,13 +1,28 @@
 //! Opens and reads the files that a user names, without waiting on a FIFO or opening a device.
 
-use std::fs::{File, Metadata};
+use std::fs::{File, FileType, Metadata};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 /// Fails with `InvalidInput` for anything but a regular file.
 pub fn open(path: &Path) -> io::Result<File> {
-    let check = |metadata: Metadata| match metadata.is_file() {
+    open_if(path, FileType::is_file)
+}
+
+/// Reads a regular file of at most `limit` bytes, which is a whole number of MiB. `/dev/null` is
+/// the usual way to name no file, so it reads as empty.
+pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    read_if(path, limit, FileType::is_file)
+}
+
+/// Like [`read`], but also reads a pipe. It fails with `WouldBlock` if the pipe still has a writer.
+pub fn read_file_or_pipe(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    read_if(path, limit, |kind| kind.is_file() || kind.is_fifo())
+}
+
+fn open_if(path: &Path, is_allowed: fn(&FileType) -> bool) -> io::Result<File> {
+    let check = |metadata: Metadata| match is_allowed(&metadata.file_type()) {
         true => Ok(()),
         false => Err(io::Error::new(
             ErrorKind::InvalidInput,
@@ -22,12 +37,11 @@ pub fn open(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// Reads a regular file of at most `limit` bytes, which is a whole number of MiB. `/dev/null` is
-/// the usual way to name no file, so it reads as empty.
-pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+fn read_if(path: &Path, limit: u64, is_allowed: fn(&FileType) -> bool) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     if path != Path::new("/dev/null") {
-        open(path)?.take(limit + 1).read_to_end(&mut content)?;
+        let file = open_if(path, is_allowed)?;
+        file.take(limit + 1).read_to_end(&mut content)?;
     }
     if content.len() as u64 > limit {
         let message = format!("it is larger than the limit of {} MiB", limit >> 20);

@@ -112,12 +112,11 @@ fn a_public_image_needs_no_login_and_survives_broken_files() {
 }
 
 #[test]
-fn a_file_of_logins_must_be_regular_and_bounded() {
+fn a_file_of_logins_is_bounded_and_no_device() {
     let Fixture { user, image, .. } = &Fixture::basic();
     user.run("mkdir -p .docker .config/enroot").success();
     for path in [NETRC, DOCKER] {
         for (make, cause) in [
-            ("mkfifo", "it is not a regular file"),
             ("ln -s /dev/zero", "it is not a regular file"),
             ("truncate -s 5M", "it is larger than the limit of 4 MiB"),
         ] {
@@ -128,6 +127,22 @@ fn a_file_of_logins_must_be_regular_and_bounded() {
     }
     let without_file = user.env("REGISTRY_AUTH_FILE", "/dev/null");
     without_file.refused(image, "without a login: check the name");
+}
+
+#[test]
+fn logins_may_come_from_a_pipe_that_is_never_waited_for() {
+    let fixture = Fixture::basic();
+    let Fixture { user, image, .. } = &fixture;
+    let piped = user.env("REGISTRY_AUTH_FILE", "fifo");
+    user.run("mkfifo fifo").success();
+    piped.refused(image, "without a login");
+    let with_writer = piped.run(&format!("pyxis pull {image} 3<>fifo"));
+    with_writer.fails_with("fifo: Resource temporarily unavailable");
+
+    user.write("auth.json", fixture.auth_file(auth(PASSWORD)));
+    let fill = "exec 3< <(cat auth.json); wait $!";
+    let pull = format!("{fill}; REGISTRY_AUTH_FILE=/dev/fd/3 pyxis pull {image}");
+    user.run(&pull).success();
 }
 
 fn utf16(text: &str) -> Vec<u8> {

@@ -111,7 +111,7 @@ impl Keyring {
 
 /// The text of a file as any editor may have saved it, with plain line ends.
 fn read_text(path: &Path) -> Result<Option<String>> {
-    let content = match regular_file::read(path, MAX_FILE_BYTES) {
+    let content = match regular_file::read_file_or_pipe(path, MAX_FILE_BYTES) {
         Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(None);
         }

@@ -65,8 +65,13 @@ impl Reader {
             return self.check_limits().and(added);
         };
         for entry in entries {
+            let path = entry?.path();
+            // A grid site keeps OpenSSL's revocation lists here, whose size would use up the limit.
+            if path.extension().is_some_and(|extension| extension == "r0") {
+                continue;
+            }
             // A directory may also hold subdirectories, dangling links and private keys.
-            let _ = self.add_file(&entry?.path());
+            let _ = self.add_file(&path);
             self.check_limits()?;
         }
         Ok(())
@@ -119,6 +124,7 @@ mod tests {
         mkfifoat(CWD, at("mixed/fifo"), Mode::RWXU).unwrap();
         std::os::unix::fs::symlink("/dev/zero", at("mixed/device")).unwrap();
         zeros("mixed/large", MAX_FILE_BYTES + 1);
+        (0..5).for_each(|n| zeros(&format!("mixed/{n}.r0"), MAX_FILE_BYTES));
         (0..=MAX_FILES).for_each(|n| zeros(&format!("many/{n}"), 0));
         (0..5).for_each(|n| zeros(&format!("heavy/{n}"), 1 << 30));
 
