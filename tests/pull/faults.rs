@@ -274,7 +274,7 @@ fn a_long_pull_writes_progress_lines_and_a_terminal_gets_a_bar() {
     for (command, sign) in [
         ("pyxis pull $IMAGE", " of 4.00 MiB, "),
         (
-            "script -qec \"stty cols 160; pyxis pull $IMAGE\" /dev/null",
+            "script -qec \"stty rows 24 cols 160; pyxis pull $IMAGE\" /dev/null",
             "===> ",
         ),
     ] {
