@@ -1,5 +1,7 @@
 //! The names that release 0.1.0 made public and that have since been replaced. Each is re-exported
 //! at its old path. No code of this crate uses them.
+//!
+//! An enum's old name is a `use`, because `use Old::Variant` does not work through a type alias.
 
 #![allow(deprecated)]
 
@@ -27,7 +29,7 @@ pub mod store {
     pub type Turn = store::lock::LockFile;
 
     #[deprecated(note = "renamed to `SiteScope`")]
-    pub type Reach = store::SiteScope;
+    pub use crate::store::SiteScope as Reach;
     #[deprecated(note = "renamed to `VerifyReport`")]
     pub type Verdict = store::VerifyReport;
 
@@ -237,14 +239,27 @@ pub mod store {
 }
 
 pub mod image {
-    use crate::image::{self, layer};
+    use crate::image::layer;
 
     #[deprecated(note = "renamed to `RetryPolicy`")]
-    pub type Patience = image::RetryPolicy;
+    pub use crate::image::RetryPolicy as Patience;
     #[deprecated(note = "renamed to `WhiteoutFormat`")]
-    pub type Form = layer::WhiteoutFormat;
+    pub use crate::image::layer::WhiteoutFormat as Form;
     #[deprecated(note = "renamed to `LayerMetadata`")]
     pub type Notes = layer::LayerMetadata;
+}
+
+mod devices {
+    use crate::devices::Visible;
+    use crate::environment::{Change, Environment};
+    use crate::plugin::gres;
+
+    impl Visible {
+        #[deprecated(note = "a start sets each task's GPU variables")]
+        pub fn task_environment(&self, task: &Environment) -> Vec<Change> {
+            self.task_changes(task, &gres::binding(task))
+        }
+    }
 }
 
 pub mod options {

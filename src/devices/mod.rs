@@ -4,6 +4,7 @@
 
 mod additions;
 mod allocation;
+mod binding;
 mod cdi;
 mod detection;
 mod drm;
@@ -23,6 +24,7 @@ pub(crate) use self::additions::driver_directories;
 pub use self::additions::{Additions, additions};
 pub(crate) use self::allocation::Grant;
 pub use self::allocation::{Allocation, Holder};
+pub(crate) use self::binding::Binding;
 pub use self::gpu::{Detected, Gpu, Vendor};
 pub use self::host::Host;
 pub use self::nvidia::{Capabilities, Driver, UVM_NODE};

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::allocation::Holder;
+use super::binding::Binding;
 use super::gpu::{Gpu, StepGpu, Vendor};
 use super::host::Host;
-use super::variables::{CUDA, CUDA_ORDER, OPENCL, ROCR, RUNTIME_VARIABLES, parse_indexes};
+use super::variables::{CUDA, CUDA_ORDER, OPENCL, ROCR, RUNTIME_VARIABLES};
 use super::{drm, nvidia};
 use crate::environment::{Change, Environment};
 
@@ -26,15 +27,16 @@ pub struct Visible {
 impl Visible {
     /// The changes for one task, given its variables as Slurm left them. Call it in that task,
     /// while the host's `/dev` is still in sight.
-    pub fn task_environment(&self, task: &Environment) -> Vec<Change> {
+    pub(crate) fn task_changes(&self, task: &Environment, binding: &Binding) -> Vec<Change> {
         let host = Host::this_machine();
-        self.changes(&host, task, |gpu| gpu.is_denied(&host))
+        self.changes(&host, task, binding, |gpu| gpu.is_denied(&host))
     }
 
     pub(super) fn changes(
         &self,
         host: &Host,
         task: &Environment,
+        binding: &Binding,
         is_denied: impl Fn(&Gpu) -> bool,
     ) -> Vec<Change> {
         if self.holder == Holder::Anyone {
@@ -47,16 +49,15 @@ impl Visible {
         }
         let mut reachable: Vec<&StepGpu> = self.members.iter().collect();
         reachable.retain(|member| !is_denied(&member.gpu));
-        if reachable.is_empty() {
-            warn!(
-                "this task has no GPU: its device cgroup denies those that gres.conf gives the \
-                 step, so restart slurmd if that file has changed"
-            );
+        if reachable.is_empty()
+            && let Some(warning) = binding.all_denied_warning
+        {
+            warn!("{warning}");
         }
         // Where each task has a cgroup of its own, Slurm gives all of them the first task's list.
         let list_is_right = self.holder == Holder::Step && reachable.len() == self.members.len();
-        let list = task.text("SLURM_STEP_GPUS").filter(|_| list_is_right);
-        let bound = (list.and_then(parse_indexes))
+        let list = binding.indexes.clone().filter(|_| list_is_right);
+        let bound = list
             .and_then(|list| self.bound_by(list))
             .unwrap_or_else(|| reachable.iter().map(|member| member.index).collect());
         reachable.retain(|member| member.in_container);

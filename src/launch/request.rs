@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::host_programs::HostPrograms;
 use crate::channel::Fd;
 use crate::config::site::Site;
-use crate::devices::Allocation;
+use crate::devices::{Allocation, Binding};
 use crate::environment::Environment;
 use crate::helper::relay::exports::SearchPath;
 use crate::messages::Importer;
@@ -25,6 +25,7 @@ pub struct Request<'a> {
     pub user_namespace: UserNamespace,
     pub unshare: Vec<Isolation>,
     pub allocation: &'a Allocation,
+    pub gpu_binding: Binding,
     /// Host files that this step needs in whichever container it runs.
     pub step_mounts: Vec<Operation>,
     pub mounts: Vec<Operation>,

@@ -210,7 +210,7 @@ impl Start<'_> {
         let of_image = startup.workdir();
         let requested = request.workdir.as_ref().map(|path| of_image.join(path));
         let mut directory = requested.or(setup.found_workdir.take());
-        let own_gpus = devices.visible.task_environment(job);
+        let own_gpus = devices.visible.task_changes(job, &request.gpu_binding);
         setup.pivot_root()?;
         enter::restrict(&namespaces)?;
         trace.phase("pivot_root");

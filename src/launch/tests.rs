@@ -51,6 +51,7 @@ impl Case {
             user_namespace: UserNamespace::New,
             unshare: Vec::new(),
             allocation: &NO_GPUS,
+            gpu_binding: Default::default(),
             step_mounts: vec![Mount::mirror("/spool/script").into()],
             mounts: vec![Mount::bind("/data", "/dev/data").into()],
             has_explicit_mounts: true,

@@ -1,7 +1,16 @@
-//! One run of a job, which a requeue ends.
+//! What Slurm's variables say of the job and the step that a process runs in.
 
 use crate::environment::Environment;
 use crate::store::JobKey;
+
+pub fn is_in_job(variables: &Environment) -> bool {
+    variables.contains("SLURM_JOB_ID")
+}
+
+/// A process outside Slurm counts as the first task too.
+pub fn is_first_task(variables: &Environment) -> bool {
+    variables.text("SLURM_PROCID").is_none_or(|id| id == "0")
+}
 
 pub fn restarts(variables: &Environment) -> u32 {
     variables
@@ -10,7 +19,26 @@ pub fn restarts(variables: &Environment) -> u32 {
         .unwrap_or(0)
 }
 
+/// The key of one run of a job, which a requeue ends.
 pub fn job_key(job: u32, variables: &Environment) -> JobKey {
     let cluster = variables.text("SLURM_CLUSTER_NAME").unwrap_or_default();
     JobKey(format!("{cluster}.{job}.{}", restarts(variables)))
+}
+
+/// The key under which the nodes of one `srun pyxis pull` pin a tag. A later pull has another.
+pub fn step_key(variables: &Environment) -> Option<JobKey> {
+    variables
+        .text("SLURM_STEP_NUM_NODES")
+        .filter(|&count| count != "1")?;
+    let parts = [
+        "SLURM_CLUSTER_NAME",
+        "SLURM_JOB_ID",
+        "SLURM_STEP_ID",
+        "SLURM_SRUN_COMM_PORT",
+    ];
+    Some(JobKey(
+        parts
+            .map(|name| variables.text(name).unwrap_or(""))
+            .join("."),
+    ))
 }

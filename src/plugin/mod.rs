@@ -4,7 +4,7 @@
 mod callbacks;
 pub mod gres;
 mod inheritance;
-mod job;
+pub(crate) mod job;
 mod node;
 pub mod options;
 mod submit;

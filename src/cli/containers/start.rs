@@ -20,6 +20,7 @@ use crate::launch::{
     UserNamespace,
 };
 use crate::plugin::gres;
+use crate::plugin::job::is_in_job;
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Namespaces;
 use crate::runtime::plan::Operation;
@@ -54,8 +55,7 @@ impl Start {
         let store = context.store()?;
         let (container, image) = resolve(context, &store, &self.words[0])?;
         let defaults = Switches::by_default(site, environment, false)?;
-        let in_job = environment.contains("SLURM_JOB_ID");
-        let hides_gpus = !in_job
+        let hides_gpus = !is_in_job(environment)
             && site
                 .enroot
                 .switch("ENROOT_RESTRICT_DEV", environment, None)?
@@ -85,6 +85,7 @@ impl Start {
             },
             unshare: Vec::new(),
             allocation: &allocation,
+            gpu_binding: gres::binding(environment),
             step_mounts: Vec::new(),
             mounts: self.mount.iter().map(mount).collect::<Result<_>>()?,
             has_explicit_mounts: false,

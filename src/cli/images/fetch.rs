@@ -7,12 +7,12 @@ use clap::Args;
 
 use crate::cli::Context;
 use crate::cli::output::print;
-use crate::environment::Environment;
 use crate::helper::save::source_date_epoch;
 use crate::image::{Digest, Origin, Platform, RetryPolicy, Source};
+use crate::plugin::job::{is_first_task, step_key};
 use crate::progress::display::{Style, show};
 use crate::store::container::Lower;
-use crate::store::{self, JobKey, Overwrite, PullRequest, SaveTarget, SiteScope, Snapshot, Store};
+use crate::store::{self, Overwrite, PullRequest, SaveTarget, SiteScope, Snapshot, Store};
 
 #[derive(Args)]
 pub struct Pull {
@@ -37,11 +37,7 @@ impl Pull {
         let parse = |text: &String| request(text, &self.arch, context);
         let requests: Vec<_> = self.images.iter().map(parse).collect::<Result<_>>()?;
         // Under srun, only the first task shows progress.
-        let is_first = context
-            .environment
-            .text("SLURM_PROCID")
-            .is_none_or(|id| id == "0");
-        let style = if self.quiet || !is_first {
+        let style = if self.quiet || !is_first_task(&context.environment) {
             Style::Hidden
         } else {
             Style::Auto
@@ -63,24 +59,6 @@ impl Pull {
         }
         Ok(())
     }
-}
-
-/// The key under which the nodes of one `srun pyxis pull` pin a tag. A later pull has another.
-fn step_key(environment: &Environment) -> Option<JobKey> {
-    environment
-        .text("SLURM_STEP_NUM_NODES")
-        .filter(|&count| count != "1")?;
-    let parts = [
-        "SLURM_CLUSTER_NAME",
-        "SLURM_JOB_ID",
-        "SLURM_STEP_ID",
-        "SLURM_SRUN_COMM_PORT",
-    ];
-    Some(JobKey(
-        parts
-            .map(|name| environment.text(name).unwrap_or(""))
-            .join("."),
-    ))
 }
 
 #[derive(Args)]

@@ -13,7 +13,7 @@ fn a_machine_without_gpus_adds_nothing() {
         let plan = fixture.plan(&[(NVIDIA_DEVICES, "all"), ("NVIDIA_REQUIRE_X", "cuda>99")]);
         assert_eq!(plan.operations, []);
         let own = variables(&[("CUDA_VISIBLE_DEVICES", "1")]);
-        assert_eq!(plan.visible.task_environment(&own), []);
+        assert_eq!(plan.visible.task_changes(&own, &Binding::default()), []);
     }
 }
 
@@ -81,10 +81,13 @@ fn an_intel_gpu_needs_no_shared_node() {
 /// The value of each of `names` in a task that Slurm bound to the GPUs `bound`.
 fn selections(fixture: &Fixture, names: [&str; 2], bound: &str, denied: &[usize]) -> [String; 2] {
     let mut task = Environment::from_iter(names.map(|name| (name, bound)));
-    task.set("SLURM_STEP_GPUS", bound);
+    let binding = Binding {
+        indexes: parse_indexes(bound),
+        all_denied_warning: None,
+    };
     let is_denied = |gpu: &Gpu| denied.iter().any(|&i| fixture.allocation.listed[i] == *gpu);
     let visible = fixture.plan(&[]).visible;
-    task.apply(&visible.changes(&fixture.host, &task, is_denied));
+    task.apply(&visible.changes(&fixture.host, &task, &binding, is_denied));
     names.map(|name| task.text(name).unwrap_or("unset").to_owned())
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyxis_spank::conf::Line;
 
-use super::node::Share;
+use super::share::Share;
 use crate::devices::{Detected, Gpu, Host, Vendor};
 
 const NEURON_DEVICES: &str = "/sys/devices/virtual/neuron_device";

@@ -7,6 +7,7 @@
 mod autodetect;
 pub(super) mod hostlist;
 pub mod node;
+mod share;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +20,11 @@ use tracing::warn;
 
 use self::node::Inventory;
 use crate::config::devices::{DeviceSettings, GpuPolicy};
-use crate::devices::{Allocation, Gpu, Grant, Holder, Host, parse_indexes, selected_numbers};
+use crate::devices::{
+    Allocation, Binding, Gpu, Grant, Holder, Host, parse_indexes, selected_numbers,
+};
 use crate::environment::{Change, Environment};
+use crate::plugin::job::is_in_job;
 
 const NODE_NAME: &str = "SLURMD_NODENAME";
 const STEP_ID: &str = "SLURM_STEP_ID";
@@ -88,9 +92,20 @@ pub(super) fn mark_script(job: &Environment, is_script: bool) -> Option<Change> 
     }
 }
 
+/// `task` must be the task's variables as Slurm left them.
+pub(crate) fn binding(task: &Environment) -> Binding {
+    Binding {
+        indexes: indexes(task, Holder::Step),
+        all_denied_warning: Some(
+            "this task has no GPU: its device cgroup denies those that gres.conf gives the \
+             step, so restart slurmd if that file has changed",
+        ),
+    }
+}
+
 /// The GPUs of the task that runs this command: all, where Slurm hands out none or has no part.
 pub(crate) fn of_caller(variables: &Environment, settings: &DeviceSettings) -> Allocation {
-    let is_managed = settings.gpus == GpuPolicy::Allocated && variables.contains("SLURM_JOB_ID");
+    let is_managed = settings.gpus == GpuPolicy::Allocated && is_in_job(variables);
     let Some(node) = variables.text(NODE_NAME).filter(|_| is_managed) else {
         return Allocation::everything(settings);
     };

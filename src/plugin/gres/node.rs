@@ -8,6 +8,7 @@ use pyxis_spank::slurm_conf::GresFiles;
 
 use super::autodetect::Method;
 use super::hostlist;
+use super::share::Share;
 use crate::devices::{Gpu, Host};
 
 const GPU: &str = "gpu";
@@ -36,14 +37,6 @@ pub(crate) struct Inventory {
     /// The devices of each other gres that has files.
     pub others: Vec<(String, Vec<Gpu>)>,
     pub is_constrained: bool,
-}
-
-/// One entry of a node's `Gres=` in slurm.conf.
-pub(super) struct Share {
-    name: String,
-    pub kind: Option<String>,
-    pub count: usize,
-    is_no_consume: bool,
 }
 
 /// A device that gres.conf names, and its type.
@@ -162,28 +155,6 @@ fn entries<'a>(slurm: &'a [Line], node: &str) -> Option<&'a str> {
         }
     }
     None
-}
-
-impl Share {
-    fn all(entries: &str, gres: &str) -> Vec<Self> {
-        let shares = entries.split(',').filter_map(Self::parse);
-        shares.filter(|share| share.name == gres).collect()
-    }
-
-    /// Reads `NAME[:TYPE][:no_consume][:COUNT][(S:SOCKETS)]`.
-    fn parse(entry: &str) -> Option<Self> {
-        let mut fields: Vec<&str> = entry.split('(').next()?.split(':').collect();
-        let is_no_consume = fields.contains(&"no_consume");
-        fields.retain(|field| *field != "no_consume");
-        let count = fields.last()?.parse().ok();
-        fields.truncate(fields.len() - usize::from(count.is_some()));
-        Some(Self {
-            name: fields.first()?.to_lowercase(),
-            kind: fields.get(1).map(|kind| kind.to_lowercase()),
-            count: count.unwrap_or(1),
-            is_no_consume,
-        })
-    }
 }
 
 fn named(host: &Host, lines: &[&Line]) -> Vec<Named> {

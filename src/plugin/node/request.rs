@@ -14,6 +14,7 @@ use crate::helper::relay::exports::Exports;
 use crate::launch::{ContainerRequest, ImageRequest, Request, StartupMode, UserNamespace};
 use crate::messages::Importer;
 use crate::plugin::arguments::Scope;
+use crate::plugin::gres;
 use crate::plugin::job::{job_key, restarts};
 use crate::plugin::options::{JobFacts, Setting};
 use crate::progress::display::Style;
@@ -78,6 +79,7 @@ impl<'a> StepContext<'a> {
                 .map_or(UserNamespace::Host, UserNamespace::Given),
             unshare: options.unshare.iter().copied().collect(),
             allocation: &self.step.allocation,
+            gpu_binding: gres::binding(self.job),
             step_mounts: self.step_mounts()?,
             mounts,
             has_explicit_mounts: self.is_own(Setting::Mounts),

@@ -72,7 +72,7 @@ fn start_inspected(
     let oom_scores = OomScores::for_own_cgroup();
     let variables = match barrier::wait(prepared)? {
         Role::Follower(join_info) => {
-            let own_gpus = join_info.gpus.task_environment(&job);
+            let own_gpus = join_info.gpus.task_changes(&job, &gres::binding(&job));
             enter::enter(&join_info.namespaces, &join_info.directory)?;
             task_variables(&job, &join_info.variables, &own_gpus)
         }
