@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use pyxis_base::environment::parse_switch;
 
+use crate::raw::RawHandle;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Global,
@@ -23,6 +25,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn of(handle: &RawHandle) -> Result<Self> {
+        Self::parse(handle.words())
+    }
+
     pub fn parse(words: &[impl AsRef<OsStr>]) -> Result<Self> {
         let mut arguments = Self {
             runtime_path: "/run/pyxis".into(),
@@ -38,8 +44,8 @@ impl Arguments {
     }
 
     /// Unlike [`Self::parse`], this looks past a mistake in another argument.
-    pub(crate) fn supports_sbatch(words: &[&OsStr]) -> bool {
-        let mut words = words.iter().rev();
+    pub fn supports_sbatch(handle: &RawHandle) -> bool {
+        let mut words = handle.words().iter().rev();
         let value = words.find_map(|word| word.to_str()?.strip_prefix("sbatch_support="));
         value.and_then(parse_switch).unwrap_or(true)
     }

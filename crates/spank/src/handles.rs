@@ -21,18 +21,21 @@ pub struct Root<'call>(pub(crate) RawHandle<'call>);
 /// In a task, as the user, just before Slurm executes the command.
 pub struct Task<'call>(pub(crate) RawHandle<'call>);
 
-/// Gives a handle these methods of [`RawHandle`].
+/// Gives a handle the plugin's arguments, and these methods of [`RawHandle`].
 macro_rules! delegate {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        pub fn $name(&self, $($argument: $type),*) -> Result<$result> {
-            self.0.$name($($argument),*)
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+        pub fn arguments(&self) -> Result<Arguments> {
+            Arguments::of(&self.0)
         }
-    )*};
+
+        $(pub fn $name(&self, $($argument: $type),*) -> Result<$result> {
+            self.0.$name($($argument),*)
+        })*
+    };
 }
 
 impl Submit<'_> {
     delegate! {
-        arguments() -> Arguments;
         job_id() -> u32;
         node_count() -> u32;
         set_job_control_variable(name: &[u8], value: &OsStr) -> ();
@@ -44,7 +47,7 @@ impl Submit<'_> {
 
     /// Whether the site lets this command have the plugin's options.
     pub fn is_enabled(&self) -> bool {
-        self.is_srun() || Arguments::supports_sbatch(self.0.words())
+        self.is_srun() || Arguments::supports_sbatch(&self.0)
     }
 
     /// `check` gets the position of each option that is given, and may refuse it.
@@ -60,7 +63,6 @@ impl Submit<'_> {
 
 impl Root<'_> {
     delegate! {
-        arguments() -> Arguments;
         job_id() -> u32;
         step_id() -> StepId;
         user() -> Credentials;
@@ -72,7 +74,7 @@ impl Root<'_> {
     }
 
     pub fn supports_sbatch(&self) -> bool {
-        Arguments::supports_sbatch(self.0.words())
+        Arguments::supports_sbatch(&self.0)
     }
 
     pub fn register(&self, options: &[OptionSpec]) -> Result<()> {
@@ -87,7 +89,6 @@ impl Root<'_> {
 
 impl Task<'_> {
     delegate! {
-        arguments() -> Arguments;
         step_id() -> StepId;
         command() -> Vec<OsString>;
         environment() -> Environment;

@@ -8,7 +8,6 @@ use nix::unistd::Gid;
 use pyxis_base::environment::{Change, Environment};
 use pyxis_base::sys::Credentials;
 
-use crate::arguments::Arguments;
 use crate::ffi;
 use crate::step_id::StepId;
 
@@ -56,10 +55,6 @@ impl RawHandle<'_> {
     /// The words after the plugin's path in plugstack.conf.
     pub fn words(&self) -> &[&OsStr] {
         &self.arguments
-    }
-
-    pub fn arguments(&self) -> Result<Arguments> {
-        Arguments::parse(self.words())
     }
 
     pub fn job_id(&self) -> Result<u32> {
