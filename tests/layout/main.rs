@@ -1,0 +1,21 @@
+//! Checks of the code's structure: the size of what runs as root, what the plugin links, and the
+//! direction of imports. `docs/architecture.md` has the reasons.
+
+mod cycles;
+mod imports;
+mod link;
+mod modules;
+mod old_names;
+mod paths;
+mod rows;
+mod slurm_variables;
+mod stepd;
+
+use std::path::Path;
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The one file that may import anything, and that holds every deprecated name.
+const DEPRECATED: &str = "src/deprecated.rs";
