@@ -9,6 +9,8 @@ pub mod plugin;
 // Starting a container, and the processes that work for it.
 mod helper;
 mod launch;
+
+// What those processes send to each other.
 mod messages;
 
 // What a container gets of the machine's hardware.

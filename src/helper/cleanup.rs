@@ -15,7 +15,7 @@ use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_co
 use crate::store::{Selection, Store, location, prune_own, sweep};
 
 /// How long the end of a job waits for its steps to let go of a container.
-const LEAVING_TIME: Duration = Duration::from_secs(10);
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs the waiting cleanups, the last one first.
 pub(super) fn run(channel: &Channel) -> Result<()> {
@@ -34,7 +34,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
 impl Cleanup {
     pub(super) fn run(self) -> Result<()> {
         match self {
-            Self::Leave(ContainerUse {
+            Self::Unmount(ContainerUse {
                 mounts,
                 joined,
                 in_use_lock,
@@ -83,7 +83,7 @@ pub(super) fn end_job(channel: &Channel) -> Result<()> {
     let names = store.container_names()?.into_iter();
     for name in names.filter(|name| name.belongs_to_job(job)) {
         if let Some(setup_lock) = SetupLock::acquire_existing(&store, &ContainerId::Named(name))?
-            && setup_lock.wait_until_unused(LEAVING_TIME)?
+            && setup_lock.wait_until_unused(IN_USE_TIMEOUT)?
         {
             remove_or_rescue(&store, setup_lock)?;
         }

@@ -15,7 +15,7 @@ use rustix::process::Pid;
 use super::listener::own_callers;
 use super::reserve::Reserve;
 use crate::channel::{Channel, Fd};
-use crate::messages::{Cleanup, JoinReply, Keep, Listener};
+use crate::messages::{Cleanup, JoinReply, KeeperRequest, Listener};
 use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
 use crate::store::container::{Container, SetupLock, unique_name};
@@ -45,10 +45,10 @@ impl Listener {
 }
 
 pub(super) fn run(channel: &Channel) -> Result<()> {
-    let Some(request) = channel.receive::<Keep>()? else {
+    let Some(request) = channel.receive::<KeeperRequest>()? else {
         return Ok(());
     };
-    let Keep {
+    let KeeperRequest {
         store,
         listener,
         running,
@@ -95,7 +95,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     // The accept loop's copies of the namespaces must go before the in-use lock does.
     rustix::net::shutdown(&*socket, rustix::net::Shutdown::Both)?;
     let _ = accept_loop.join();
-    Cleanup::Leave(container_use).run()?;
+    Cleanup::Unmount(container_use).run()?;
     Cleanup::Sweep(store).run()
 }
 

@@ -34,7 +34,7 @@ impl OomScores {
         memory_limit().map(Self::under)
     }
 
-    /// The smallest that give the order. One point counts as a thousandth of the limit.
+    /// The smallest scores that put the tasks before the reserve. One point counts as a thousandth of the limit.
     fn under(limit: u64) -> Self {
         let reserve = (1000 * MARGIN_BYTES).div_ceil(limit.max(1)).min(500);
         Self {

@@ -51,7 +51,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         save.container.clone()
     });
     let advice = match save.lifetime {
-        Lifetime::Longer => format!(
+        Lifetime::OtherStepOrJob => format!(
             "once it has ended, {}",
             how_to_recover(&rescue_name(&save.step))
         ),

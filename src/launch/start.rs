@@ -22,7 +22,7 @@ use crate::devices;
 use crate::environment::Change;
 use crate::helper::{Daemon, Helper};
 use crate::image::Digest;
-use crate::messages::{Cleanup, ContainerUse, JoinInfo, Keep, Listener, RunningContainer};
+use crate::messages::{Cleanup, ContainerUse, JoinInfo, KeeperRequest, Listener, RunningContainer};
 use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::Namespaces;
 use crate::runtime::plan::{Mount, Operation, Source};
@@ -37,7 +37,7 @@ pub struct Launched {
     /// The message for the step's other tasks.
     pub join_info: JoinInfo,
     /// The message for the keeper.
-    pub keep: Keep,
+    pub keep: KeeperRequest,
     /// The changes to the variables that name this process's own GPUs.
     pub own_gpus: Vec<Change>,
     pub startup: Startup,
@@ -89,10 +89,10 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         joined: joined.map(|running| running.namespaces.mount.clone()),
         in_use_lock: locked.in_use_lock.clone(),
     };
-    launcher.add_cleanup(&Cleanup::Leave(container_use.clone()))?;
+    launcher.add_cleanup(&Cleanup::Unmount(container_use.clone()))?;
     let image = source.mount(launcher, &locked.setup_lock, request.progress)?;
     let is_new = matches!(locked.state, State::New { .. });
-    let mut keep = Keep {
+    let mut keep = KeeperRequest {
         store: launcher.store_handle.clone(),
         listener: Listener::open(&locked.setup_lock)?,
         running: joined.cloned().unwrap_or_else(|| RunningContainer {
@@ -150,7 +150,7 @@ impl Start<'_> {
     fn set_up_and_enter(
         &self,
         namespaces: Namespaces,
-        keep: &mut Keep,
+        keep: &mut KeeperRequest,
     ) -> Result<(JoinInfo, Vec<Change>, Startup)> {
         let Launcher {
             site, job, trace, ..

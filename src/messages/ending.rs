@@ -26,7 +26,8 @@ pub struct ContainerUse {
 #[derive(Serialize, Deserialize)]
 pub enum Cleanup {
     /// Kills what the step has left running, and gives up its mounts and its lock.
-    Leave(ContainerUse),
+    #[serde(rename = "Leave")]
+    Unmount(ContainerUse),
     /// Tells the importer that its file is no longer needed.
     Release(Importer),
     /// Deletes the unnamed containers that no step uses, and evicts images.
@@ -45,8 +46,8 @@ pub struct Importer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lifetime {
     ThisStep,
-    /// With another step, or with the job.
-    Longer,
+    #[serde(rename = "Longer")]
+    OtherStepOrJob,
     #[serde(rename = "Lasting")]
     Persistent,
 }
@@ -79,7 +80,7 @@ impl Cleanup {
     pub fn slot(&self) -> Slot {
         match self {
             Self::Release(_) => Slot::Release,
-            Self::Leave(_) | Self::Sweep(_) => Slot::Cleanup,
+            Self::Unmount(_) | Self::Sweep(_) => Slot::Cleanup,
         }
     }
 }

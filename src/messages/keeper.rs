@@ -13,7 +13,7 @@ use crate::environment::Environment;
 use crate::runtime::namespaces::Namespaces;
 
 #[derive(Serialize, Deserialize)]
-pub struct Keep {
+pub struct KeeperRequest {
     pub store: StoreHandle,
     #[serde(rename = "door")]
     pub listener: Listener,

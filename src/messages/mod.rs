@@ -20,6 +20,8 @@ pub use self::ending::{Cleanup, ContainerUse, Importer, Lifetime, Save};
 pub use self::images::{Copy, Pull, Resolve, Serve, Unpack};
 pub use self::job_options::{Component, JobOptions, OptionValue, Rank, Setting};
 pub use self::join::JoinInfo;
-pub use self::keeper::{Bind, HostProgram, JoinReply, Keep, Listener, Relay, RunningContainer};
+pub use self::keeper::{
+    Bind, HostProgram, JoinReply, KeeperRequest, Listener, Relay, RunningContainer,
+};
 pub use self::report::{Inspected, InspectedContainer, Report};
 pub use self::store_handle::StoreHandle;

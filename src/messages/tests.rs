@@ -59,7 +59,7 @@ fn recorded_messages_keep_their_names() {
             "cleanup-leave" | "cleanup-sweep" => resent::<Cleanup>,
             "copy" => resent::<Copy>,
             "join-reply" => resent::<JoinReply>,
-            "keep" => resent::<Keep>,
+            "keep" => resent::<KeeperRequest>,
             "pull" => resent::<Pull>,
             "pull-reply" => resent::<Reply<<Pull as crate::helper::HelperRequest>::Reply>>,
             "resolve" => resent::<Resolve>,

@@ -12,7 +12,7 @@ int main(int count, char **words, char **variables) {
         alarm(seconds);
         int log = open("/shared/helpers", O_WRONLY | O_APPEND | O_CLOEXEC);
         dprintf(log, "%u %s dumpable=%d alarm=%d variables=%d\n", geteuid(), words[2],
-                prctl(PR_GET_DUMPABLE), seconds > 0, variables[0] != NULL);
+                prctl(PR_GET_DUMPABLE) == 1, seconds > 0, variables[0] != NULL);
         char request[64];
         snprintf(request, sizeof request, "/shared/stop-%u-%s", geteuid(), words[2]);
         if (access(request, F_OK) == 0)

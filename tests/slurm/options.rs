@@ -104,6 +104,13 @@ fn options_without_a_container_are_ignored_with_a_warning() {
 }
 
 #[test]
+fn a_plain_job_gets_no_variable_of_the_plugin() {
+    let count = "env | grep -ci ^[A-Z_]*pyxis";
+    let job = user().sbatch("", &format!("{count}; srun {count}; true"));
+    assert_eq!(job.wait().lines(), ["0", "0"]);
+}
+
+#[test]
 fn no_way_of_exporting_loses_the_container() {
     let user = user();
     for export in ["NONE", "HOME", "ALL,X=1"] {

@@ -212,6 +212,15 @@ fn a_killed_or_overlong_save_keeps_the_container_and_the_node() {
     }
 }
 
+#[test]
+#[ignore = "needs Slurm 24.11: make test-releases"]
+fn since_24_11_saves_are_watched_under_contain_spank() {
+    let builder = (Cluster::builder().nodes(1).private_tmp())
+        .slurm_conf("SlurmdParameters=config_overrides,contain_spank")
+        .slurm_conf("KillWait=1");
+    interrupt_saves(&start(builder.slurm_conf("UnkillableStepTimeout=9")));
+}
+
 fn interrupt_saves(cluster: &Cluster) {
     // One task's SIGKILL is not the step's, and takes no time from the save.
     let task = "sh -c 'test $SLURM_PROCID = 0 || kill -KILL $$; sleep 7; head -c 50000000 /dev/urandom >/noise'";

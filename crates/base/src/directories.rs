@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -16,26 +17,66 @@ use crate::sys::{Credentials, NO_GROUP};
 const OPEN_TO_ALL: Mode = Mode::from_raw_mode(0o755);
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
-/// Opens the directory `path` with `O_PATH`, and makes its missing parts with mode 755, whatever the
-/// umask. It follows only root's links, since a user may be able to write in a directory on the way.
-pub fn make_open_to_all(path: &Path) -> io::Result<OwnedFd> {
-    let start = fs::open("/", DIRECTORY | OFlags::PATH, Mode::empty())?;
-    (std::path::absolute(path)?.iter())
-        .try_fold(start, |parent, name| open_or_make(parent.as_fd(), name))
+/// The kernel's own limit.
+const MAX_LINKS: u32 = 40;
+
+/// Opens the directory `path` with `O_PATH`. It follows only root's links, also in the target of
+/// a link, since a user may be able to write in a directory on the way.
+pub fn open_trusted(path: &Path) -> io::Result<OwnedFd> {
+    Walk {
+        makes_missing: false,
+        links: 0,
+    }
+    .open(path)
 }
 
-fn open_or_make(parent: BorrowedFd, name: &OsStr) -> io::Result<OwnedFd> {
-    let open = |flags| fs::openat(parent, name, flags | OFlags::NOFOLLOW, Mode::empty());
-    match open(DIRECTORY | OFlags::PATH) {
-        Err(Errno::NOENT) => {}
-        Err(Errno::NOTDIR) => return follow(parent, name, open(OFlags::PATH | OFlags::CLOEXEC)?),
-        other => return Ok(other?),
+/// As [`open_trusted`], and makes the missing directories with mode 755, whatever the umask.
+pub fn make_open_to_all(path: &Path) -> io::Result<OwnedFd> {
+    Walk {
+        makes_missing: true,
+        links: 0,
     }
+    .open(path)
+}
+
+struct Walk {
+    makes_missing: bool,
+    links: u32,
+}
+
+impl Walk {
+    fn open(mut self, path: &Path) -> io::Result<OwnedFd> {
+        let top = fs::open("/", DIRECTORY | OFlags::PATH, Mode::empty())?;
+        self.descend(top, &std::path::absolute(path)?)
+    }
+
+    fn descend(&mut self, start: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+        (path.iter()).try_fold(start, |parent, name| self.enter(parent, name))
+    }
+
+    fn enter(&mut self, parent: OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
+        match open(&parent, name, DIRECTORY | OFlags::PATH) {
+            Err(Errno::NOENT) if self.makes_missing => make(&parent, name),
+            Err(Errno::NOTDIR) if self.links < MAX_LINKS => {
+                self.links += 1;
+                let target = read_roots_link(&parent, name)?;
+                self.descend(parent, &target)
+            }
+            other => Ok(other?),
+        }
+    }
+}
+
+fn open(parent: &OwnedFd, name: &OsStr, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    fs::openat(parent, name, flags | OFlags::NOFOLLOW, Mode::empty())
+}
+
+fn make(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
     let is_new = match fs::mkdirat(parent, name, OPEN_TO_ALL) {
         Err(Errno::EXIST) => false,
         other => other.map(|()| true)?,
     };
-    let made = open(DIRECTORY)?;
+    let made = open(parent, name, DIRECTORY)?;
     // Whoever can write in `parent` may have put another directory in its place by now.
     if is_new && fs::fstat(&made)?.st_uid == geteuid().as_raw() {
         fs::fchmod(&made, OPEN_TO_ALL)?;
@@ -43,19 +84,15 @@ fn open_or_make(parent: BorrowedFd, name: &OsStr) -> io::Result<OwnedFd> {
     Ok(made)
 }
 
-fn follow(parent: BorrowedFd, name: &OsStr, link: OwnedFd) -> io::Result<OwnedFd> {
+fn read_roots_link(parent: &OwnedFd, name: &OsStr) -> io::Result<PathBuf> {
+    let link = open(parent, name, OFlags::PATH | OFlags::CLOEXEC)?;
     let target = fs::readlinkat(&link, "", []).map_err(|_| Errno::NOTDIR)?;
     if fs::fstat(&link)?.st_uid != 0 {
         let cause =
             format!("the link {name:?} is not root's: remove it, or run `chown -h root` on it");
         return Err(io::Error::other(cause));
     }
-    Ok(fs::openat(
-        parent,
-        target,
-        DIRECTORY | OFlags::PATH,
-        Mode::empty(),
-    )?)
+    Ok(OsStr::from_bytes(target.as_bytes()).into())
 }
 
 /// The users who have a directory named after their uid in one of `parents`. It enters none of those.
@@ -85,20 +122,28 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let path = |name: &str| top.path().join(name);
         std::fs::create_dir(path("target")).unwrap();
-        for (link, owner) in [("roots", 0), ("planted", 1234)] {
-            symlink("target", path(link)).unwrap();
+        for (link, target, owner) in [
+            ("roots", path("target"), 0),
+            ("planted", "target".into(), 1234),
+            ("to-planted", "target/../planted".into(), 0),
+            ("loop", "loop".into(), 0),
+        ] {
+            symlink(target, path(link)).unwrap();
             lchown(path(link), Some(owner), None).unwrap();
         }
         make_open_to_all(&path("roots/a/b")).unwrap();
         assert_eq!(path("target/a/b").metadata().unwrap().mode() & 0o777, 0o755);
 
-        let error = make_open_to_all(&path("planted/c"))
-            .unwrap_err()
-            .to_string();
-        assert!(
-            error.starts_with("the link \"planted\" is not root's"),
-            "{error}"
-        );
+        let planted = "the link \"planted\" is not root's";
+        for (start, expected) in [
+            ("planted", planted),
+            ("to-planted", planted),
+            ("loop", "Not a directory"),
+        ] {
+            let error = make_open_to_all(&path(start).join("c")).unwrap_err();
+            assert!(error.to_string().starts_with(expected), "{error}");
+        }
+        assert!(open_trusted(&path("roots/c")).is_err());
         assert!(!path("target/c").exists());
     }
 }

@@ -42,7 +42,7 @@ fn setting(line: &str) -> Option<(&str, &str)> {
     Some((name, value.trim().trim_matches(['"', '\''])))
 }
 
-/// Those in `directory` with this extension, in name order.
+/// The files in `directory` with this extension, in name order.
 pub fn files(directory: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
     let entries = match std::fs::read_dir(directory) {

@@ -27,8 +27,7 @@ pub enum Helper {
     Prune,
 }
 
-/// Release 0.1.0 calls the cleanup `chores`.
-const NAMES: [(&str, Helper); 12] = [
+const NAMES: [(&str, Helper); 11] = [
     ("pull", Helper::Pull),
     ("resolve", Helper::Resolve),
     ("unpack", Helper::Unpack),
@@ -38,7 +37,6 @@ const NAMES: [(&str, Helper); 12] = [
     ("serve", Helper::Serve),
     ("save", Helper::Save),
     ("cleanup", Helper::Cleanup),
-    ("chores", Helper::Cleanup),
     ("end-job", Helper::EndJob),
     ("prune", Helper::Prune),
 ];
@@ -56,12 +54,12 @@ impl std::str::FromStr for Helper {
     fn from_str(word: &str) -> Result<Self> {
         let found = NAMES.iter().find(|(name, _)| *name == word);
         Ok(found
-            .context("the plugin is of a later release than this program")?
+            .context("the plugin is of another release than this program: install both together")?
             .1)
     }
 }
 
-/// It is held open, so an upgrade during a step changes nothing for that step.
+/// The program is held open, so an upgrade during a step changes nothing for that step.
 #[derive(Clone)]
 pub struct Executable(Fd);
 

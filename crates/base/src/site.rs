@@ -22,7 +22,7 @@ pub struct StorePaths {
 }
 
 impl StorePaths {
-    /// It skips all other keys. The user's processes read those, and report any mistake.
+    /// Skips all other keys. The user's processes read those, and report any mistake.
     pub fn load() -> Result<Self> {
         #[derive(Deserialize)]
         struct Settings {

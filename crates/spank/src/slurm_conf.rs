@@ -16,7 +16,7 @@ const USUAL_PLACES: [&str; 4] = [
     "/usr/local/etc/slurm.conf",
 ];
 
-/// It takes `SLURM_CONF` from this process, and so in slurmstepd never from a user.
+/// Takes `SLURM_CONF` from this process, and so in slurmstepd never from a user.
 pub fn find() -> Option<PathBuf> {
     let chosen = std::env::var_os("SLURM_CONF").filter(|path| !path.is_empty());
     let mut usual = USUAL_PLACES.into_iter().map(PathBuf::from);
@@ -61,7 +61,7 @@ pub struct GresFiles {
 }
 
 impl GresFiles {
-    /// It leaves the other two unread where slurm.conf has no gres, as slurmd does.
+    /// Leaves gres.conf and cgroup.conf unread where slurm.conf has no gres, as slurmd does.
     pub fn read(slurm_conf: &Path) -> Result<Self> {
         let mut reader = reader(slurm_conf);
         let slurm = reader.read(slurm_conf)?;

@@ -6,6 +6,7 @@
 use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -55,11 +56,8 @@ impl KillWatch {
     pub fn place_canary_beside(&self, task: Pid) {
         let place = || {
             let pid = u32::from_ne_bytes(self.canary.as_ref()?.receive_bytes()?);
-            fs::write(
-                cgroup::tracking(task)?.join("cgroup.procs"),
-                pid.to_string(),
-            )
-            .ok()
+            let enter = |cgroup: PathBuf| fs::write(cgroup.join("cgroup.procs"), pid.to_string());
+            (cgroup::tracked(task).into_iter()).find_map(|cgroup| enter(cgroup).ok())
         };
         if !self.has_seen_task.swap(true, Ordering::SeqCst) {
             self.is_placed.store(place().is_some(), Ordering::SeqCst);

@@ -40,14 +40,17 @@ pub fn taskless() -> Option<PathBuf> {
     )
 }
 
-/// A cgroup whose processes `proctrack/cgroup` kills with the step of `task`.
-pub fn tracking(task: Pid) -> Option<PathBuf> {
-    let table = fs::read_to_string(format!("/proc/{task}/cgroup")).ok()?;
-    let mut memberships = Membership::parse(&table).into_iter();
-    match memberships.find(|found| found.hierarchy.ends_with("freezer")) {
-        Some(freezer) => Some(freezer.hierarchy.join(ancestor(&freezer.path, "step_")?)),
-        None => taskless(),
-    }
+/// Cgroups whose processes `proctrack/cgroup` kills with the step of `task`, the best one first.
+pub fn tracked(task: Pid) -> Vec<PathBuf> {
+    let table = fs::read_to_string(format!("/proc/{task}/cgroup")).unwrap_or_default();
+    let is_tracked = |found: &Membership| {
+        let tracks = found.version == Version::V2 || found.hierarchy.ends_with("freezer");
+        tracks && ancestor(&found.path, "step_").is_some()
+    };
+    let own = Membership::parse(&table).into_iter().find(is_tracked);
+    // Up to Slurm 24.11, the taskless cgroup is removed once the tasks have left it.
+    let own = own.map(|found| found.hierarchy.join(found.path));
+    taskless().into_iter().chain(own).collect()
 }
 
 /// Opens `cgroup.procs` of the [`taskless`] cgroup. The kernel checks a write to it against the rights of

@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// The kernel's default for `fs.nr_open`.
 const MOST_FILES: u64 = 1 << 20;
 
-/// It exits once posting has ended, or once slurmstepd and the tasks have.
+/// The forwarder exits once posting has ended, or once slurmstepd and the tasks have.
 pub fn start(ipc: &StepIpc, posted: Channel) -> io::Result<Orphan> {
     let stores = ipc.inputs();
     let kept = Vec::from_iter(stores.into_iter().chain([&posted]).map(AsFd::as_fd));

@@ -2,22 +2,26 @@
 //!
 //! | When | What root does | Where |
 //! |---|---|---|
-//! | Before a step's tasks are forked | Makes the user's store directory | `directories` |
+//! | Before a step's tasks are forked | Makes the user's directories for the store and for the site's importer | `directories` |
 //! | | Has a child, as the user, read the job's options and say what the step needs | `inspection` |
 //! | | Makes a user namespace | `user_namespace` |
 //! | | Starts the forwarder, which fills the step's fd stores | `forwarder` |
 //! | | Starts the helper that prefetches a tag | `helpers` |
+//! | | Under `--wait-for-children`, makes the step's `task_special` cgroup and opens its `cgroup.procs` for the leader | `cgroup` |
 //! | | Starts a canary, if the step is to be saved | `canary` |
 //! | After a task is forked | Notes its pid, and moves the canary into the step's cgroup | `canary` |
 //! | In a task | Opens the task's `oom_score_adj` | `oom_score` |
-//! | After the last task | Starts and awaits the save and the importer's release | `ending` |
-//! | At slurmstepd's exit | Starts the cleanup, and once a day the sweep of all stores | `ending`, `sweep` |
+//! | After the last task | Starts and awaits the save and the importer's release, and kills an overdue save | `ending` |
+//! | At slurmstepd's exit | Starts the cleanup | `ending` |
+//! | | Once a day, touches a stamp, looks up the owners of the stores, and starts a helper as each | `sweep` |
 //! | In a job's epilog | Starts the removal of the job's named containers | `ending` |
 //!
 //! Root reads the site's own files, the names of the job's variables, and the kernel's files. From
 //! processes that run as the user it reads only the inspection's [`Needs`], the `errno` of `unshare`,
-//! and the pids of the step's daemons, which it waits for and never signals. Every wait has a
-//! deadline, and every program that it starts runs as a user.
+//! and the pids of the step's daemons, which it waits for and never signals. Each wait for a
+//! process that a user can stop has a deadline, and every program that root starts runs as a user.
+//!
+//! The system calls behind this are in `pyxis_base`: `sys`, `directories` and `id_maps`.
 
 mod canary;
 mod cgroup;

@@ -4,16 +4,16 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use pyxis_base::channel::Channel;
-use pyxis_base::directories::owners;
+use pyxis_base::directories::{open_trusted, owners};
 use pyxis_base::executable::Executable;
 use pyxis_base::site::StorePaths;
-use pyxis_base::sys::Orphan;
+use pyxis_base::sys::{Orphan, end_after};
+use rustix::fs::{Mode, OFlags};
 
 use crate::cgroup;
 use crate::helpers::{Helpers, Work};
@@ -25,22 +25,21 @@ const INTERVAL: Duration = Duration::from_secs(24 * 3600);
 const TIME_FOR_EACH: Duration = Duration::from_secs(10);
 const TIME_TO_LEAVE_JOB: Duration = Duration::from_secs(1);
 
-/// It says yes once a day at most, and the first call only starts the clock.
+/// Returns true once a day at most. The first call on a node only starts the clock.
 pub fn is_due(stores: &Path) -> bool {
-    let stamp = stores.join(STAMP);
-    let last = fs::symlink_metadata(&stamp).and_then(|found| found.modified());
+    let last = fs::symlink_metadata(stores.join(STAMP)).and_then(|found| found.modified());
     if last
         .as_ref()
         .is_ok_and(|time| time.elapsed().unwrap_or_default() < INTERVAL)
     {
         return false;
     }
-    let mut options = File::options();
-    options.write(true).create(true).mode(0o600);
-    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-    let renewed = options
-        .open(stamp)
-        .and_then(|file| file.set_modified(SystemTime::now()));
+    let renewed = open_trusted(stores).and_then(|stores| {
+        let flags =
+            OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let stamp = rustix::fs::openat(stores, STAMP, flags, Mode::RUSR | Mode::WUSR)?;
+        File::from(stamp).set_modified(SystemTime::now())
+    });
     renewed.is_ok() && last.is_ok()
 }
 
@@ -48,6 +47,9 @@ pub fn is_due(stores: &Path) -> bool {
 pub(crate) fn start(executable: &Executable, paths: &StorePaths) -> Result<()> {
     let (ours, theirs) = Channel::pair()?;
     let sweep = || {
+        // The shared cache may be on a file server that does not answer.
+        end_after(INTERVAL / 2);
+        let _ = fs::write("/proc/self/oom_score_adj", "1000");
         let cpus = rustix::thread::sched_getaffinity(None);
         for cgroup in cgroup::outside_job() {
             let _ = fs::write(cgroup.join("cgroup.procs"), "0");
@@ -69,4 +71,24 @@ pub(crate) fn start(executable: &Executable, paths: &StorePaths) -> Result<()> {
     ours.set_timeout(TIME_TO_LEAVE_JOB)?;
     ours.receive_bytes::<1>();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{lchown, symlink};
+
+    use super::*;
+
+    #[test]
+    fn the_stamp_is_not_made_through_a_users_link() {
+        let top = tempfile::tempdir().unwrap();
+        let (stores, victim) = (top.path().join("stores"), top.path().join("victim"));
+        fs::create_dir(&victim).unwrap();
+        symlink(&victim, &stores).unwrap();
+        for (owner, is_made) in [(1234, false), (0, true)] {
+            lchown(&stores, Some(owner), None).unwrap();
+            assert!(!is_due(&stores));
+            assert_eq!(victim.join(STAMP).exists(), is_made);
+        }
+    }
 }

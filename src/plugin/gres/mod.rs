@@ -85,7 +85,12 @@ pub(super) fn note_tasks(
 /// A job that was submitted from a step inherits that step's variables, and its script would pass for
 /// the step. This marks such a script for [`of_caller`], and takes the mark from the steps under it.
 pub(super) fn mark_script(job: &Environment, is_script: bool) -> Option<Change> {
-    match (is_script && job.contains(STEP_ID), job.contains(IN_SCRIPT)) {
+    // From Slurm 26.05 on, a batch script has an id of its own there, which is no step's.
+    let id = job.text(STEP_ID).and_then(|id| id.parse().ok());
+    match (
+        is_script && matches!(id, Some(..=LAST_STEP_ID)),
+        job.contains(IN_SCRIPT),
+    ) {
         (true, false) => Some(Change::set(IN_SCRIPT, "1")),
         (false, true) => Some(Change::unset(IN_SCRIPT)),
         _ => None,

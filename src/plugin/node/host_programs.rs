@@ -19,7 +19,7 @@ const COMMANDS: [&str; 7] = [
 
 pub fn find(step: &Step, job: &Environment, tasks: u32) -> HostPrograms {
     let offers_commands = step.site.settings.container.slurm_commands.unwrap_or(true);
-    // One that only the image has runs there.
+    // A prolog that only the image has runs in the container.
     let prolog =
         |path: PathBuf| (path.is_absolute() && is_program(&path)).then_some(Prolog { path, tasks });
     let of_user = step.component.task_prolog.clone();

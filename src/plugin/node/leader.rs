@@ -75,7 +75,7 @@ fn save_request(
     let lifetime = match (&setup_lock.id, context.step.arguments.scope) {
         (ContainerId::Named(_), Scope::Global) => Lifetime::Persistent,
         (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
-        _ => Lifetime::Longer,
+        _ => Lifetime::OtherStepOrJob,
     };
     if lifetime != Lifetime::Persistent {
         setup_lock.expect_save(&step)?;

@@ -25,7 +25,7 @@ pub fn tag_to_check<'a>(
     arguments: &Arguments,
     site: &Site,
 ) -> Option<&'a Source> {
-    let is_open = id.is_first()
+    let is_first_use = id.is_first()
         && component.options.get(Setting::Image)?.digest.is_none()
         && !component.has_scripts_image
         && arguments.importer.is_none()
@@ -35,7 +35,7 @@ pub fn tag_to_check<'a>(
     options
         .image
         .as_ref()
-        .filter(|source| is_open && source.is_tag())
+        .filter(|source| is_first_use && source.is_tag())
 }
 
 /// The helper is outside the step's cgroups, where nothing of the user's may run.

@@ -118,7 +118,7 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    /// One node speaks for all.
+    /// Only the first node shows progress.
     pub fn progress_style(&self) -> Style {
         match self.task.node_index() {
             Ok(1..) => Style::Hidden,

@@ -17,7 +17,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use super::credentials::{Credentials, NOBODY, UNUSED_ID};
 use super::descriptors::{Closing, close_range};
 use super::fork::{exit_now, fork};
-use super::signals::ignore_checkpoint_signals;
+use super::signals::{end_after, ignore_checkpoint_signals};
 
 /// What a new process should start with, beyond what [`Command`] offers.
 pub trait CommandSetup {
@@ -121,7 +121,7 @@ pub trait HelperSetup {
     /// Moves it into the cgroup of an open `cgroup.procs`, or fails to start it.
     fn in_open_cgroup(&mut self, members: impl AsFd + Send + Sync + 'static) -> &mut Self;
     fn first_for_oom_killer(&mut self) -> &mut Self;
-    /// Has SIGALRM end it after `time`. Call this after `afresh` and `orphaned`.
+    /// Has SIGALRM end it after `time`. Call this after `orphaned`.
     fn ending_after(&mut self, time: Duration) -> &mut Self;
     /// As [`CommandSetup::as_user`], but the user can never trace it, and cannot stop it while `spawn`
     /// waits for it. The program must call [`restore_real_ids`](super::restore_real_ids).
@@ -145,10 +145,8 @@ impl HelperSetup for Command {
     }
 
     fn ending_after(&mut self, time: Duration) -> &mut Self {
-        let seconds = time.as_secs().try_into().unwrap_or(u32::MAX);
         before_exec(self, move || {
-            // SAFETY: the call takes only a number.
-            unsafe { libc::alarm(seconds) };
+            end_after(time);
             Ok(())
         })
     }
