@@ -1,6 +1,7 @@
 //! The plugin is loaded into slurmstepd, so it links none of the code that fetches or unpacks
 //! images. The linker drops that code only as long as no callback can reach it.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use testbed::build_directory;
@@ -25,17 +26,17 @@ const FORBIDDEN: [&str; 13] = [
 #[test]
 fn the_plugin_links_no_tls_http_fuse_or_compressor() {
     let symbols = symbols("deps/libspank_pyxis.so");
-    assert!(first_of("pyxis_stepd::", &symbols).is_some());
-    let found = FORBIDDEN.iter().filter_map(|p| first_of(p, &symbols));
-    assert_eq!(found.collect::<Vec<_>>(), [""; 0]);
+    assert!(symbols.contains("pyxis_stepd::"));
+    assert_eq!(forbidden_in(&symbols), BTreeMap::new());
 }
 
 /// Shows that the check above would see each library.
 #[test]
 fn the_program_links_them_all() {
     let symbols = symbols("pyxis");
-    let missing = FORBIDDEN.iter().filter(|p| first_of(p, &symbols).is_none());
-    assert_eq!(missing.copied().collect::<Vec<_>>(), [""; 0]);
+    let found = forbidden_in(&symbols);
+    let missing = FORBIDDEN.into_iter().filter(|p| !found.contains_key(p));
+    assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
 }
 
 fn symbols(file: &str) -> String {
@@ -49,10 +50,11 @@ fn symbols(file: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The first symbol that has a path with this prefix anywhere, as in `<a::B as c::D>::e`.
-fn first_of<'a>(prefix: &str, symbols: &'a str) -> Option<&'a str> {
-    symbols.lines().find(|symbol| {
-        let mut paths = symbol.split(|c: char| !c.is_alphanumeric() && c != '_' && c != ':');
-        symbol.contains(prefix) && paths.any(|path| path.starts_with(prefix))
-    })
+/// The forbidden libraries that are linked, each with one of its symbols.
+///
+/// A library's type inside another's symbol does not count. A release build merges identical
+/// functions, and may leave one of ours with a name like `drop_in_place<flate2::CompressError>`.
+fn forbidden_in(symbols: &str) -> BTreeMap<&'static str, &str> {
+    let first_of = |prefix| Some((prefix, symbols.lines().find(|s| s.starts_with(prefix))?));
+    FORBIDDEN.into_iter().filter_map(first_of).collect()
 }
