@@ -14,7 +14,6 @@ mod tests;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-pub use pyxis_spank::conf;
 use pyxis_spank::slurm_conf::{self, GresFiles};
 use tracing::warn;
 
@@ -25,6 +24,11 @@ use crate::devices::{
 };
 use crate::environment::{Change, Environment};
 use crate::plugin::job::is_in_job;
+
+/// The syntax of Slurm's files.
+pub mod conf {
+    pub use pyxis_spank::conf::{Line, Reader};
+}
 
 const NODE_NAME: &str = "SLURMD_NODENAME";
 const STEP_ID: &str = "SLURM_STEP_ID";
