@@ -7,6 +7,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::fs::OFlags;
 use rustix::io::retry_on_intr;
@@ -36,6 +37,8 @@ pub struct StepIpc {
     stores: [FdStore; SLOTS],
     /// A slot's number and then a message go in. The `errno` of storing it comes back.
     forwarder: Channel,
+    /// How many messages this process has posted.
+    posted: AtomicU32,
     lifeline: (Channel, Lifeline),
 }
 
@@ -49,6 +52,7 @@ impl StepIpc {
             daemons: PidList::new()?,
             stores: [store()?, store()?, store()?, store()?],
             forwarder,
+            posted: AtomicU32::new(0),
             lifeline: (held, Lifeline(Fd::new(given))),
         };
         Ok((ipc, posted))
@@ -63,15 +67,25 @@ impl StepIpc {
         self.stores.each_ref().map(|store| &store.sender)
     }
 
-    /// Returns once the forwarder has put `message` in an fd store.
+    /// Gives `message` to the forwarder, without waiting for it.
     pub fn post(&self, slot: Slot, message: &impl Serialize) -> io::Result<()> {
-        let ended = || io::Error::other("the process that keeps the step's descriptors has ended");
-        (self.forwarder.send_bytes(&[slot as u8])).map_err(|_| ended())?;
+        self.forwarder
+            .send_bytes(&[slot as u8])
+            .map_err(|_| forwarder_ended())?;
         self.forwarder.send(message)?;
-        match self.forwarder.receive_bytes().ok_or_else(ended)? {
-            [0] => Ok(()),
-            [errno] => Err(io::Error::from_raw_os_error(errno.into())),
+        self.posted.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Returns once all that this process has posted is in the fd stores.
+    pub fn flush(&self) -> io::Result<()> {
+        for _ in 0..self.posted.swap(0, Ordering::Relaxed) {
+            let [errno] = self.forwarder.receive_bytes().ok_or_else(forwarder_ended)?;
+            if errno != 0 {
+                return Err(io::Error::from_raw_os_error(errno.into()));
+            }
         }
+        Ok(())
     }
 
     /// Lets the forwarder exit.
@@ -88,6 +102,10 @@ impl StepIpc {
         let _ = self.lifeline.0.send_bytes(&[0]);
         self.lifeline.0.shut_down();
     }
+}
+
+fn forwarder_ended() -> io::Error {
+    io::Error::other("the process that keeps the step's descriptors has ended")
 }
 
 /// Tells a daemon when its step is over.

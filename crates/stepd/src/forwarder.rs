@@ -16,10 +16,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const MOST_FILES: u64 = 1 << 20;
 
 /// The forwarder exits once posting has ended, or once slurmstepd and the tasks have.
-pub fn start(ipc: &StepIpc, posted: Channel) -> io::Result<Orphan> {
+/// Call this in a child that is still root. If it fails, so does the leader's first post.
+pub fn start_from_child(ipc: &StepIpc, posted: Channel) {
     let stores = ipc.inputs();
     let kept = Vec::from_iter(stores.into_iter().chain([&posted]).map(AsFd::as_fd));
-    Orphan::run(c"pyxis-forwarder", &kept, || {
+    Orphan::run_from_child(c"pyxis-forwarder", &kept, || {
         let set = |limit| {
             setrlimit(
                 Resource::Nofile,

@@ -13,7 +13,7 @@ use pyxis_spank::arguments::Arguments;
 use pyxis_spank::slurm_conf::GresFiles;
 use pyxis_spank::{GivenOption, OptionSpec, StepId};
 
-use crate::user_child::{REPLY_TIMEOUT, UserChild};
+use crate::user_child::{AfterReply, REPLY_TIMEOUT, UserChild};
 
 const REPLY_SIZE: usize = 512;
 
@@ -98,7 +98,7 @@ impl Inspection {
         report: &File,
         prefetch: &Channel,
     ) -> Result<Self> {
-        let child = UserChild::start(|| match user.assume() {
+        let child = UserChild::start(AfterReply::Exit, || match user.assume() {
             Ok(()) => U::inspect(step, report, prefetch).to_bytes(),
             Err(_) => [u8::MAX; REPLY_SIZE],
         });

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use pyxis_base::channel::{Channel, Fd, memory_file};
 use pyxis_base::executable::Executable;
 use pyxis_base::site::StorePaths;
@@ -86,10 +86,10 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
     };
     let (report, (prefetch, prefetch_input)) = (memory_file("report")?, Channel::pair()?);
     let inspection = Inspection::start::<U>(&user, facts, &report, &prefetch)?;
-    // Nearly every step that gets here wants a container, so these two start meanwhile.
-    let namespace = Unmapped::create(&user)?;
+    // Nearly every step that gets here wants a container, so this starts meanwhile. A fork of
+    // slurmstepd takes half a millisecond, so the namespace's child forks the forwarder.
     let (ipc, posted) = StepIpc::new()?;
-    let _forwarder = forwarder::start(&ipc, posted).context("cannot fork")?;
+    let namespace = Unmapped::create_after(&user, || forwarder::start_from_child(&ipc, posted))?;
     let Needs { flags, save_advice } = inspection.needs()?;
     if !flags.contains(Need::CONTAINER) {
         return Ok(Prepared::Inspected {
@@ -106,13 +106,12 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
     // The prefetch only saves time. Without it the leader has the tag checked, and reports what is wrong.
     let start_prefetch = || helpers.run(Work::TagPrefetch, prefetch_input, Duration::from_secs(1));
     let is_prefetching = flags.contains(Need::TAG_PREFETCH) && start_prefetch().is_ok();
-    let map_namespace = || namespace.map(flags.contains(Need::REMAP_ROOT));
     let provide_runtime = |_| directories::provide(&arguments.runtime_path, &user);
     let step = ContainerStep {
-        user_namespace: flags
-            .contains(Need::USER_NAMESPACE)
-            .then(map_namespace)
-            .transpose()?,
+        user_namespace: match flags.contains(Need::USER_NAMESPACE) {
+            true => Some(namespace.map(flags.contains(Need::REMAP_ROOT))?),
+            false => namespace.discard().map(|()| None)?,
+        },
         runtime_directory: arguments
             .importer
             .as_ref()

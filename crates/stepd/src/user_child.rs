@@ -10,6 +10,11 @@ use rustix::process::Pid;
 /// The user can stop such a child. This is a third of Slurm's default `UnkillableStepTimeout`.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
+pub enum AfterReply {
+    Exit,
+    Stay,
+}
+
 /// Dropping it kills the child.
 pub struct UserChild<const N: usize> {
     process: Fork,
@@ -17,14 +22,16 @@ pub struct UserChild<const N: usize> {
 }
 
 impl<const N: usize> UserChild<N> {
-    /// `work` must give up root before all else. The child stays after its reply.
-    pub fn start(work: impl FnOnce() -> [u8; N]) -> Result<Self> {
+    /// `work` must give up root.
+    pub fn start(after: AfterReply, work: impl FnOnce() -> [u8; N]) -> Result<Self> {
         let (channel, theirs) = Channel::pair()?;
         let process = Fork::run(move || {
             let _ = theirs.send_bytes(&work());
-            // The child has a copy of root's end, and so would not see slurmstepd die.
-            let _ = theirs.set_timeout(REPLY_TIMEOUT * 3);
-            theirs.receive_bytes::<1>();
+            if let AfterReply::Stay = after {
+                // The child has a copy of root's end, and so would not see slurmstepd die.
+                let _ = theirs.set_timeout(REPLY_TIMEOUT * 3);
+                theirs.receive_bytes::<1>();
+            }
         });
         let process = process.context("cannot fork")?;
         Ok(Self { process, channel })
@@ -52,7 +59,7 @@ mod tests {
     #[test]
     fn a_stopped_child_is_given_up_and_killed() {
         let stop = || [kill_process(getpid(), Signal::STOP).is_ok().into()];
-        let child = UserChild::start(stop).unwrap();
+        let child = UserChild::start(AfterReply::Exit, stop).unwrap();
         let error = child.reply(Duration::from_millis(100)).unwrap_err();
         assert!(error.to_string().contains("was stopped"), "{error}");
         let pid = child.pid();

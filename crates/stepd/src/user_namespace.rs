@@ -13,7 +13,7 @@ use pyxis_base::id_maps::{self, refusal};
 use pyxis_base::sys::Credentials;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use crate::user_child::{REPLY_TIMEOUT, UserChild};
+use crate::user_child::{AfterReply, REPLY_TIMEOUT, UserChild};
 
 /// A namespace that belongs to a user, and has no id maps yet.
 pub struct Unmapped<'a> {
@@ -24,9 +24,22 @@ pub struct Unmapped<'a> {
 
 impl<'a> Unmapped<'a> {
     pub fn create(user: &'a Credentials) -> Result<Self> {
+        Self::create_after(user, || {})
+    }
+
+    /// The child runs `first` while it is still root.
+    pub(crate) fn create_after(user: &'a Credentials, first: impl FnOnce()) -> Result<Self> {
         let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL) as u8;
-        let child = UserChild::start(|| [unshare_as(user).map_or_else(errno, |()| 0)])?;
+        let child = UserChild::start(AfterReply::Stay, || {
+            first();
+            [unshare_as(user).map_or_else(errno, |()| 0)]
+        })?;
         Ok(Self { user, child })
+    }
+
+    /// Lets the child finish, whether or not it could make the namespace.
+    pub(crate) fn discard(self) -> Result<()> {
+        self.child.reply(REPLY_TIMEOUT).map(drop)
     }
 
     pub fn map(self, remap_root: bool) -> Result<Fd> {

@@ -79,6 +79,9 @@ fn start_inspected(
         Role::Leader => {
             let step = Step::load(task, &job, container, job_components, prepared);
             let started = step.and_then(|step| lead(task, &step, &job));
+            // After a failure too, the cleanups must be in their fd stores before this task ends.
+            let flushed = prepared.ipc.flush();
+            let started = started.and_then(|variables| Ok(flushed.map(|()| variables)?));
             prepared.prefetch.iter().for_each(prefetch::end);
             barrier::finish(prepared, started.is_ok())?;
             started?

@@ -54,18 +54,21 @@ impl Orphan {
     /// Runs `work` as [`Fork::run`] does. It may use no descriptor of the caller's but those in `kept`,
     /// since the others are closed.
     pub fn run(name: &CStr, kept: &[BorrowedFd], work: impl FnOnce()) -> io::Result<Self> {
-        let parent = Fork::run(|| {
-            let _ = SigSet::all().thread_set_mask();
-            std::mem::forget(Fork::run(|| {
-                let _ = rustix::thread::set_name(name);
-                // SAFETY: this process leaves by `_exit`, so it drops no owner of a descriptor,
-                // and `work` uses none of those that are closed.
-                if unsafe { close_all_but(kept) }.is_ok() {
-                    work();
-                }
-            }));
-        })?;
+        let parent = Fork::run(|| Self::run_from_child(name, kept, work))?;
         Ok(Self(ManuallyDrop::new(parent).0))
+    }
+
+    /// The same with one fork less, for a caller that is itself a child and is about to end.
+    pub fn run_from_child(name: &CStr, kept: &[BorrowedFd], work: impl FnOnce()) {
+        let _ = SigSet::all().thread_set_mask();
+        std::mem::forget(Fork::run(|| {
+            let _ = rustix::thread::set_name(name);
+            // SAFETY: this process leaves by `_exit`, so it drops no owner of a descriptor, and
+            // `work` uses none of those that are closed.
+            if unsafe { close_all_but(kept) }.is_ok() {
+                work();
+            }
+        }));
     }
 }
 
