@@ -93,9 +93,24 @@ impl Job {
     }
 }
 
+fn is_sruns_note(line: &str) -> bool {
+    const NOTES: [&str; 7] = [
+        // A step had to wait for the one before it.
+        "Step created for ",
+        " step creation temporarily disabled",
+        // srun got the port of another user's srun that has just ended, and a message meant for that one.
+        "Unauthorized credential for client",
+        "auth/munge: _print_cred: ",
+        " has authentication error: ",
+        "Protocol authentication error",
+        "eio_message_socket_accept: ",
+    ];
+    line.starts_with("srun: ") && NOTES.iter().any(|note| line.contains(note))
+}
+
 impl JobEnd {
     /// Asserts that it completed, and returns its output less the plugin's own lines, and less
-    /// srun's notes that a step had to wait for the one before it.
+    /// srun's notes on what happens around the job.
     #[track_caller]
     pub fn lines(&self) -> Vec<String> {
         assert!(
@@ -107,8 +122,7 @@ impl JobEnd {
         self.output
             .lines()
             .filter(|line| !line.starts_with("pyxis: "))
-            .filter(|line| !line.starts_with("srun: Step created for "))
-            .filter(|line| !line.contains(" step creation temporarily disabled"))
+            .filter(|line| !is_sruns_note(line))
             .map(str::to_owned)
             .collect()
     }
