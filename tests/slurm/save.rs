@@ -230,7 +230,10 @@ fn interrupt_saves(cluster: &Cluster) {
     output.says("exported");
     let alice = cluster.user("alice");
     let is_save = |process: &testbed::Process| process.command.ends_with("helper save");
-    for interruption in ["scancel --me", "scancel $(squeue --me -hs -o %i)"] {
+    for interruption in [
+        "scancel --me",
+        "scancel $(squeue --me -hs -o %i | grep -v extern)",
+    ] {
         alice
             .run("echo old >out.sqsh; rm -f rescued.sqsh")
             .success();
@@ -241,7 +244,6 @@ fn interrupt_saves(cluster: &Cluster) {
             "",
         );
         // The helper names the container first, and is stopped as soon as it has.
-
         let output = std::thread::scope(|scope| {
             let step = scope.spawn(|| step.wait());
             wait_until("the container has a name", || {
