@@ -75,15 +75,15 @@ fn an_importers_release_stays_in_the_job_and_cannot_hold_the_node() {
 #[test]
 #[ignore = "`make test-vm`"]
 fn a_save_that_hangs_after_a_sigkill_is_stopped_before_the_node_is_drained() {
-    let _site = slurm_settings("echo UnkillableStepTimeout=30 >>slurm.conf");
+    let _site = slurm_settings("printf '%s\\n' KillWait=1 UnkillableStepTimeout=30 >>slurm.conf");
     // The task ends by itself, so only the canary can tell of the signal.
-    let output = alice(
-        r#"sbatch --quiet --wait -o hung.out --container-image=busybox --container-save=hung.sqsh \
-            --wrap 'head -c 30000000 /dev/urandom >/noise' &
+    alice(
+        r#"sbatch --quiet -o hung.out --container-image=busybox --container-save=hung.sqsh \
+            --wrap 'head -c 30000000 /dev/urandom >/noise'
         until pkill -STOP -f '^pyxis helper save'; do sleep 0.1; done
-        scancel --me --full --signal=KILL
-        wait; cat hung.out"#,
-    );
-    output.says("the save was stopped, as the step has been killed");
+        scancel --me"#,
+    )
+    .success();
     assert_clean();
+    alice("cat hung.out >&2").says("the save was stopped, as the step has been killed");
 }
