@@ -111,6 +111,8 @@ impl Host {
             .args(&sandbox.groups)
             .arg("nsenter")
             .args(self.enter().get_args());
+        // `make test &` ignores SIGINT, and Slurm 26.05 would pass that on to the jobs.
+        command.args(["env", "--default-signal"]);
         command.args(["sh", "-ec", &format!("umask 022; {daemon}")]);
         Running::start(&mut command, daemon, PATIENCE)
     }
