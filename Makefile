@@ -131,9 +131,12 @@ test-heavy: tools
 test-gpu: $(PROGRAM)
 	tests/gpu/accept $(PROGRAM)
 
+# qemu-user opens its library prefix in place of `/`, so the unit tests go through the loader instead.
+test-aarch64: lib = /usr/aarch64-linux-gnu/lib
+test-aarch64: loader = qemu-aarch64 -L / $(lib)/ld-linux-aarch64.so.1 --library-path $(lib)
 test-aarch64:
 	@tests/install-packages $(BUILD_PACKAGES) $(AARCH64_PACKAGES)
-	tests/aarch64 env $(TEST) --lib
+	tests/aarch64 env CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='$(loader)' $(TEST) --lib
 	tests/aarch64 env $(TEST) --test sys -- --ignored
 
 soak: tools
