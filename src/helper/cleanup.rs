@@ -12,7 +12,7 @@ use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::accounts::Account;
 use crate::runtime::processes;
 use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
-use crate::store::{Selection, Store, location, prune_own, sweep};
+use crate::store::{Selection, Store, location, prune_own, sweep, unpin_job};
 
 /// How long the end of a job waits for its steps to let go of a container.
 const IN_USE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -64,9 +64,9 @@ pub(super) fn prune() -> Result<()> {
     )
 }
 
-/// Removes the named containers of a job, under `container_scope=job`.
+/// Removes the digest pins of a job, and its named containers under `container_scope=job`.
 pub(super) fn end_job(channel: &Channel) -> Result<()> {
-    let job: u32 = channel.receive()?.context("no request came")?;
+    let (job, owns_containers): (u32, bool) = channel.receive()?.context("no request came")?;
     let site = Site::load(SitePaths::default())?;
     // An epilog is not told the job's variables.
     let mut variables = Environment::default();
@@ -76,10 +76,14 @@ pub(super) fn end_job(channel: &Channel) -> Result<()> {
         ("USER", account.name.as_ref()),
     ]);
     let directory = location::for_jobs(&site, &variables)?;
-    if !directory.exists() {
+    if !location::is_store(&directory) {
         return Ok(());
     }
     let store = Store::open(&directory, &site.settings)?;
+    unpin_job(&store, job);
+    if !owns_containers {
+        return Ok(());
+    }
     let names = store.container_names()?.into_iter();
     for name in names.filter(|name| name.belongs_to_job(job)) {
         if let Some(setup_lock) = SetupLock::acquire_existing(&store, &ContainerId::Named(name))?

@@ -83,11 +83,13 @@ impl HelperRequest for Copy {
         let container = store.container(&self.container);
         let lower = match self.image {
             Some(image) => Lower::File(image),
-            None => Lower::open(&store, container.base()?)?,
+            None => Lower::of(&store, &container)?,
         };
+        lower.make_room_for_copy(&store)?;
         let scratch = show("copying the image", self.style, |progress| {
             copy_layers(&store, lower.snapshot_layers()?, progress)
         })?;
+        lower.check_whole()?;
         if self.container.is_named() {
             scratch.sync()?;
         }

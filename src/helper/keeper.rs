@@ -2,27 +2,23 @@
 //! that join, and runs the host's Slurm commands for a script.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use pyxis_base::step_ipc::{Lifeline, LifelineEnd};
 use rustix::fs::AtFlags;
 use rustix::process::Pid;
 
+use super::disk_guard::DiskGuard;
+use super::join::socket_name;
 use super::listener::own_callers;
 use super::reserve::Reserve;
 use crate::channel::{Channel, Fd};
 use crate::messages::{Cleanup, JoinReply, KeeperRequest, Listener};
 use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
-use crate::store::container::{Container, SetupLock, unique_name};
-
-const SOCKET_PREFIX: &str = "keeper-";
-/// A keeper answers at once unless its job is suspended.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::store::container::{Container, SetupLock};
 
 impl JoinReply {
     pub fn processes(&self) -> Vec<Pid> {
@@ -32,8 +28,8 @@ impl JoinReply {
 
 impl Listener {
     /// Callers queue from now on, and are answered once the keeper has its request.
-    pub fn open(setup_lock: &SetupLock) -> Result<Self> {
-        let name = format!("{SOCKET_PREFIX}{}", unique_name()?);
+    pub fn open(setup_lock: &SetupLock, job: Option<u32>) -> Result<Self> {
+        let name = socket_name(job)?;
         // A socket's path must be short.
         let listener = UnixListener::bind(descriptor_path(setup_lock.directory()).join(&name));
         Ok(Self {
@@ -56,10 +52,13 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         relay,
         lifeline,
         needs_sync,
+        shares_spool_disk,
     } = request;
     // A step is of more use without a reserve than without a keeper.
     let _reserve = lifeline.as_ref().map(|_| Reserve::start());
     let socket = Arc::new(UnixListener::from(listener.socket.into_owned()?));
+    // A caller learns the id of the process that listened last, and so can tell that it is suspended.
+    rustix::net::listen(&*socket, -1)?;
 
     let reply = JoinReply {
         container: running,
@@ -75,6 +74,11 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     if let Some(relay) = relay {
         std::thread::spawn(move || relay.serve());
     }
+    let start_guard = |_| {
+        let to_stop = shares_spool_disk.then(|| container_use.mounts.clone());
+        DiskGuard::start(store.clone(), listener.directory.clone(), to_stop)
+    };
+    let disk_guard = lifeline.as_ref().map(start_guard);
     if needs_sync {
         let _ = Container::sync_records(&descriptor_path(&listener.directory));
     }
@@ -84,6 +88,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     if !is_cut {
         processes::wait_until_empty(&container_use.mounts);
     }
+    drop(disk_guard);
     let _ = rustix::fs::unlinkat(&listener.directory, &*listener.name, AtFlags::empty());
     if is_cut {
         if has_relay {
@@ -97,25 +102,4 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     let _ = accept_loop.join();
     Cleanup::Unmount(container_use).run()?;
     Cleanup::Sweep(store).run()
-}
-
-/// The replies of a container's live keepers, each asked for when it is needed.
-pub fn join_replies(container: &Container) -> impl Iterator<Item = JoinReply> + use<> {
-    let directory = std::fs::File::open(container.path()).ok();
-    sockets(container).into_iter().filter_map(move |socket| {
-        let path = descriptor_path(directory.as_ref()?).join(socket.file_name()?);
-        let keeper = UnixStream::connect(path).ok()?;
-        keeper.set_read_timeout(Some(REPLY_TIMEOUT)).ok()?;
-        Channel::from(OwnedFd::from(keeper)).receive().ok()?
-    })
-}
-
-/// The sockets of a container's keepers, also of those that were killed.
-pub fn sockets(container: &Container) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(container.path())
-        .into_iter()
-        .flatten()
-        .flatten();
-    let sockets = entries.filter(|e| e.file_name().to_string_lossy().starts_with(SOCKET_PREFIX));
-    sockets.map(|entry| entry.path()).collect()
 }

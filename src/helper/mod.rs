@@ -2,10 +2,13 @@
 //! own, `pyxis helper NAME`, which takes its requests from a socket on its standard input.
 
 mod cleanup;
+mod disk_guard;
 mod dispatch;
+pub mod export;
 mod fetch;
 mod importer;
-pub mod keeper;
+pub mod join;
+mod keeper;
 mod listener;
 mod program;
 pub mod relay;

@@ -10,8 +10,12 @@ use crate::channel::Channel;
 use crate::messages::{Serve, StoreHandle};
 use crate::squashfs::{Owner, Server};
 use crate::store::container::ImageFile;
-use crate::store::{copy_file, keep_in_shared_cache};
+use crate::store::{drop_from_shared_cache, keep_in_shared_cache};
 use crate::sys::process::exit_now;
+
+/// So much of a file that may change is summed at once. More would slow the step's start, and a
+/// thousand nodes' file server.
+const SUMMED_AT_START: u64 = 64 << 20;
 
 impl Serve {
     /// Returns once the server has checked the image.
@@ -36,7 +40,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         lifeline,
     } = request;
     // The errors of reads reach the step's output. This one ends the start, and is the caller's.
-    let content = image.read();
+    let content = (image.read()).map_err(|error| drop_if_cached(error, &store, &image));
     channel.send(&content.as_ref().err().map(|error| format!("{error:#}")))?;
     let Ok(content) = content else {
         return Ok(());
@@ -59,6 +63,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     let running = server.clone();
     std::thread::spawn(move || match copy_after {
         Some(delay) => {
+            let _ = image.take_checksums(SUMMED_AT_START);
             std::thread::sleep(delay);
             if let Err(error) = switch_to_copy(&running, &store, &image) {
                 warn!(
@@ -76,9 +81,20 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     server.serve(device.into_owned()?)
 }
 
+/// A damaged file in the shared cache would fail every job on every node.
+fn drop_if_cached(error: anyhow::Error, store: &StoreHandle, image: &ImageFile) -> anyhow::Error {
+    let is_dropped = !error.root_cause().is::<std::io::Error>()
+        && (store.site())
+            .is_ok_and(|site| drop_from_shared_cache(&image.path, &site.settings.store));
+    match is_dropped {
+        true => anyhow!("{error:#}; it has been removed from the shared cache: run the job again"),
+        false => error,
+    }
+}
+
 fn switch_to_copy(server: &Server, store: &StoreHandle, image: &ImageFile) -> Result<()> {
     let store = store.open(&store.site()?.settings)?;
-    match copy_file(&store, &image.file()?, &image.identity)? {
+    match image.copy_into(&store)? {
         Some(copy) => server.switch(copy),
         None => Ok(()),
     }

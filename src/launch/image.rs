@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::launcher::Launcher;
 use super::request::ImageRequest;
@@ -10,7 +10,7 @@ use crate::image::{Digest, Source};
 use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
 use crate::store::container::{ImageFile, Lower, Record};
-use crate::store::{Base, find_available, open_pulled};
+use crate::store::{Base, PullRequest, find_available, open_pulled};
 
 /// Returns the image, and the record of a container that is made from it. The record has no digest
 /// if the image is a file of the user's or of the site's importer.
@@ -47,6 +47,37 @@ pub fn open(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(
 pub fn open_unpacked(launcher: &Launcher, image: &ImageRequest) -> Result<(Lower, Record)> {
     let (lower, record) = open(launcher, image, Style::Auto)?;
     Ok((unpack(launcher, lower, Style::Auto)?, record))
+}
+
+/// Fetches the very image that a container was made from, for a `base` that has lost files.
+pub fn fetch_again(
+    launcher: &Launcher,
+    record: &Record,
+    base: &Base,
+    style: Style,
+) -> Result<Lower> {
+    let source = Source::parse(&record.image, &launcher.site.settings.registries)?;
+    let is_file = matches!(source, Source::Squashfs(_));
+    ensure!(
+        is_file || record.digest.is_some(),
+        "its digest is not known"
+    );
+    let request = ImageRequest {
+        name: record.image.clone(),
+        pull: PullRequest {
+            pinned: record.digest.clone(),
+            ..PullRequest::new(source)
+        },
+        importer: None,
+        announce: true,
+    };
+    let lower = unpack(launcher, open(launcher, &request, style)?.0, style)?;
+    ensure!(
+        !is_file || lower.base() == *base,
+        "{} has changed",
+        record.image
+    );
+    Ok(lower)
 }
 
 /// Unpacks `lower` in the store, if it is a file.

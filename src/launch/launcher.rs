@@ -5,9 +5,10 @@ use pyxis_base::step_ipc::{Lifeline, StepIpc};
 use rustix::process::Pid;
 
 use super::trace::Trace;
+use crate::channel::Channel;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::helper::Program;
+use crate::helper::{Helper, Program};
 use crate::messages::{Cleanup, StoreHandle};
 use crate::store::Store;
 
@@ -48,6 +49,14 @@ impl<'a> Launcher<'a> {
         Ok(self
             .ipc
             .map_or(Ok(()), |ipc| ipc.post(cleanup.slot(), cleanup))?)
+    }
+
+    /// Has a helper evict and delete leftovers now, and waits for it.
+    pub(super) fn sweep(&self) -> Result<()> {
+        let (ours, theirs) = Channel::pair()?;
+        ours.send(&Cleanup::Sweep(self.store_handle.clone()))?;
+        self.program.command(Helper::Cleanup, theirs).status()?;
+        Ok(())
     }
 
     pub(super) fn add_daemon(&self, pid: Pid) -> Result<()> {

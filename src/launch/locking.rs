@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
 
 use super::request::{ContainerRequest, ImageRequest, Mode};
-use crate::helper::keeper;
+use crate::helper::join;
 use crate::messages::RunningContainer;
 use crate::store::Store;
 use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
@@ -75,6 +75,9 @@ impl LockedContainer {
             None if image.is_some() && mode != Mode::Exec => Some(SetupLock::acquire(store, &id)?),
             None => SetupLock::acquire_existing(store, &id)?,
         };
+        if let Some((setup_lock, run)) = setup_lock.as_ref().zip(run) {
+            setup_lock.sign(run.job);
+        }
         let not_running = || {
             format!("the container {given} is not running on this node, and :exec asks for that")
         };
@@ -107,7 +110,7 @@ impl LockedContainer {
                 image.name, record.image
             );
         }
-        let state = match keeper::join_replies(&setup_lock.container).next() {
+        let state = match join::first_reply(&setup_lock.container, given)? {
             Some(reply) => State::Running {
                 record,
                 running: Box::new(reply.container),
@@ -116,6 +119,7 @@ impl LockedContainer {
             None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),
             None => {
                 wait_until_unused(&setup_lock)?;
+                setup_lock.container.refresh_records();
                 State::Idle(record)
             }
         };
@@ -147,9 +151,8 @@ fn lock_by_label(store: &Store, label: &str) -> Result<Option<SetupLock>> {
         .iter()
         .filter(|id| id.label() == label)
     {
-        let setup_lock = SetupLock::acquire_existing(store, id)?;
-        if let Some(setup_lock) = setup_lock
-            .filter(|setup_lock| keeper::join_replies(&setup_lock.container).next().is_some())
+        if let Some(setup_lock) = SetupLock::acquire_existing(store, id)?
+            && join::first_reply(&setup_lock.container, label)?.is_some()
         {
             return Ok(Some(setup_lock));
         }
@@ -160,10 +163,7 @@ fn lock_by_label(store: &Store, label: &str) -> Result<Option<SetupLock>> {
 /// Waits for the in-use lock to be free, and removes the sockets of dead keepers. Call this only when
 /// no keeper answers.
 fn wait_until_unused(setup_lock: &SetupLock) -> Result<()> {
-    let (name, dead) = (
-        setup_lock.id.label(),
-        keeper::sockets(&setup_lock.container),
-    );
+    let (name, dead) = (setup_lock.id.label(), join::sockets(&setup_lock.container));
     if !setup_lock.wait_until_unused(SILENT_WAIT)? {
         info!("waiting for the last user of the container {name} to leave it");
         let timeout = if dead.is_empty() {

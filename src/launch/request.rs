@@ -46,6 +46,10 @@ pub struct Request<'a> {
     pub search_paths: Vec<SearchPath>,
     pub startup: StartupMode,
     pub progress: Style,
+    /// The batch system's job, which other steps name if they must wait for it.
+    pub job: Option<u32>,
+    /// The directory that the node's daemon needs free space in.
+    pub spool: Option<PathBuf>,
 }
 
 pub struct ImageRequest {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use tracing::warn;
 
 use super::image;
 use super::launcher::Launcher;
 use super::locking::{LockedContainer, State};
-use super::request::Request;
+use super::request::{ContainerRequest, Mode, Request};
 use crate::channel::Fd;
 use crate::config::container::RootForm;
 use crate::helper::{Daemon, Helper};
@@ -21,8 +21,8 @@ use crate::progress::display::Style;
 use crate::runtime::root::Root;
 use crate::runtime::root_mount::{Overlay, attach, mount_fuse, set_writable};
 use crate::runtime::user_namespace::Ids;
-use crate::store::Base;
-use crate::store::container::{ImageFile, JobRun, Lower, SetupLock};
+use crate::store::container::{ContainerId, ImageFile, Lower, Record, SetupLock};
+use crate::store::{Base, ImageLost};
 
 const COPY_AFTER_SECONDS: u32 = 60;
 
@@ -41,17 +41,47 @@ pub struct FuseServer {
 }
 
 impl RootfsSource {
+    /// Fetches the image of a named container that does not exist yet. Under the container's setup
+    /// lock, a job that is suspended during its pull would hold up all steps that want that name.
+    pub fn fetch_unlocked(
+        launcher: &Launcher,
+        request: &Request,
+    ) -> Result<Option<(Lower, Record)>> {
+        let ContainerRequest::Named {
+            name,
+            may_be_label: false,
+            mode,
+            ..
+        } = &request.container
+        else {
+            return Ok(None);
+        };
+        let container = launcher.store.container(&ContainerId::Named(name.clone()));
+        let is_needed = request.image.is_some() && *mode != Mode::Exec && !container.exists();
+        is_needed
+            .then(|| open_image(launcher, request, true))
+            .transpose()
+    }
+
     /// Call this in the host's namespaces. It also returns the image's digest, if that is known.
     pub fn open(
         launcher: &Launcher,
         locked: &LockedContainer,
         request: &Request,
+        fetched: Option<(Lower, Record)>,
     ) -> Result<(Self, Option<Digest>)> {
         let setup_lock = &locked.setup_lock;
         match &locked.state {
-            State::New { creator } => Self::of_new(launcher, setup_lock, request, *creator),
+            State::New { creator } => {
+                let (lower, mut record) = match fetched {
+                    Some(fetched) => fetched,
+                    None => open_image(launcher, request, setup_lock.id.is_named())?,
+                };
+                record.creator = *creator;
+                Self::of_new(launcher, setup_lock, lower, record, request.progress)
+            }
             State::Idle(record) => {
-                let lower = open_base(launcher, setup_lock, request.progress)?;
+                let lower = open_base(launcher, setup_lock, record, request.progress)?;
                 Ok((Self::Base(lower, None), record.digest.clone()))
             }
             State::Running {
@@ -71,31 +101,31 @@ impl RootfsSource {
         }
     }
 
-    /// Opens the image, and writes the new container's base and staged record.
+    /// Writes the new container's base and staged record.
     fn of_new(
         launcher: &Launcher,
         setup_lock: &SetupLock,
-        request: &Request,
-        creator: Option<JobRun>,
+        lower: Lower,
+        record: Record,
+        style: Style,
     ) -> Result<(Self, Option<Digest>)> {
-        let style = request.progress;
-        let image = request.image.as_ref().context("no image was named")?;
-        let (lower, mut record) = image::open(launcher, image, style)?;
-        record.creator = creator;
-        let lower = match root_form(launcher)? {
+        let mut lower = match root_form(launcher)? {
             RootForm::Copy => copy(launcher, setup_lock, lower, style)?,
-            // A named container must outlive the file.
-            RootForm::Overlay if setup_lock.id.is_named() => image::unpack(launcher, lower, style)?,
             RootForm::Overlay => lower,
         };
-        let written = lower
-            .base()
-            .write(setup_lock.container.path())
-            .and_then(|()| setup_lock.stage_record(&record));
-        written.map_err(|error| launcher.store.explain_full_disk(error))?;
         // A file with a digest belongs to a cache, and no user overwrites it.
-        let may_change = |file: &ImageFile| record.digest.is_none() && !file.is_copy;
-        let server = (lower.file()).map(|file| FuseServer::start(launcher, may_change(file)));
+        let may_change = record.digest.is_none() && lower.file().is_some_and(|file| !file.is_copy);
+        let mut write = || {
+            if let (Lower::File(file), true) = (&mut lower, may_change) {
+                file.keep_checksums_in(&setup_lock.container)?;
+            }
+            lower.base().write(setup_lock.container.path())?;
+            setup_lock.stage_record(&record)
+        };
+        write().map_err(|error| launcher.store.explain_full_disk(error))?;
+        let server = lower
+            .file()
+            .map(|_| FuseServer::start(launcher, may_change));
         Ok((Self::Base(lower, server.transpose()?), record.digest))
     }
 
@@ -180,11 +210,39 @@ impl FuseServer {
     }
 }
 
+fn open_image(launcher: &Launcher, request: &Request, is_named: bool) -> Result<(Lower, Record)> {
+    let image = request.image.as_ref().context("no image was named")?;
+    let (lower, record) = image::open(launcher, image, request.progress)?;
+    // A named container must outlive the file.
+    match root_form(launcher)? {
+        RootForm::Overlay if is_named => {
+            Ok((image::unpack(launcher, lower, request.progress)?, record))
+        }
+        _ => Ok((lower, record)),
+    }
+}
+
 /// Opens an idle container's base as directories, and records the base if that changes it.
-fn open_base(launcher: &Launcher, setup_lock: &SetupLock, style: Style) -> Result<Lower> {
+fn open_base(
+    launcher: &Launcher,
+    setup_lock: &SetupLock,
+    record: &Record,
+    style: Style,
+) -> Result<Lower> {
     let container = &setup_lock.container;
     let base = container.base()?;
-    let lower = image::unpack(launcher, Lower::open(&launcher.store, base.clone())?, style)?;
+    let lower = match Lower::of(&launcher.store, container) {
+        Err(error) if error.is::<ImageLost>() => {
+            image::fetch_again(launcher, record, &base, style).map_err(|cause| {
+                anyhow!(
+                    "{error}, and cannot be fetched again: {cause:#}; `pyxis export --changes-only {}` \
+                     gives the container's own files",
+                    setup_lock.id.label()
+                )
+            })?
+        }
+        other => image::unpack(launcher, other?, style)?,
+    };
     let lower = match root_form(launcher)? {
         RootForm::Copy if container.is_untouched() => copy(launcher, setup_lock, lower, style)?,
         _ => lower,

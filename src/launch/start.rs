@@ -28,6 +28,7 @@ use crate::runtime::namespaces::Namespaces;
 use crate::runtime::plan::{Mount, Operation, Source};
 use crate::runtime::standard;
 use crate::store::container::{Container, ImageFile, SetupLock};
+use crate::store::location::share_a_disk;
 
 const DIGEST_VARIABLE: &str = "PYXIS_IMAGE_DIGEST";
 
@@ -72,13 +73,23 @@ pub fn start(launcher: &Launcher, request: &Request) -> Result<Launched> {
 
 fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launched> {
     let Launcher { store, trace, .. } = launcher;
+    if store.is_nearly_full() {
+        launcher.sweep()?;
+    }
+    let image = RootfsSource::fetch_unlocked(launcher, request)?;
     let locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
     trace.phase("locking the container");
-    let (source, digest) = RootfsSource::open(launcher, &locked, request)?;
+    let (source, digest) = RootfsSource::open(launcher, &locked, request, image)?;
     // The keeper starts after the FUSE server, which is needed sooner.
-    let keeper = launcher
-        .program
-        .start_daemon(Helper::Keeper, Stdio::null())?;
+    let shares_spool_disk =
+        (request.spool.as_ref()).is_some_and(|spool| share_a_disk(spool, store.path()));
+    // Such a keeper says why it stops a container.
+    let errors = if shares_spool_disk {
+        Stdio::inherit()
+    } else {
+        Stdio::null()
+    };
+    let keeper = launcher.program.start_daemon(Helper::Keeper, errors)?;
     let account = Account::current(launcher.job);
     trace.phase("finding the image");
 
@@ -94,7 +105,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     let is_new = matches!(locked.state, State::New { .. });
     let mut keep = KeeperRequest {
         store: launcher.store_handle.clone(),
-        listener: Listener::open(&locked.setup_lock)?,
+        listener: Listener::open(&locked.setup_lock, request.job)?,
         running: joined.cloned().unwrap_or_else(|| RunningContainer {
             namespaces: namespaces.clone(),
             writable: request.switches.writable,
@@ -106,6 +117,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         relay: None,
         lifeline: launcher.lifeline(),
         needs_sync: is_new && locked.setup_lock.id.is_named(),
+        shares_spool_disk,
     };
     trace.phase("mounting the root");
 

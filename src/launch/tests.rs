@@ -64,6 +64,8 @@ impl Case {
             search_paths: Vec::new(),
             startup: StartupMode::WithoutEntrypoint,
             progress: Style::Hidden,
+            job: None,
+            spool: None,
         };
         let mut case = Self {
             request,

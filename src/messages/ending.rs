@@ -73,6 +73,19 @@ pub struct Save {
     /// A file that exists for as long as the save has not succeeded. srun looks for it.
     pub failure_note: Option<PathBuf>,
     pub style: Style,
+    /// For a step whose other nodes may save to the same file.
+    #[serde(default)]
+    pub node: Option<SaveNode>,
+}
+
+/// One node's place among those that save a step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SaveNode {
+    /// The same on all of the step's nodes.
+    pub save_id: String,
+    /// The node's component of the step, and its index in that.
+    pub rank: (usize, u32),
+    pub node_count: usize,
 }
 
 impl Cleanup {

@@ -70,4 +70,6 @@ pub struct Component {
     pub waits_for_children: bool,
     /// With a node's name added, the file that tells srun of a failed save.
     pub failure_note: Option<PathBuf>,
+    /// What srun and all nodes of the step call the files that they keep for its save.
+    pub save_id: Option<String>,
 }

@@ -25,6 +25,9 @@ pub struct KeeperRequest {
     pub lifeline: Option<Lifeline>,
     /// Whether the container is named and new, and its record not yet on the disk.
     pub needs_sync: bool,
+    /// Whether a container that fills the store's disk would take the node out of service.
+    #[serde(default)]
+    pub shares_spool_disk: bool,
 }
 
 /// A keeper's socket in its container's directory.

@@ -16,7 +16,7 @@ mod store_handle;
 #[cfg(test)]
 mod tests;
 
-pub use self::ending::{Cleanup, ContainerUse, Importer, Lifetime, Save};
+pub use self::ending::{Cleanup, ContainerUse, Importer, Lifetime, Save, SaveNode};
 pub use self::images::{Copy, Pull, Resolve, Serve, Unpack};
 pub use self::job_options::{Component, JobOptions, OptionValue, Rank, Setting};
 pub use self::join::JoinInfo;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -30,13 +30,23 @@ impl StoreHandle {
         })
     }
 
+    /// The store's path as the job sees it.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn site(&self) -> Result<Site> {
         Site::load(self.site.clone())
     }
 
+    /// A path to the store that works in any mount namespace, for as long as this handle lasts.
+    pub fn open_path(&self) -> PathBuf {
+        descriptor_path(&self.directory).join("")
+    }
+
     /// The result is good for as long as this handle lasts.
     pub fn open(&self, settings: &crate::config::Settings) -> Result<Store> {
-        let by_descriptor = descriptor_path(&self.directory).join("");
+        let by_descriptor = self.open_path();
         let identity = |path| std::fs::metadata(path).map(|m| (m.dev(), m.ino())).ok();
         match identity(&self.path) == identity(&by_descriptor) {
             true => Store::open(&self.path, settings),

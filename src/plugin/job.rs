@@ -22,7 +22,10 @@ pub fn restarts(variables: &Environment) -> u32 {
 /// The key of one run of a job, which a requeue ends.
 pub fn job_key(job: u32, variables: &Environment) -> JobKey {
     let cluster = variables.text("SLURM_CLUSTER_NAME").unwrap_or_default();
-    JobKey(format!("{cluster}.{job}.{}", restarts(variables)))
+    JobKey::of_job(
+        &job.to_string(),
+        &format!("{cluster}.{job}.{}", restarts(variables)),
+    )
 }
 
 /// The key under which the nodes of one `srun pyxis pull` pin a tag. A later pull has another.
@@ -36,9 +39,6 @@ pub fn step_key(variables: &Environment) -> Option<JobKey> {
         "SLURM_STEP_ID",
         "SLURM_SRUN_COMM_PORT",
     ];
-    Some(JobKey(
-        parts
-            .map(|name| variables.text(name).unwrap_or(""))
-            .join("."),
-    ))
+    let parts = parts.map(|name| variables.text(name).unwrap_or(""));
+    Some(JobKey::of_job(parts[1], &parts.join(".")))
 }

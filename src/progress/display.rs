@@ -49,14 +49,13 @@ fn draw_bar(label: &str, progress: &Progress, end: &Receiver<()>) {
     }
     let style = ProgressStyle::with_template("{prefix} [{wide_bar}] {msg}");
     let style = style.expect("the template is valid").progress_chars("=> ");
-    let bar = ProgressBar::new(1)
-        .with_style(style)
-        .with_prefix(label.to_owned());
+    let bar = ProgressBar::new(1).with_style(style);
     let mut meter = Meter::default();
     while is_running(end, BAR_INTERVAL) {
+        bar.set_prefix(progress.phase().unwrap_or(label).to_owned());
         bar.set_length(progress.total().max(1));
         bar.set_position(progress.done());
-        bar.set_message(meter.describe(progress.done(), progress.total(), start.elapsed()));
+        bar.set_message(meter.read(progress, start.elapsed()));
     }
     bar.finish_and_clear();
 }
@@ -65,8 +64,8 @@ fn write_lines(label: &str, progress: &Progress, end: &Receiver<()>) {
     let (start, mut meter) = (Instant::now(), Meter::default());
     // An hour's wait must not fill the job's log.
     while is_running(end, LINE_INTERVAL.max(start.elapsed() / 20)) {
-        let state = meter.describe(progress.done(), progress.total(), start.elapsed());
-        info!("{label}: {state}");
+        let state = meter.read(progress, start.elapsed());
+        info!("{}: {state}", meter.phase.unwrap_or(label));
     }
 }
 
@@ -75,9 +74,18 @@ fn write_lines(label: &str, progress: &Progress, end: &Receiver<()>) {
 struct Meter {
     /// Two earlier readings of time and bytes, the older first.
     readings: [(Duration, u64); 2],
+    phase: Option<&'static str>,
 }
 
 impl Meter {
+    fn read(&mut self, progress: &Progress, now: Duration) -> String {
+        let (phase, done) = (progress.phase(), progress.done());
+        if phase != self.phase || done < self.readings[1].1 {
+            (self.phase, self.readings) = (phase, [(self.readings[1].0, 0); 2]);
+        }
+        self.describe(done, progress.total(), now)
+    }
+
     fn describe(&mut self, done: u64, total: u64, now: Duration) -> String {
         if now - self.readings[1].0 >= LINE_INTERVAL {
             self.readings = [self.readings[1], (now, done)];
@@ -100,6 +108,20 @@ impl Meter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_later_phase_has_a_name_and_a_total_of_its_own() {
+        let (progress, mut meter) = (Progress::default(), Meter::default());
+        let mut line = |seconds| meter.read(&progress, Duration::from_secs(seconds));
+        progress.expect(100);
+        progress.advance(100);
+        assert_eq!(line(5), "100 B of 100 B, finishing");
+        progress.restart(Some("writing"));
+        progress.expect(300);
+        progress.advance(50);
+        assert_eq!(line(10), "50 B of 300 B, 10 B/s, 25 seconds left");
+        assert_eq!(meter.phase, Some("writing"));
+    }
 
     #[test]
     fn a_line_has_bytes_rate_and_time_left() {

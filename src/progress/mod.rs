@@ -2,18 +2,34 @@
 
 pub mod display;
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Debug, Default)]
 pub struct Progress {
     total: AtomicU64,
     done: AtomicU64,
+    phase: Mutex<Option<&'static str>>,
 }
 
 impl Progress {
     /// Adds to the bytes that the work comprises.
     pub fn expect(&self, bytes: u64) {
         self.total.fetch_add(bytes, Relaxed);
+    }
+
+    /// Starts the count again, for a second try or for a later `phase` of the work, which is then
+    /// shown in place of the work's label.
+    pub(crate) fn restart(&self, phase: Option<&'static str>) {
+        if let Ok(mut current) = self.phase.lock() {
+            *current = phase;
+        }
+        self.total.store(0, Relaxed);
+        self.done.store(0, Relaxed);
+    }
+
+    fn phase(&self) -> Option<&'static str> {
+        self.phase.lock().ok().and_then(|phase| *phase)
     }
 
     pub fn advance(&self, bytes: u64) {

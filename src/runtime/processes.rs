@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use pyxis_base::cgroup::Membership;
 use pyxis_base::sys::wait_for_exit;
 use rustix::fs::AtFlags;
 use rustix::io::Errno;
@@ -52,6 +54,19 @@ fn kill_if_inside(pid: Pid, namespace: impl AsFd) -> io::Result<bool> {
         other => other?,
     }
     Ok(true)
+}
+
+/// Whether a process is stopped or frozen, as Slurm leaves those of a suspended job.
+pub(crate) fn is_suspended(pid: Pid) -> bool {
+    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap_or_default();
+    let is_frozen = |cgroup: &Membership| {
+        let directory = cgroup.hierarchy.join(&cgroup.path);
+        read(directory.join("freezer.state")).starts_with("FROZEN")
+            || read(directory.join("cgroup.events")).contains("frozen 1")
+    };
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    read(process.join("status")).contains("\nState:\tT")
+        || (Membership::parse(&read(process.join("cgroup"))).iter()).any(is_frozen)
 }
 
 pub(crate) fn wait_until_empty(namespace: impl AsFd) {

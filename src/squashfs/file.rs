@@ -14,6 +14,12 @@ use super::format::superblock::{self, Superblock};
 
 /// Opens an image, and checks its type, superblock and length.
 pub fn open_file(path: &Path) -> Result<(File, FileIdentity)> {
+    let file = open_unread(path)?;
+    let (identity, _) = examine(&file).with_context(|| cannot_use(path))?;
+    Ok((file, identity))
+}
+
+pub(crate) fn open_unread(path: &Path) -> Result<File> {
     let open = || {
         // Opening a device can have effects, and opening a FIFO waits for a writer.
         check_type(&fs::metadata(path)?)?;
@@ -21,10 +27,27 @@ pub fn open_file(path: &Path) -> Result<(File, FileIdentity)> {
         options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
         let file = options.read(true).open(path)?;
         rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-        let (identity, _) = examine(&file)?;
-        anyhow::Ok((file, identity))
+        anyhow::Ok(file)
     };
-    open().with_context(|| format!("cannot use the image {}", path.display()))
+    open().with_context(|| cannot_use(path))
+}
+
+pub(super) fn cannot_use(path: &Path) -> String {
+    format!("cannot use the image {}", path.display())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it was changed while in use: write a new image under another name, then rename it")]
+pub(crate) struct Changed;
+
+/// What the times of a file say, if it still has its size and its superblock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Times {
+    Same,
+    /// As after `touch`, `chmod` or a rename.
+    Touched,
+    /// As after a write, which unlike `touch` leaves the access time behind. Or it is another file.
+    Written,
 }
 
 /// One state of one file. Writing to the file or replacing it gives another identity.
@@ -60,26 +83,33 @@ impl FileIdentity {
         self.size
     }
 
-    /// Fails if the open file with this identity has been written to since. Renaming, deleting
-    /// or replacing it does no harm. Call this after a read: a write sets the times first.
+    /// Fails if the open file with this identity shows signs of a write since. Renaming, deleting,
+    /// replacing or touching it does no harm. Call this after a read: a write sets the times first.
     pub fn check_unchanged(&self, file: &File) -> Result<()> {
-        let unchanged = || {
-            let (size, modified, changed) = current_state(file)?;
-            // A rename sets the change time, and so does a copy that puts the old time back.
-            io::Result::Ok(
-                (size, modified) == (self.size, self.modified)
-                    && (changed == self.changed || crc(&read_start(file)?) == self.superblock_crc),
-            )
+        ensure!(self.compare(file)? != Times::Written, Changed);
+        Ok(())
+    }
+
+    /// Fails if `file` has another size or superblock.
+    pub(super) fn compare(&self, file: &File) -> Result<Times> {
+        let compare = || {
+            let now = State::of(file)?;
+            let is_same_file = now.inode == self.inode;
+            let times = match now.modified {
+                _ if !is_same_file => Times::Written,
+                time if (time, now.changed) == (self.modified, self.changed) => Times::Same,
+                time if time != self.modified && now.accessed < time => Times::Written,
+                _ => Times::Touched,
+            };
+            let is_alike = now.size == self.size
+                && (times == Times::Same || crc(&read_start(file)?) == self.superblock_crc);
+            io::Result::Ok(is_alike.then_some(times))
         };
-        match unchanged() {
-            Ok(true) => Ok(()),
-            Ok(false) => bail!(
-                "it was changed while in use: write a new image under another name, then rename it"
-            ),
+        match compare() {
             Err(e) if e.kind() == ErrorKind::StaleNetworkFileHandle => {
                 bail!("it was deleted or replaced from another machine while in use")
             }
-            Err(other) => Err(other.into()),
+            other => Ok(other?.ok_or(Changed)?),
         }
     }
 
@@ -88,26 +118,49 @@ impl FileIdentity {
     }
 }
 
-/// Size, modification time and change time, past a network file system's cache of them.
-fn current_state(file: &File) -> io::Result<(u64, Timestamp, Timestamp)> {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
-    let wanted = StatxFlags::SIZE | StatxFlags::MTIME | StatxFlags::CTIME;
-    let time = |time: rustix::fs::StatxTimestamp| (time.tv_sec, time.tv_nsec.into());
-    match rustix::fs::statx(file, c"", flags, wanted) {
-        Ok(now) => Ok((now.stx_size, time(now.stx_mtime), time(now.stx_ctime))),
-        Err(Errno::NOSYS) => {
-            let now = file.metadata()?;
-            let modified = (now.mtime(), now.mtime_nsec());
-            Ok((now.len(), modified, (now.ctime(), now.ctime_nsec())))
+struct State {
+    inode: u64,
+    size: u64,
+    accessed: Timestamp,
+    modified: Timestamp,
+    changed: Timestamp,
+}
+
+impl State {
+    /// Reads past a network file system's cache.
+    fn of(file: &File) -> io::Result<Self> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+        let times = StatxFlags::ATIME | StatxFlags::MTIME | StatxFlags::CTIME;
+        let time = |time: rustix::fs::StatxTimestamp| (time.tv_sec, time.tv_nsec.into());
+        match rustix::fs::statx(file, c"", flags, StatxFlags::INO | StatxFlags::SIZE | times) {
+            Ok(now) => Ok(Self {
+                inode: now.stx_ino,
+                size: now.stx_size,
+                accessed: time(now.stx_atime),
+                modified: time(now.stx_mtime),
+                changed: time(now.stx_ctime),
+            }),
+            Err(Errno::NOSYS) => file.metadata().map(|now| Self {
+                inode: now.ino(),
+                size: now.len(),
+                accessed: (now.atime(), now.atime_nsec()),
+                modified: (now.mtime(), now.mtime_nsec()),
+                changed: (now.ctime(), now.ctime_nsec()),
+            }),
+            Err(other) => Err(other.into()),
         }
-        Err(other) => Err(other.into()),
     }
 }
 
 pub(super) fn examine(file: &File) -> Result<(FileIdentity, Superblock)> {
     let metadata = file.metadata()?;
     check_type(&metadata)?;
-    let (size, modified, changed) = current_state(file)?;
+    let State {
+        size,
+        modified,
+        changed,
+        ..
+    } = State::of(file)?;
     let start = read_start(file)?;
     ensure!(start.starts_with(superblock::MAGIC), foreign_format(&start));
     let identity = FileIdentity {

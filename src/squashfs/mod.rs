@@ -3,6 +3,7 @@
 mod codec;
 mod file;
 mod format;
+mod original;
 mod pipeline;
 mod read;
 mod serve;
@@ -13,9 +14,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+pub(crate) use self::file::{Changed, open_unread};
 pub use self::file::{FileIdentity, open_file};
 pub use self::format::directory::DirectoryEntry;
 pub use self::format::inode::{Body, Inode, InodeRef};
+pub(crate) use self::original::Original;
 pub use self::read::Image;
 pub use self::serve::{Owner, Server};
 use self::tree::{Modes, Tree};

@@ -15,25 +15,6 @@ use rustix::fs::{Mode, OFlags};
 /// and the user can write anything into their store.
 pub(super) const MAX_NAMES: usize = 200_000;
 
-/// The size of a file system and its free space, in bytes.
-#[derive(Clone, Copy)]
-pub(super) struct DiskSpace {
-    pub capacity: u64,
-    pub free: u64,
-}
-
-impl DiskSpace {
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let found = rustix::fs::statvfs(path)?;
-        let [capacity, free] = match found.f_blocks {
-            // A file system without a limit, such as some tmpfs mounts, reports no blocks.
-            0 => [u64::MAX / 2; 2],
-            _ => [found.f_blocks, found.f_bavail].map(|n| n.saturating_mul(found.f_frsize)),
-        };
-        Ok(Self { capacity, free })
-    }
-}
-
 pub(super) fn is_full_disk(error: &anyhow::Error) -> bool {
     let kind = |cause: &(dyn std::error::Error + 'static)| {
         let errno = || cause.downcast_ref().map(|e: &rustix::io::Errno| e.kind());

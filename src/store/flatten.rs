@@ -15,14 +15,18 @@ pub fn copy_layers(store: &Store, layers: Vec<Layer>, progress: &Progress) -> Re
     Ok(scratch)
 }
 
-/// Fills an empty file with a stored image, compressed as the site's settings say.
+/// Fills an empty file with a stored image, compressed as the site's settings say. Returns the
+/// file's CRC-32.
 pub(super) fn write_image(
     store: &Store,
     id: &ImageId,
     file: &File,
     progress: &Progress,
-) -> Result<()> {
+) -> Result<Option<u32>> {
     let lease = store.lease(id)?;
     let lease = lease.context("the image has gone from the store")?;
-    Snapshot::of(lease.snapshot_layers()).write(file, &store.settings().save, None, progress)
+    progress.restart(Some("writing the image's file"));
+    let snapshot = Snapshot::of(lease.snapshot_layers());
+    let checksum = snapshot.write_and_sum(file, &store.settings().save, None, progress)?;
+    lease.check_whole().map(|()| checksum)
 }

@@ -2,20 +2,25 @@
 //! of the shared cache. Nothing here relies on `flock`, which may not reach across machines.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 use tempfile::NamedTempFile;
 
 use super::ImageId;
-use super::disk::{DiskSpace, MAX_NAMES, age, modified, readable_names_in, remove_where, touch};
+use super::disk::{MAX_NAMES, age, modified, readable_names_in, remove_where, touch};
 use super::names::{Names, Pins};
+use super::own_directory::own_directory;
+use super::records::read_json;
+use super::space::DiskSpace;
 use crate::config::store::{StoreSettings, days};
+use crate::squashfs;
 
-const SITE: &str = "site";
+pub(crate) const SITE: &str = "site";
 const PARTIAL: &str = ".partial";
 
 /// A suspended job records no use, so the limits remove no image that was used this recently.
@@ -23,6 +28,8 @@ const MAYBE_IN_USE: Duration = days(7);
 
 /// Uses are recorded this coarsely, which spares the file server a write for each start.
 const USE_PRECISION: Duration = Duration::from_secs(3600);
+/// All users share a site image's stamp, so this still makes few writes.
+const SITE_USE_PRECISION: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Owner {
@@ -37,8 +44,8 @@ impl Owner {
 
     fn directory_in(self, parent: &Path) -> PathBuf {
         match self {
-            Self::Site => parent.join(SITE),
-            Self::User(uid) => parent.join(uid.to_string()),
+            Self::Site => own_directory(parent, SITE, 0),
+            Self::User(uid) => own_directory(parent, &uid.to_string(), uid),
         }
     }
 }
@@ -55,22 +62,23 @@ pub(super) struct ImageFileInfo {
     pub last_use: SystemTime,
 }
 
-/// If `file` is in the caller's part of the shared cache, this records its use again and again,
-/// and never returns.
+/// If `file` is a site image or in the caller's part of the shared cache, this records its use again
+/// and again, and never returns.
 pub fn keep_in_shared_cache(file: &Path, settings: &StoreSettings) {
-    let open = || {
-        let id = ImageId(file.file_stem()?.to_str()?.to_owned());
-        let directory =
-            ImageDirectory::open(settings.shared_cache.as_ref()?, Owner::caller()).ok()?;
-        (directory.file(&id) == file).then_some((directory, id))
-    };
-    let Some((directory, id)) = open() else {
+    let Some((directory, id)) = ImageDirectory::holding(file, settings) else {
         return;
     };
     loop {
         std::thread::sleep(settings.takeover());
         directory.record_use(&id);
     }
+}
+
+/// Removes a damaged `file` if it is in the caller's part of the shared cache, and returns whether it did.
+pub(crate) fn drop_from_shared_cache(file: &Path, settings: &StoreSettings) -> bool {
+    ImageDirectory::holding(file, settings).is_some_and(|(directory, id)| {
+        directory.owner != Owner::Site && directory.remove(&id).is_ok()
+    })
 }
 
 impl ImageDirectory {
@@ -80,6 +88,11 @@ impl ImageDirectory {
         let shared = shared.flat_map(|cache| [(cache, Owner::Site), (cache, Owner::caller())]);
         let places = std::iter::once((settings.root(), Owner::Site)).chain(shared);
         places.filter_map(|(parent, owner)| Self::open(parent, owner).ok())
+    }
+
+    /// The caller's part of the shared cache, if they have one.
+    pub fn of_caller(settings: &StoreSettings) -> Option<Self> {
+        Self::open(settings.shared_cache.as_ref()?, Owner::caller()).ok()
     }
 
     /// Fails if anyone but the owner or root could have put an image into the directory.
@@ -151,8 +164,8 @@ impl ImageDirectory {
         self.path.join(format!("{id}.sqsh"))
     }
 
-    /// The file whose modification time is the image's last use. The image's own times must not
-    /// change, as they are part of its identity.
+    /// The file whose modification time is the image's last use. The image's own times are part of
+    /// its identity.
     fn use_stamp(&self, id: &ImageId) -> PathBuf {
         self.path.join(format!("{id}.used"))
     }
@@ -161,22 +174,59 @@ impl ImageDirectory {
         self.file(id).is_file()
     }
 
-    /// Records a use of the image, which postpones its eviction. Site images are never evicted.
+    /// Whether the image's file is there, and starts and ends as an image does.
+    pub fn has_whole(&self, id: &ImageId) -> bool {
+        squashfs::open_file(&self.file(id)).is_ok()
+    }
+
+    /// What is wrong with the start or the length of the image's file, if that can be read.
+    pub fn damage(&self, id: &ImageId) -> Option<anyhow::Error> {
+        let error = squashfs::open_file(&self.file(id)).err()?;
+        (!error.root_cause().is::<io::Error>()).then_some(error)
+    }
+
+    fn holding(file: &Path, settings: &StoreSettings) -> Option<(Self, ImageId)> {
+        let id = ImageId(file.file_stem()?.to_str()?.to_owned());
+        let directory = Self::all(settings).find(|directory| directory.file(&id) == file)?;
+        Some((directory, id))
+    }
+
+    /// Gives a site image a stamp whose time every user can set. It is a FIFO, so none can fill it.
+    pub fn provide_use_stamp(&self, id: &ImageId) {
+        let (stamp, mode) = (self.use_stamp(id), Mode::from_raw_mode(0o622));
+        if self.owner == Owner::Site
+            && rustix::fs::mknodat(CWD, &stamp, FileType::Fifo, mode, 0).is_ok()
+        {
+            let _ = rustix::fs::chmod(stamp, mode);
+        }
+    }
+
+    /// Records a use of the image, which postpones its eviction.
     pub fn record_use(&self, id: &ImageId) {
         let stamp = self.use_stamp(id);
-        let is_stale = || modified(&stamp).is_none_or(|time| age(time) > USE_PRECISION);
-        if self.owner != Owner::Site && is_stale() && self.has(id) {
-            let _ = touch(&stamp);
+        let is_older = |limit| modified(&stamp).is_none_or(|time| age(time) > limit);
+        match self.owner {
+            Owner::Site if is_older(SITE_USE_PRECISION) => {
+                let now = Timespec {
+                    tv_sec: 0,
+                    tv_nsec: rustix::fs::UTIME_NOW,
+                };
+                let times = Timestamps {
+                    last_access: now,
+                    last_modification: now,
+                };
+                let _ = rustix::fs::utimensat(CWD, &stamp, &times, AtFlags::SYMLINK_NOFOLLOW);
+            }
+            Owner::User(_) if is_older(USE_PRECISION) && self.has(id) => drop(touch(&stamp)),
+            Owner::Site | Owner::User(_) => {}
         }
     }
 
     /// Creates the temporary file for an image. The caller must hold the lock `lock_name`, because
     /// this removes the temporary files that earlier holders have left.
     pub fn create_partial(&self, lock_name: &str) -> Result<NamedTempFile> {
+        self.remove_partial(lock_name);
         let prefix = format!("{lock_name}+");
-        remove_where(&self.path, |name, _| {
-            name.starts_with(&prefix) && name.ends_with(PARTIAL)
-        });
         let mut builder = tempfile::Builder::new();
         let partial = builder
             .prefix(&prefix)
@@ -185,8 +235,20 @@ impl ImageDirectory {
         partial.with_context(|| self.cannot_write())
     }
 
+    pub fn remove_partial(&self, lock_name: &str) {
+        let prefix = format!("{lock_name}+");
+        remove_where(&self.path, |name, _| {
+            name.starts_with(&prefix) && name.ends_with(PARTIAL)
+        });
+    }
+
     /// Renames a finished temporary file to the image `id`, unless that exists by now.
-    pub fn publish(&self, partial: NamedTempFile, id: &ImageId) -> Result<()> {
+    pub fn publish(
+        &self,
+        partial: NamedTempFile,
+        id: &ImageId,
+        checksum: Option<u32>,
+    ) -> Result<()> {
         let publish = || {
             let file = partial.as_file();
             file.set_permissions(Permissions::from_mode(0o444))?;
@@ -195,10 +257,31 @@ impl ImageDirectory {
             match partial.persist_noclobber(self.file(id)) {
                 Err(_) if self.has(id) => Ok(()),
                 Err(failure) => Err(failure.error),
-                Ok(_) => File::open(&self.path)?.sync_all(),
+                Ok(_) => {
+                    // The image is of use without these.
+                    let _ = self.record_checksum(id, checksum);
+                    self.provide_use_stamp(id);
+                    File::open(&self.path)?.sync_all()
+                }
             }
         };
         publish().with_context(|| self.cannot_write())
+    }
+
+    fn record_checksum(&self, id: &ImageId, checksum: Option<u32>) -> io::Result<()> {
+        let file = NamedTempFile::with_suffix_in(PARTIAL, &self.path)?;
+        serde_json::to_writer(&file, &checksum)?;
+        (file.as_file()).set_permissions(Permissions::from_mode(0o444))?;
+        Ok(file.persist(self.checksum_file(id)).map(drop)?)
+    }
+
+    /// The CRC-32 that the image's file had when it was written. Release 0.1.0 recorded none.
+    pub fn checksum(&self, id: &ImageId) -> Option<u32> {
+        read_json(&self.checksum_file(id)).ok()??
+    }
+
+    fn checksum_file(&self, id: &ImageId) -> PathBuf {
+        self.path.join(format!("{id}.crc"))
     }
 
     /// The context for an error in writing.
@@ -227,14 +310,16 @@ impl ImageDirectory {
     pub fn remove(&self, id: &ImageId) -> Result<()> {
         let file = self.file(id);
         fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
-        let _ = fs::remove_file(self.use_stamp(id));
+        for other in [self.use_stamp(id), self.checksum_file(id)] {
+            let _ = fs::remove_file(other);
+        }
         Ok(())
     }
 
     /// Applies the store's limits to a user's directory.
     pub fn evict(&self, settings: &StoreSettings) {
         let images = self.images();
-        let capacity = DiskSpace::of(&self.path).map_or(u64::MAX, |disk| disk.capacity);
+        let capacity = DiskSpace::of(&self.path).map_or(u64::MAX, |disk| disk.capacity.bytes);
         let mut total: u64 = images.iter().map(|image| image.bytes).sum();
         for image in images {
             let idle = age(image.last_use);

@@ -36,7 +36,7 @@ pub struct Listed {
     pub platform: Option<String>,
     /// The size includes the layers that the image shares with other images.
     pub bytes: u64,
-    /// The last use, in seconds since 1970. For a site image, this is when it was pulled.
+    /// The last use, in seconds since 1970.
     pub last_used: u64,
 }
 

@@ -1,13 +1,19 @@
 //! A stored image as an overlay takes it: a stack of directories that cannot be evicted.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Layer;
-use super::cache::entry::{self, EntryRecord, RECORD};
+use super::cache::record::{EntryRecord, RECORD};
+use super::cache::{damage, entry};
 use super::records::read_json;
+use super::space::Usage;
+
+#[derive(Debug, thiserror::Error)]
+#[error("files of the image have been deleted from the store, as by a cleaner or an epilog")]
+pub(crate) struct ImageLost;
 
 #[derive(Debug)]
 pub struct Lease {
@@ -19,21 +25,37 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Returns `None` if there is no image in `directory`.
+    /// Returns `None` if there is no image in `directory`, or if it has lost files.
     pub(super) fn acquire(directory: PathBuf) -> Result<Option<Self>> {
-        let Some(lock) = entry::lock(&directory)? else {
+        let Some((lock, record)) = entry::lock_whole(&directory)? else {
             return Ok(None);
         };
-        let damaged = "the store is damaged (run `pyxis verify --repair`)";
-        let record = read_json::<EntryRecord>(&directory.join(RECORD)).context(damaged)?;
-        let Some(count) = record.map(|record| record.lower_directories) else {
-            return Ok(None);
-        };
+        let count = record.lower_directories;
         Ok(Some(Self {
             lock,
             layers: (0..count).rev().map(|n| n.to_string().into()).collect(),
             directory,
         }))
+    }
+
+    /// Counts the image's files, and fails if any has been deleted. The next start then fetches them.
+    pub(crate) fn check_whole(&self) -> Result<()> {
+        let record = read_json::<EntryRecord>(&self.directory.join(RECORD))?;
+        ensure!(
+            record.is_some_and(|r| damage::is_whole_by_count(&self.directory, &r.layers)),
+            ImageLost
+        );
+        Ok(())
+    }
+
+    /// The room that the image's files take.
+    pub(super) fn usage(&self) -> Result<Usage> {
+        let read = |entry: &Path| read_json::<EntryRecord>(&entry.join(RECORD))?.context(ImageLost);
+        let entries = damage::with_layers(&self.directory, &read(&self.directory)?.layers);
+        (entries.iter()).try_fold(
+            Usage::default(),
+            |sum, entry| Ok(sum + read(entry)?.usage()),
+        )
     }
 
     /// The layers, bottom first, for a [`Snapshot`](super::Snapshot).

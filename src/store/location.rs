@@ -1,5 +1,6 @@
 //! Where a user's store is.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -7,12 +8,17 @@ use pyxis_base::site::ENROOT_DATA_PATH;
 use rustix::fs;
 
 use super::layout::FORMAT_MARKER;
+use super::own_directory::own_directory;
 use crate::config::site::Site;
+use crate::config::store::StoreSettings;
 #[allow(deprecated)]
 pub use crate::deprecated::root::{provide, provide_directory};
 use crate::environment::Environment;
 use crate::mount_table;
 use crate::sys::host_name;
+
+/// Starts the name of a store in Enroot's data directory. The dot keeps it out of `enroot list`.
+const IN_ENROOTS: &str = ".pyxis-";
 
 /// The `f_type` of the usual file systems that several machines mount.
 const NETWORK_FILE_SYSTEMS: [u32; 9] = [
@@ -46,11 +52,15 @@ pub fn for_jobs(site: &Site, environment: &Environment) -> Result<PathBuf> {
         Some(_) => None,
         None => site.enroot.path(ENROOT_DATA_PATH, environment)?,
     };
-    // The dot keeps it out of `enroot list`.
     Ok(for_this_machine(match of_enroot {
-        Some(data) => data.join(format!(".pyxis-{uid}")),
-        None => site.settings.store.user_directory(uid),
+        Some(data) => data.join(format!("{IN_ENROOTS}{uid}")),
+        None => of_user(&site.settings.store, uid),
     }))
+}
+
+/// A user's directory among those of all users.
+pub(super) fn of_user(settings: &StoreSettings, uid: u32) -> PathBuf {
+    own_directory(settings.root(), &uid.to_string(), uid)
 }
 
 /// The store for jobs, or one in the user's home on a machine where no job has made that.
@@ -83,7 +93,16 @@ pub(super) fn for_this_machine(directory: PathBuf) -> PathBuf {
     }
 }
 
-fn is_store(directory: &Path) -> bool {
+/// Whether a store is in Enroot's data directory or in a temporary one, which sites' epilogs delete.
+pub(crate) fn may_go_with_job(store: &Path) -> bool {
+    let is_enroots = |name: &OsStr| name.as_encoded_bytes().starts_with(IN_ENROOTS.as_bytes());
+    store.iter().any(is_enroots)
+        || ["/tmp", "/dev/shm"]
+            .iter()
+            .any(|top| store.starts_with(top))
+}
+
+pub(crate) fn is_store(directory: &Path) -> bool {
     directory.join(FORMAT_MARKER).is_symlink()
 }
 
@@ -110,6 +129,18 @@ fn is_on_9p(path: &Path) -> bool {
     };
     // A disk's file system has a major number.
     fs::stat(path).is_ok_and(|found| fs::major(found.st_dev) == 0 && is_9p(found.st_dev))
+}
+
+/// Whether filling the disk of one path fills that of the other.
+pub(crate) fn share_a_disk(one: &Path, other: &Path) -> bool {
+    // A Btrfs subvolume, or an overlay, has a device number of its own.
+    let describe = |path| {
+        let path = nearest_existing(path);
+        let (device, disk) = (fs::stat(path).ok()?.st_dev, fs::statvfs(path).ok()?);
+        Some((device, (disk.f_blocks, disk.f_bfree, disk.f_files)))
+    };
+    (describe(one).zip(describe(other)))
+        .is_some_and(|(one, other)| one.0 == other.0 || one.1 == other.1)
 }
 
 pub fn nearest_existing(path: &Path) -> &Path {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::FlockOperation;
 
@@ -29,18 +30,28 @@ fn lock(path: &Path, create: bool, operation: FlockOperation) -> io::Result<Opti
             Err(rustix::io::Errno::WOULDBLOCK) => return Ok(None),
             other => other?,
         }
-        let held = file.metadata()?;
-        if fs::metadata(path).is_ok_and(|now| now.ino() == held.ino()) {
+        if is_at(&file, path)? {
             return Ok(Some(file));
         }
     }
+}
+
+fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let held = file.metadata()?;
+    Ok(fs::metadata(path).is_ok_and(|now| now.ino() == held.ino()))
+}
+
+/// Sleeps between two tries for a lock that has been wanted since `start`. `flock` has no timeout.
+pub(super) fn pause(start: Instant) {
+    let pause = start.elapsed() / 8;
+    std::thread::sleep(pause.clamp(Duration::from_micros(500), Duration::from_millis(100)));
 }
 
 /// An exclusive lock on a file that exists only while the lock is held.
 #[derive(Debug)]
 pub struct LockFile {
     path: PathBuf,
-    _file: File,
+    file: File,
 }
 
 impl LockFile {
@@ -54,12 +65,19 @@ impl LockFile {
     }
 
     fn open(path: PathBuf, operation: FlockOperation) -> io::Result<Option<Self>> {
-        Ok(lock(&path, true, operation)?.map(|_file| Self { path, _file }))
+        Ok(lock(&path, true, operation)?.map(|file| Self { path, file }))
+    }
+
+    pub(super) fn file(&self) -> &File {
+        &self.file
     }
 }
 
 impl Drop for LockFile {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        // A process that has taken over has a file of its own there.
+        if is_at(&self.file, &self.path).unwrap_or(false) {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }

@@ -41,11 +41,15 @@ pub fn find_available(store: &Store, request: &PullRequest) -> Result<Option<Dig
 }
 
 /// Opens an image that a pull or [`find_available`] has reported: the store's directories, or else
-/// a file of the site or the shared cache. Returns `None` if the image has been evicted since.
+/// a file of the site or the shared cache. Returns `None` if the image has been evicted since, or has
+/// lost files.
 pub fn open_pulled(store: &Store, digest: &Digest, platform: &Platform) -> Result<Option<Lower>> {
     let id = ImageId::of(digest, platform);
     if let Some(lease) = store.lease(&id)? {
         return Ok(Some(Lower::Stored(id, lease)));
+    }
+    if store.has_image(&id) {
+        return Ok(None);
     }
     let file = find_image_file(store, &id).map(ImageFile::open);
     Ok(file.transpose()?.map(Lower::File))
@@ -55,7 +59,7 @@ pub fn open_pulled(store: &Store, digest: &Digest, platform: &Platform) -> Resul
 /// Such a file is never changed in place.
 pub(super) fn find_image_file(store: &Store, id: &ImageId) -> Option<PathBuf> {
     let mut directories = ImageDirectory::all(&store.settings().store);
-    let directory = directories.find(|directory| directory.has(id))?;
+    let directory = directories.find(|directory| directory.has_whole(id))?;
     directory.record_use(id);
     Some(directory.file(id))
 }

@@ -4,8 +4,11 @@
 //! Pulling, unpacking, evicting, verifying and the rest are functions that take a `&Store`.
 
 // The directory, and what is written in it.
+mod ballast;
 mod base;
 mod disk;
+mod heartbeat;
+mod heartbeat_lock;
 mod image_directory;
 mod image_id;
 mod layout;
@@ -13,22 +16,29 @@ mod lease;
 pub mod location;
 pub mod lock;
 mod names;
+mod own_directory;
 mod records;
 mod request;
 pub(crate) mod root_squash;
 mod scratch;
+mod space;
 mod trash;
 mod user_store;
+mod walk;
+mod work_lock;
 
 // The jobs that work on a store.
 mod cache;
 pub mod container;
+mod disk_watch;
 mod flatten;
 mod inventory;
+mod leftovers;
 mod lookup;
 mod prune;
 mod pull;
 mod squashfs_cache;
+mod unpin;
 
 // Saving a container's files.
 mod save_target;
@@ -42,11 +52,15 @@ mod worker;
 pub use self::base::Base;
 pub use self::cache::evict::{Pruned, sweep};
 pub use self::cache::verify::{Damage, VerifyReport, verify};
+pub(crate) use self::disk_watch::DiskWatch;
 pub use self::flatten::copy_layers;
+pub(crate) use self::heartbeat::Heartbeat;
 pub use self::image_directory::keep_in_shared_cache;
+pub(crate) use self::image_directory::{SITE, drop_from_shared_cache};
 pub use self::image_id::ImageId;
 pub use self::inventory::{Kind, Listed, list_images};
 pub use self::layout::FORMAT_VERSION;
+pub(crate) use self::lease::ImageLost;
 pub use self::lease::Lease;
 pub use self::lookup::{find_available, open_pulled, pin_known_digest};
 pub use self::prune::{Selection, prune, prune_shared};
@@ -57,11 +71,14 @@ pub use self::save_target::{Overwrite, SaveTarget};
 pub use self::scratch::Scratch;
 pub use self::site::{SiteScope, prune_site, pull_site};
 pub use self::snapshot::{Edit, Layer, Snapshot};
+pub(crate) use self::space::DiskSpace;
 pub use self::squashfs_cache::{copy_file, find_copy, find_unpacked, unpack};
+pub(crate) use self::unpin::{unpin_expired, unpin_job};
 pub use self::user_store::Store;
 pub use self::users::prune_all_users;
 pub(crate) use self::users::prune_own;
 pub(crate) use self::users::{PRUNE_TIMEOUT, prune_all_users_within};
+pub(crate) use self::walk::count_names;
 #[allow(deprecated)]
 pub use crate::deprecated::root::is_node_sweep_due;
 #[allow(deprecated)]

@@ -16,7 +16,7 @@ use super::{ImageId, PullRequest};
 use crate::config::store::days;
 use crate::image::{Digest, Platform};
 
-/// A pin must last longer than a job waits between two steps.
+/// For a pin whose job's end was missed. It must last longer than a job waits between two steps.
 const PIN_LIFETIME: Duration = days(30);
 
 /// A directory of the digests that names had when they were last pulled.
@@ -91,12 +91,17 @@ fn read(path: &Path) -> Option<Name> {
 }
 
 /// A directory of the digests that jobs have pinned their tags to. Each pin is a symlink, so the
-/// first process to create it wins.
+/// first process to create it wins. Its name is `JOBID.HASH`, or only `HASH` if release 0.1.0 made it.
 pub(super) struct Pins(pub PathBuf);
 
 impl Pins {
     pub fn get(&self, key: &str) -> Option<Digest> {
-        fs::read_link(self.0.join(key)).ok()?.to_str()?.parse().ok()
+        let target = Self::names(key).find_map(|name| fs::read_link(self.0.join(name)).ok());
+        target?.to_str()?.parse().ok()
+    }
+
+    fn names(key: &str) -> impl Iterator<Item = &str> {
+        std::iter::once(key).chain(key.split_once('.').map(|(_, hash)| hash))
     }
 
     /// Returns the digest that won. If the disk has no space for a pin, the job's next step asks
@@ -109,7 +114,11 @@ impl Pins {
     }
 
     pub fn remove(&self, key: &str) {
-        let _ = fs::remove_file(self.0.join(key));
+        Self::names(key).for_each(|name| drop(fs::remove_file(self.0.join(name))));
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = String> + use<> {
+        readable_names_in(&self.0)
     }
 
     pub fn expire(&self) {

@@ -10,6 +10,8 @@ use super::cache::listing::CacheEntry;
 use super::disk::age;
 use super::image_directory::{ImageDirectory, Owner};
 use super::inventory::{Listed, list_directory, list_stored};
+use super::leftovers::delete_leftovers;
+use super::unpin::unpin_absent;
 use super::{ImageId, Store};
 use crate::config::store::StoreSettings;
 use crate::image::Source;
@@ -32,6 +34,10 @@ impl Selection {
             }
             Self::Named(names) => names.iter().any(|name| is_name_of(image, name)),
         }
+    }
+
+    fn is_all(&self) -> bool {
+        matches!(self, Self::UnusedFor(Duration::ZERO))
     }
 
     fn check_known(&self, images: &[Listed]) -> Result<()> {
@@ -64,7 +70,7 @@ fn is_name_of(image: &Listed, (text, source): &(String, Option<Source>)) -> bool
 pub fn prune(store: &Store, selection: &Selection) -> Result<Pruned> {
     let images = list_stored(store)?;
     selection.check_known(&images)?;
-    store.discard_dead_scratch()?;
+    delete_leftovers(store)?;
     let chosen: HashMap<_, _> = images
         .iter()
         .map(|i| (&i.id, selection.includes(i)))
@@ -81,6 +87,9 @@ pub fn prune(store: &Store, selection: &Selection) -> Result<Pruned> {
             _ => Goal::Chosen(&is_chosen),
         },
     )?;
+    if selection.is_all() {
+        unpin_absent(store)?;
+    }
     store.empty_trash()?;
     Ok(pruned)
 }
@@ -118,10 +127,16 @@ pub(super) fn prune_directories(
             if directory.has(&id) && (selection.includes(&image) || is_superseded) {
                 directory.remove(&id)?;
             }
-            if !directory.has(&id) {
+            if directory.has(&id) {
+                directory.provide_use_stamp(&id);
+            } else {
                 pruned.bytes += image.bytes;
                 pruned.removed.push(image.label());
             }
+        }
+        if selection.is_all() {
+            let pins = directory.pins();
+            pins.keys().for_each(|key| pins.remove(&key));
         }
         directory.remove_leftovers();
     }

@@ -11,6 +11,13 @@ use crate::image::{Digest, Platform, Source};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobKey(pub String);
 
+impl JobKey {
+    /// A key whose pins go when the job with this id ends.
+    pub(crate) fn of_job(job: &str, run: &str) -> Self {
+        Self(format!("{job}/{run}"))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PullRequest {
     pub source: Source,
@@ -44,7 +51,11 @@ impl PullRequest {
     /// an archive or a container engine anew.
     pub(super) fn pin_key(&self) -> Option<String> {
         let job = self.job.as_ref().filter(|_| self.source.is_tag())?;
-        Some(hashed_name(&[&job.0, &self.source.to_string()]))
+        let hash = |run| hashed_name(&[run, &self.source.to_string()]);
+        Some(match job.0.split_once('/') {
+            Some((id, run)) if id.parse::<u32>().is_ok() => format!("{id}.{}", hash(run)),
+            _ => hash(&job.0),
+        })
     }
 
     /// The source as `enroot import` takes it.

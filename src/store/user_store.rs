@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::cache::entry::RECORD;
+use super::cache::record::RECORD;
 use super::container::{Container, ContainerId, ContainerName};
 use super::disk::{is_full_disk, make_private_directory, names_in};
 use super::layout::{Area, FORMAT_MARKER, FORMAT_VERSION};
-use super::lock::LockFile;
+use super::location::nearest_existing;
 use super::names::{Names, Pins};
+use super::space::DiskSpace;
+use super::work_lock::WorkLock;
 use super::{ImageId, Lease, Scratch, root_squash, trash};
 use crate::config::Settings;
 use crate::squashfs::FileIdentity;
@@ -77,7 +79,7 @@ impl Store {
         self.image_path(id).join(RECORD).exists()
     }
 
-    /// Keeps an image from eviction. Returns `None` if it has been evicted already.
+    /// Keeps an image from eviction. Returns `None` if it has been evicted, or has lost files.
     pub fn lease(&self, id: &ImageId) -> Result<Option<Lease>> {
         Lease::acquire(self.image_path(id))
     }
@@ -145,9 +147,24 @@ impl Store {
     }
 
     /// Waits for the lock file `name`. `docs/architecture.md` has the order of the locks.
-    pub(super) fn lock(&self, name: &str) -> Result<LockFile> {
+    pub(super) fn lock(&self, name: &str) -> Result<Option<WorkLock>> {
+        self.lock_unless(name, || false)
+    }
+
+    /// As [`Self::lock`], but returns `None` as soon as its holder's work is done.
+    pub(super) fn lock_unless(
+        &self,
+        name: &str,
+        is_done: impl Fn() -> bool,
+    ) -> Result<Option<WorkLock>> {
         let path = self.area(Area::Locks).join(name);
-        LockFile::acquire(path.clone()).with_context(|| format!("cannot lock {}", path.display()))
+        WorkLock::acquire(&path, self.settings.store.takeover(), is_done)
+            .with_context(|| format!("cannot lock {}", path.display()))
+    }
+
+    /// Whether the disk has less room than is kept for the node's daemons.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        DiskSpace::of(&self.path).is_ok_and(|disk| disk.is_below_floor())
     }
 
     /// Writes or checks the format version. It is a symlink's target, because a symlink is created
@@ -173,8 +190,9 @@ impl Store {
 
     /// Deletes what failed work has left, and explains `error` if a full disk caused it.
     pub(super) fn clean_up_after(&self, error: anyhow::Error) -> anyhow::Error {
+        let error = self.explain_full_disk(error);
         let _ = self.empty_trash();
-        self.explain_full_disk(error)
+        error
     }
 
     /// Says where the disk is full and what to do about it, if that is the cause of `error`.
@@ -182,9 +200,15 @@ impl Store {
         if !is_full_disk(&error) {
             return error;
         }
+        let lacks_inodes = |disk: DiskSpace| disk.free.inodes < disk.floor().inodes;
+        let cause = match DiskSpace::of(nearest_existing(&self.path)).is_ok_and(lacks_inodes) {
+            true => ", for lack of inodes",
+            false => "",
+        };
+        // Eviction has already removed what `pyxis prune` would.
         error.context(format!(
-            "the disk of {} is full (run `pyxis prune`, or have `path` under [store] in \
-             pyxis.toml name a larger disk)",
+            "the disk of {} is full{cause} (remove containers that `pyxis list` shows, or have \
+             `path` under [store] in pyxis.toml name a larger disk)",
             self.path.display()
         ))
     }

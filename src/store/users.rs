@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 use pyxis_base::directories::owners;
 use tracing::warn;
 
-use super::image_directory::{ImageDirectory, Owner};
-use super::location::for_this_machine;
+use super::image_directory::ImageDirectory;
+use super::location::{for_this_machine, of_user};
 use super::worker::work_as;
 use super::{Selection, Store, prune};
 use crate::config::Settings;
@@ -52,16 +52,14 @@ pub(crate) fn prune_all_users_within(
 /// shared cache. It creates neither.
 pub(crate) fn prune_own(settings: &Settings, selection: &Selection) -> Result<()> {
     let uid = rustix::process::geteuid().as_raw();
-    let directory = settings.store.user_directory(uid);
+    let directory = of_user(&settings.store, uid);
     if fs::symlink_metadata(&directory).is_ok_and(|found| found.is_dir() && found.uid() == uid) {
         prune(
             &Store::open(&for_this_machine(directory), settings)?,
             selection,
         )?;
     }
-    let cache = settings.store.shared_cache.as_deref();
-    if let Some(images) = cache.and_then(|cache| ImageDirectory::open(cache, Owner::User(uid)).ok())
-    {
+    if let Some(images) = ImageDirectory::of_caller(&settings.store) {
         images.evict(&settings.store);
     }
     Ok(())

@@ -17,6 +17,9 @@ use crate::sys::{Credentials, NO_GROUP};
 const OPEN_TO_ALL: Mode = Mode::from_raw_mode(0o755);
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
+/// Follows the uid in the name of a user's directory, if another user has taken the plain name.
+pub const FALLBACK_MARK: char = '+';
+
 /// The kernel's own limit.
 const MAX_LINKS: u32 = 40;
 
@@ -99,7 +102,9 @@ fn read_roots_link(parent: &OwnedFd, name: &OsStr) -> io::Result<PathBuf> {
 pub fn owners<'a>(parents: impl IntoIterator<Item = &'a Path>) -> Vec<Credentials> {
     let owner = |entry: std::fs::DirEntry| {
         let found = entry.metadata().ok().filter(|found| found.is_dir())?;
-        let uid = Some(found.uid()).filter(|uid| entry.file_name() == *uid.to_string())?;
+        let name = entry.file_name().into_string().ok()?;
+        let uid = name.split(FALLBACK_MARK).next()?.parse::<u32>().ok();
+        let uid = uid.filter(|&uid| uid == found.uid())?;
         // A directory's group may be one that the user was never in.
         let account = nix::unistd::User::from_uid(uid.into()).ok().flatten();
         let gid = account.map_or(NO_GROUP, |account| account.gid.as_raw());

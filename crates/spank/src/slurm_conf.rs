@@ -41,6 +41,12 @@ pub fn task_prolog() -> Option<PathBuf> {
     value("TaskProlog").map(PathBuf::from)
 }
 
+/// slurmd's directory on `node`.
+pub fn spool_directory(node: &str) -> PathBuf {
+    let pattern = value("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd".into());
+    pattern.replace("%n", node).replace("%h", node).into()
+}
+
 /// `proctrack/cgroup` is Slurm's default.
 pub fn tracks_by_cgroup() -> bool {
     value("ProctrackType").is_none_or(|plugin| plugin.ends_with("cgroup"))

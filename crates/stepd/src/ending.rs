@@ -22,6 +22,8 @@ use crate::sweep;
 const DAEMONS_TIMEOUT: Duration = Duration::from_secs(1);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 const EPILOG_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pins may be on a file server that does not answer.
+const UNPIN_TIMEOUT: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
@@ -121,14 +123,14 @@ pub fn end_step(step: &ContainerStep) -> Result<()> {
 }
 
 pub fn end_job(root: &Root) -> Result<()> {
-    if !root
-        .arguments()
-        .is_ok_and(|arguments| arguments.scope == Scope::Job)
-    {
-        return Ok(());
-    }
+    let owns_containers = (root.arguments()).is_ok_and(|arguments| arguments.scope == Scope::Job);
     let (ours, theirs) = Channel::pair()?;
-    ours.send(&root.job_id()?)?;
+    ours.send(&(root.job_id()?, owns_containers))?;
     let (executable, user) = (Executable::for_plugin()?, root.user()?);
-    Helpers { executable, user }.run(Work::EndJob, theirs, EPILOG_TIMEOUT)
+    let timeout = if owns_containers {
+        EPILOG_TIMEOUT
+    } else {
+        UNPIN_TIMEOUT
+    };
+    Helpers { executable, user }.run(Work::EndJob, theirs, timeout)
 }

@@ -14,7 +14,7 @@
 //! | After the last task | Starts and awaits the save and the importer's release, and kills an overdue save | `ending` |
 //! | At slurmstepd's exit | Starts the cleanup | `ending` |
 //! | | Once a day, touches a stamp, looks up the owners of the stores, and starts a helper as each | `sweep` |
-//! | In a job's epilog | Starts the removal of the job's named containers | `ending` |
+//! | In a job's epilog | Starts the removal of the job's digest pins and, under job scope, of its named containers | `ending` |
 //!
 //! Root reads the site's own files, the names of the job's variables, and the kernel's files. From
 //! processes that run as the user it reads only the inspection's [`Needs`], the `errno` of `unshare`,

@@ -7,10 +7,11 @@ use clap::Args;
 
 use super::lookup::{require_named, running_unnamed};
 use crate::cli::Context;
-use crate::helper::save;
+use crate::helper::export::{self, gain_access, source_date_epoch};
 use crate::progress::display::Style;
+use crate::squashfs::Changed;
 use crate::store::container::{ContainerId, Lower, SetupLock};
-use crate::store::{Overwrite, SaveTarget};
+use crate::store::{ImageLost, Overwrite, SaveTarget};
 
 #[derive(Args)]
 pub struct Export {
@@ -43,31 +44,41 @@ impl Export {
         )?;
         let setup_lock = SetupLock::acquire_existing(&store, &id)?
             .context("the container has just been removed")?;
+        let is_idle = setup_lock.is_unused()?;
         let (container, _in_use_lock) = (setup_lock.container.clone(), setup_lock.lock_in_use()?);
         drop(setup_lock);
+        let advise = |error: anyhow::Error| {
+            let refetch = match error.is::<ImageLost>() {
+                true => format!("`pyxis start {} true` fetches them again, and ", self.name),
+                false => String::new(),
+            };
+            anyhow!("{error:#}: {refetch}--changes-only exports the container's own files")
+        };
         let lower = match self.changes_only {
             true => Lower::None,
-            false => container
-                .base()
-                .and_then(|base| Lower::open(&store, base))
-                .map_err(|error| {
-                    anyhow!("{error:#}: --changes-only exports the container's own files")
-                })?,
+            false => Lower::of(&store, &container).map_err(advise)?,
         };
-        let export = save::Export {
+        let export = export::Export {
             container: &container,
+            is_idle,
             lower: &lower,
             settings: &context.site.settings.save,
-            source_date_epoch: save::source_date_epoch(&context.environment)?,
+            source_date_epoch: source_date_epoch(&context.environment)?,
             style: Style::Auto,
-            user_namespace: None,
         };
-        export.publish(
-            &target,
-            if self.force {
-                Overwrite::Replace
-            } else {
-                Overwrite::Refuse
+        let overwrite = if self.force {
+            Overwrite::Replace
+        } else {
+            Overwrite::Refuse
+        };
+        let published = target.publish(overwrite, |file| {
+            gain_access(None);
+            export.write(file, target.path())
+        });
+        published.map_err(
+            |error| match error.is::<ImageLost>() || error.is::<Changed>() {
+                true => advise(error),
+                false => error,
             },
         )
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::lookup::running_unnamed;
 use crate::cli::Context;
 use crate::cli::output::print;
-use crate::helper::keeper;
+use crate::helper::join;
 use crate::image::Digest;
 use crate::store::Store;
 use crate::store::container::ContainerId;
@@ -76,6 +76,6 @@ fn describe(store: &Store, name: String, id: &ContainerId) -> Listed {
         name,
         image: record.image,
         digest: record.digest,
-        pids: keeper::join_replies(&container).filter_map(first).collect(),
+        pids: join::replies(&container).filter_map(first).collect(),
     }
 }

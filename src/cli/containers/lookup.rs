@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::helper::keeper;
+use crate::helper::join;
 use crate::image::Source;
 use crate::launch::ImageRequest;
 use crate::store::container::{ContainerId, ContainerName, PREFIX};
@@ -29,7 +29,7 @@ pub fn require_named(store: &Store, name: &str) -> Result<ContainerName> {
 /// The unnamed containers that run, with the names that they are shown under.
 pub fn running_unnamed(store: &Store) -> Result<Vec<(String, ContainerId)>> {
     let mut all = store.unnamed_containers()?;
-    all.retain(|id| keeper::join_replies(&store.container(id)).next().is_some());
+    all.retain(|id| join::replies(&store.container(id)).next().is_some());
     Ok(all
         .into_iter()
         .map(|id| (format!("{PREFIX}{}", id.label()), id))

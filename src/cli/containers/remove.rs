@@ -8,7 +8,7 @@ use clap::Args;
 use super::lookup::require_named;
 use crate::cli::Context;
 use crate::environment::parse_switch;
-use crate::helper::keeper;
+use crate::helper::join;
 use crate::store::container::{ContainerId, ContainerName, SetupLock};
 
 /// The last step in a container may still be writing it to the disk.
@@ -40,8 +40,9 @@ impl Remove {
             else {
                 return Ok(());
             };
-            let is_running = keeper::join_replies(&setup_lock.container)
-                .any(|step| !step.processes().is_empty());
+            join::first_reply(&setup_lock.container, name.as_str())?;
+            let is_running =
+                join::replies(&setup_lock.container).any(|step| !step.processes().is_empty());
             ensure!(
                 !is_running && setup_lock.wait_until_unused(IN_USE_TIMEOUT)?,
                 "the container {name} is in use: see `pyxis list --fancy`"

@@ -102,6 +102,8 @@ impl Start {
             search_paths: Vec::new(),
             startup: StartupMode::LeftToCaller,
             progress: Style::Auto,
+            job: None,
+            spool: None,
         };
         let launcher = Launcher::new(site, environment, store, Program::this()?, None)?;
         let launched = launch::start(&launcher, &request)?;

@@ -1,5 +1,6 @@
 //! `pyxis doctor`: whether this machine can run containers, and what to change if not.
 
+mod cleaners;
 mod gpus;
 mod kernel;
 mod plugstack;

@@ -50,13 +50,7 @@ impl Slurm {
     }
 
     pub fn spool_directory(&self) -> PathBuf {
-        let spool = self
-            .setting("SlurmdSpoolDir")
-            .unwrap_or("/var/spool/slurmd");
-        spool
-            .replace("%n", &self.node)
-            .replace("%h", &self.node)
-            .into()
+        slurm_conf::spool_directory(&self.node)
     }
 
     pub fn check_release(&self) -> Finding {

@@ -7,11 +7,12 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use rustix::fs::StatVfsMountFlags;
 
+use super::cleaners::cleaned_directory;
 use super::report::{Finding, Topic};
 use super::slurm::Slurm;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::store::{Store, location, root_squash};
+use crate::store::{DiskSpace, SITE, Store, location, root_squash};
 
 const MOVE: &str = "set `path` under [store] in pyxis.toml to a directory on";
 
@@ -45,6 +46,13 @@ pub fn check(place: Result<Place>, site: &Site, slurm: Option<&Slurm>) -> Vec<Fi
             .as_deref()
             .map(shared_cache),
     );
+    let cache = site.settings.store.shared_cache.as_deref();
+    findings.extend(
+        cache
+            .into_iter()
+            .chain(location::of_all_users(site))
+            .filter_map(taken_names),
+    );
     findings
 }
 
@@ -67,6 +75,27 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
             format!("run `pyxis prune --all-users`, lower min_free, or {MOVE} a larger disk"),
         ),
     }];
+    let room = DiskSpace::of(&place.nearest)?;
+    if room.free.inodes < room.min_free(&site.settings.store).inodes
+        && free >= min_free.bytes_of(size)
+    {
+        findings.push(Topic::Store.warning(
+            format!(
+                "{path} has {} inodes free of {}, so images are evicted at once",
+                room.free.inodes, room.capacity.inodes
+            ),
+            format!("remove containers, or {MOVE} a disk with more inodes"),
+        ));
+    }
+    let missing = place.path.strip_prefix(&place.nearest)?;
+    if let Some(directory) = cleaned_directory(&place.nearest.canonicalize()?.join(missing)) {
+        findings.push(Topic::Store.warning(
+            format!(
+                "{path} is under {directory}: images are fetched again, but containers lose files"
+            ),
+            format!("exempt it from cleaning, or {MOVE} a disk that is not cleaned"),
+        ));
+    }
     if disk.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         findings.push(Topic::Store.fault(
             format!("{path} is mounted noexec, so no image's program can run"),
@@ -85,12 +114,11 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
     findings.extend(cost.map(|cost| {
         Topic::Store.warning(format!("{path} {cost}"), format!("{MOVE} a local disk"))
     }));
-    let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
     let spool = slurm.map(Slurm::spool_directory);
-    if let Some(spool) = spool.filter(|spool| device(spool) == device(&place.nearest)) {
+    if let Some(spool) = spool.filter(|spool| location::share_a_disk(spool, &place.nearest)) {
         findings.push(Topic::Store.warning(
             format!(
-                "it shares a disk with slurmd's {}: a container that fills it drains the node",
+                "it shares a disk with slurmd's {}: a container that fills it is stopped",
                 spool.display()
             ),
             format!("{MOVE} another file system"),
@@ -118,6 +146,35 @@ fn stores_of_jobs(site: &Site) -> Option<Finding> {
          root_squash; only root's `pyxis doctor` can test that"
     );
     (!rustix::process::geteuid().is_root()).then(|| Topic::Store.warning(problem, fix))
+}
+
+/// Looks for names in `parent` that belong to the site or to a user, and that somebody else has taken.
+fn taken_names(parent: &Path) -> Option<Finding> {
+    let taken = |entry: std::fs::DirEntry| {
+        let (name, owner) = (
+            entry.file_name().into_string().ok()?,
+            entry.metadata().ok()?.uid(),
+        );
+        let rightful = if name == SITE { 0 } else { name.parse().ok()? };
+        (owner != rightful).then(|| format!("{name} (by uid {owner})"))
+    };
+    let mut taken: Vec<_> = std::fs::read_dir(parent)
+        .ok()?
+        .flatten()
+        .filter_map(taken)
+        .collect();
+    taken.sort();
+    let (count, parent) = (taken.len(), parent.display());
+    taken.truncate(5);
+    (count > 0).then(|| {
+        Topic::Store.warning(
+            format!(
+                "{count} of the names in {parent} have been taken from their owners: {}",
+                taken.join(", ")
+            ),
+            "remove those as root; until then their owners use names that end in +1 and so on",
+        )
+    })
 }
 
 fn shared_cache(cache: &Path) -> Finding {

@@ -7,7 +7,7 @@ use clap::Args;
 
 use crate::cli::Context;
 use crate::cli::output::print;
-use crate::helper::save::source_date_epoch;
+use crate::helper::export::source_date_epoch;
 use crate::image::{Digest, Origin, Platform, RetryPolicy, Source};
 use crate::plugin::job::{is_first_task, step_key};
 use crate::progress::display::{Style, show};
@@ -91,7 +91,8 @@ impl Import {
             Style::Auto,
             |progress| {
                 target.publish(Overwrite::Refuse, |file| {
-                    snapshot.write(file, settings, epoch, progress)
+                    snapshot.write(file, settings, epoch, progress)?;
+                    lower.check_whole()
                 })
             },
         )

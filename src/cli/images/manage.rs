@@ -150,7 +150,8 @@ impl Verify {
         match report.damaged.iter().all(|damage| damage.removed) {
             true => Ok(()),
             false if self.repair => bail!(
-                "damaged images are in use: end their jobs, remove their containers, and try again"
+                "damaged images are in use, or are the site's: end their jobs, remove their \
+                 containers, and try again"
             ),
             false => bail!("the store is damaged: run `pyxis verify --repair`"),
         }

@@ -442,7 +442,11 @@ fn times((seconds, nanoseconds): (i64, u32)) -> Timestamps {
         tv_nsec: nanoseconds.into(),
     };
     Timestamps {
-        last_access: time,
+        // A cleaner would take a file with an old access time for one that nothing uses.
+        last_access: Timespec {
+            tv_sec: 0,
+            tv_nsec: fs::UTIME_NOW,
+        },
         last_modification: time,
     }
 }

@@ -13,7 +13,7 @@ use rustix::fs::{Access, access};
 use super::{component, prefetch};
 use crate::channel::Channel;
 use crate::config::site::{Site, SitePaths};
-use crate::helper::save::how_to_recover;
+use crate::helper::save::advice;
 use crate::launch::{Switches, keeps_privileges};
 use crate::messages::job_variables::{BATCH_REQUEST, INHERITED, REQUEST};
 use crate::messages::{Component, Inspected, InspectedContainer, JobOptions, Report};
@@ -122,10 +122,8 @@ fn inspect_container(
     flags.set(Need::DAEMONS_CGROUP, component.waits_for_children);
     flags.set(Need::SAVE, options.save.is_some());
     let save_advice = match options.name {
-        Some(_) => {
-            "the container is kept: find it with `pyxis list`, and run `pyxis export`".into()
-        }
-        None => how_to_recover(&rescue_name(&id.to_string())),
+        Some(_) => "look for the container with `pyxis list`, and run `pyxis export`".into(),
+        None => advice::unless_deleted(&rescue_name(&id.to_string())),
     };
     let container = InspectedContainer {
         component,

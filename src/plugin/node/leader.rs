@@ -6,18 +6,15 @@ use pyxis_spank::Task;
 use rustix::thread::CpuSet;
 
 use super::request::StepContext;
+use super::save::PlannedSave;
 use super::step::Step;
 use super::{frameworks, prefetch};
-use crate::channel::Fd;
 use crate::environment::{Change, Environment};
 use crate::helper::Program;
-use crate::helper::save::source_date_epoch;
-use crate::launch::{self, Launched, Launcher};
-use crate::messages::{JoinInfo, Lifetime, Save};
-use crate::plugin::arguments::Scope;
+use crate::launch::{self, Launcher};
+use crate::messages::JoinInfo;
 use crate::plugin::inheritance::export_from_container;
-use crate::store::container::ContainerId;
-use crate::store::{SaveTarget, Store, location, pin_known_digest};
+use crate::store::{Store, location, pin_known_digest};
 
 /// Returns the join info for the other tasks, and this one's variables.
 pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, Environment)> {
@@ -29,13 +26,7 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         directory,
     };
     let mut request = context.request()?;
-    let target = context
-        .save_path()
-        .map(|path| SaveTarget::open(&path))
-        .transpose()?;
-    let target = target
-        .map(|target| anyhow::Ok((target, source_date_epoch(job)?)))
-        .transpose()?;
+    let save = PlannedSave::of(&context)?;
 
     let store = Store::open(&location::for_jobs(&step.site, job)?, &step.site.settings)?;
     if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())
@@ -58,48 +49,13 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         relay.outside.apply(&inherited);
         relay.directory = context.directory.clone();
     }
-    let to_request = |(target, epoch)| save_request(&context, &launched, target, epoch);
-    let save = target.map(to_request).transpose()?;
+    let request = (save.as_ref().map(|save| save.request(&context, &launched))).transpose()?;
     let join_info = launched.hand_over(&launcher)?;
-    save.map_or(Ok(()), |save| step.prepared.ipc.post(Slot::Save, &save))?;
-    Ok((join_info, variables))
-}
-
-fn save_request(
-    context: &StepContext,
-    launched: &Launched,
-    target: SaveTarget,
-    source_date_epoch: Option<i64>,
-) -> Result<Save> {
-    let (setup_lock, step) = (&launched.setup_lock, context.step.id.to_string());
-    let lifetime = match (&setup_lock.id, context.step.arguments.scope) {
-        (ContainerId::Named(_), Scope::Global) => Lifetime::Persistent,
-        (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
-        _ => Lifetime::OtherStepOrJob,
-    };
-    if lifetime != Lifetime::Persistent {
-        setup_lock.expect_save(&step)?;
+    if let Some((save, request)) = save.zip(request) {
+        step.prepared.ipc.post(Slot::Save, &request)?;
+        save.confirm(&request);
     }
-    let umask = rustix::process::umask(rustix::fs::Mode::empty());
-    rustix::process::umask(umask);
-    let (directory, path) = target.into_parts();
-    let note = context.step.component.failure_note.as_ref();
-    Ok(Save {
-        store: launched.keep.store.clone(),
-        container: setup_lock.id.clone(),
-        step,
-        lifetime,
-        image: launched.image.clone(),
-        namespaces: launched.join_info.namespaces.clone(),
-        container_use: launched.keep.container_use.clone(),
-        directory: Fd::new(directory),
-        path,
-        source_date_epoch,
-        umask: umask.as_raw_mode(),
-        failure_note: note
-            .map(|start| format!("{}{}", start.display(), context.facts().node).into()),
-        style: context.progress_style(),
-    })
+    Ok((join_info, variables))
 }
 
 /// A pull may use the processors of all the tasks that wait for it.

@@ -8,6 +8,7 @@ mod inspection;
 mod leader;
 mod prefetch;
 mod request;
+mod save;
 mod step;
 mod task;
 

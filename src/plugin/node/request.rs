@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use pyxis_spank::{StepKind, Task};
+use pyxis_spank::{StepKind, Task, slurm_conf};
 
 use super::step::Step;
 use super::{frameworks, host_programs};
@@ -97,6 +97,8 @@ impl<'a> StepContext<'a> {
                 _ => StartupMode::WithoutEntrypoint,
             },
             progress: self.progress_style(),
+            job: Some(self.step.id.job),
+            spool: Some(slurm_conf::spool_directory(&self.facts().node)),
         })
     }
 
@@ -127,28 +129,15 @@ impl<'a> StepContext<'a> {
     }
 
     pub fn save_path(&self) -> Option<PathBuf> {
-        let path = self.step.options.save.as_ref()?.expand(&self.facts());
-        Some(
-            self.directory_of(Setting::Save)
-                .join(self.with_home(path.into())),
-        )
-    }
-
-    /// No shell expands `~` after `=`, or in an `#SBATCH` line.
-    fn with_home(&self, path: PathBuf) -> PathBuf {
-        match (path.strip_prefix("~"), self.job.path("HOME")) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => path,
-        }
+        let (pattern, directory) = (
+            self.step.options.save.as_ref()?,
+            self.directory_of(Setting::Save),
+        );
+        Some(pattern.path(&self.facts(), &directory, self.job))
     }
 
     pub fn facts(&self) -> JobFacts {
-        let number = |name| self.job.text(name)?.parse().ok();
-        JobFacts {
-            job: self.step.id.job,
-            array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
-            node: self.job.text("SLURMD_NODENAME").unwrap_or_default().into(),
-        }
+        JobFacts::of(self.step.id.job, self.job)
     }
 
     /// What the relative paths of an option start from.

@@ -2,6 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use crate::environment::Environment;
 
 /// What Slurm puts for `%a` outside an array.
 const NO_ARRAY_TASK: u32 = 0xffff_fffe;
@@ -18,7 +21,38 @@ pub struct JobFacts {
     pub node: String,
 }
 
+impl JobFacts {
+    pub fn of(job: u32, variables: &Environment) -> Self {
+        let number = |name| variables.text(name)?.parse().ok();
+        Self {
+            job,
+            array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
+            node: variables.text("SLURMD_NODENAME").unwrap_or_default().into(),
+        }
+    }
+}
+
 impl Pattern {
+    /// The file that this names from `directory`.
+    pub fn path(&self, facts: &JobFacts, directory: &Path, variables: &Environment) -> PathBuf {
+        let path = PathBuf::from(self.expand(facts));
+        // No shell expands `~` after `=`, or in an `#SBATCH` line.
+        match (path.strip_prefix("~"), variables.path("HOME")) {
+            (Ok(rest), Some(home)) => directory.join(home).join(rest),
+            _ => directory.join(path),
+        }
+    }
+
+    pub fn differs_by_node(&self) -> bool {
+        let on = |node: &str| {
+            self.expand(&JobFacts {
+                node: node.into(),
+                ..JobFacts::default()
+            })
+        };
+        on("a") != on("b")
+    }
+
     /// A `%` that starts nothing known stays as it is.
     pub fn expand(&self, facts: &JobFacts) -> OsString {
         let (mut rest, mut expanded) = (self.0.as_bytes(), Vec::new());

@@ -79,6 +79,19 @@ impl<'a> Segment<'a> {
     }
 }
 
+/// The directory that `--chdir` or `-D` names among `words`.
+pub fn chdir(words: &[OsString]) -> Option<PathBuf> {
+    let short = || {
+        let position = (words.iter()).position(|word| word.as_bytes().starts_with(b"-D"))?;
+        match &words[position].to_str()?[2..] {
+            "" => Some(words.get(position + 1)?.to_str()?.to_owned()),
+            joined => Some(joined.to_owned()),
+        }
+    };
+    let value = Segment(words).value("chdir", "chd".len()).or_else(short)?;
+    Some(value.trim_matches(['"', '\'']).into())
+}
+
 /// Whether `word` is the long option `name`, which may be cut short to `shortest` letters.
 fn is_option(word: &OsString, name: &str, shortest: usize) -> bool {
     let word = word.to_string_lossy();

@@ -12,7 +12,7 @@ use crate::image::{Digest, Source};
 use crate::messages::{Component, Resolve};
 use crate::plugin::job::job_key;
 use crate::plugin::options::Setting;
-use crate::store::{PullRequest, Store, location, pin_known_digest};
+use crate::store::{PullRequest, Store, location, pin_known_digest, unpin_expired};
 
 /// Where that fails, each node resolves the tag, and says what is wrong.
 pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) {
@@ -65,6 +65,7 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
         variables: variables.clone(),
         may_run_programs: true,
     };
+    store.iter().for_each(unpin_expired);
     request.pinned = Some(Program::new(Executable::for_plugin()?).ask(&resolve, variables)?);
     Ok(pin(&request).or(request.pinned))
 }

@@ -46,7 +46,7 @@ fn re_exec<T>(known: &[Component], given: &Environment) -> Result<T> {
     Err(sbatch.exec()).context("cannot run sbatch again")
 }
 
-fn is_script(path: &Path) -> bool {
+pub fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
     path.is_file()
         && File::open(path)

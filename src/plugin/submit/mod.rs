@@ -3,6 +3,7 @@
 mod command_line;
 mod digest_pin;
 mod hetjob;
+mod image_check;
 mod save_check;
 
 use std::ffi::OsStr;
@@ -14,11 +15,14 @@ use tracing::warn;
 
 use self::command_line::Segment;
 use super::inheritance::{export_from_host, inherited_by};
-use super::options::{CommandLineOption, FLAGS, JobOptions, Options, Rank, SPECS, Setting};
+use super::options::{
+    CommandLineOption, FLAGS, JobFacts, JobOptions, Options, Rank, SPECS, Setting,
+};
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
 use crate::messages::Component;
 use crate::messages::job_variables::{BATCH_REQUEST, HETJOB_COMPONENTS, INHERITED, REQUEST};
+use crate::sys::host_name;
 use crate::sys::process::set_variable;
 
 /// This command's variables, before anything was put in them.
@@ -117,11 +121,13 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
         check(submit, &options)?;
         // Slurm carries two of srun's own options over to the later components.
         let previous = submission.components.last().cloned().unwrap_or_default();
+        let watch = in_srun
+            .then(|| save_check::watch(&options, variables))
+            .flatten();
         submission.components.push(Component {
             group,
-            failure_note: in_srun
-                .then(|| save_check::watch(&options, variables))
-                .flatten(),
+            failure_note: watch.map(|watch| watch.note.clone()),
+            save_id: watch.map(|watch| watch.save_id.clone()),
             has_scripts_image: options.has_image_of(&of_job),
             options: anchor_save(options),
             shares_gpus: segment.shares_gpus(variables),
@@ -169,10 +175,13 @@ fn check(submit: &Submit, options: &JobOptions) -> Result<()> {
         return Ok(());
     }
     submit.arguments()?;
-    Options::parse(
+    let parsed = Options::parse(
         options,
         &Site::load(SitePaths::default())?.settings.registries,
     )?;
+    if !submit.is_srun() {
+        image_check::warn_of_bad_file(&parsed, options);
+    }
     if !options.wants_container() {
         warn!(
             "ignoring {}: there is neither --container-image nor --container-name",
@@ -239,12 +248,16 @@ fn publish(submit: &Submit, components: &[Component]) -> Result<()> {
 /// In srun, once it has its nodes.
 pub fn before_launch(submit: &Submit) -> Result<()> {
     let components = &mut submission().components;
-    let is_spread = || components.len() > 1 || submit.node_count().is_ok_and(|count| count > 1);
-    if !components
-        .iter()
-        .any(|component| component.options.wants_container())
-        || !is_spread()
-    {
+    let is_spread = components.len() > 1 || submit.node_count().is_ok_and(|count| count > 1);
+    for component in components.iter().filter(|one| one.save_id.is_some()) {
+        // Any node's name leads to the target's directory, or to none.
+        let facts = JobFacts {
+            node: host_name(),
+            ..JobFacts::of(submit.job_id()?, given())
+        };
+        save_check::before_launch(component, &facts, is_spread, given());
+    }
+    if !is_spread || !components.iter().any(|one| one.options.wants_container()) {
         return Ok(());
     }
     if submit.arguments()?.importer.is_none() {

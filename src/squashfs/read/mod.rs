@@ -20,6 +20,8 @@ use self::cached::{BlockMap, DataKey};
 pub use self::content::ImageFile;
 use self::metadata::{Cursor, Tables};
 use self::raw::RawImage;
+use super::Original;
+use super::file::{cannot_use, examine};
 use super::format::directory::IndexEntry;
 use super::format::inode::{Body, Inode, InodeRef};
 use super::format::superblock::Superblock;
@@ -45,8 +47,13 @@ struct Shared {
 impl Image {
     /// Reads the superblock and the root's inode. `name` is for messages.
     pub fn open(file: File, name: &Path) -> Result<Self> {
+        let (identity, _) = examine(&file).with_context(|| cannot_use(name))?;
+        Self::open_original(Original::new(file, identity, None), name)
+    }
+
+    pub(crate) fn open_original(original: Original, name: &Path) -> Result<Self> {
         let open = || {
-            let raw = RawImage::open(file)?;
+            let raw = RawImage::open(original)?;
             let image = Self(Arc::new(Shared {
                 name: name.to_owned(),
                 root: InodeRef::new(Position::from_bits(raw.superblock.root))?,
@@ -60,11 +67,15 @@ impl Image {
             ensure!(is_directory, corrupt("its root is not a directory"));
             Ok(image)
         };
-        open().with_context(|| format!("cannot use the image {}", name.display()))
+        open().with_context(|| cannot_use(name))
     }
 
     pub fn name(&self) -> &Path {
         &self.0.name
+    }
+
+    pub(crate) fn inode_count(&self) -> u32 {
+        self.superblock().inode_count
     }
 
     pub fn root(&self) -> InodeRef {

@@ -6,36 +6,34 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{Result, ensure};
 
-use crate::squashfs::file::{FileIdentity, examine};
+use crate::squashfs::Original;
+use crate::squashfs::file::examine;
 use crate::squashfs::format::corrupt;
 use crate::squashfs::format::superblock::Superblock;
 
 pub struct RawImage {
     pub superblock: Superblock,
-    backing: RwLock<Arc<Backing>>,
-}
-
-struct Backing {
-    file: File,
-    identity: FileIdentity,
+    backing: RwLock<Arc<Original>>,
 }
 
 impl RawImage {
-    pub fn open(file: File) -> Result<Self> {
-        let (identity, superblock) = examine(&file)?;
+    pub fn open(original: Original) -> Result<Self> {
+        let examined = examine(original.file());
+        original.check(0..0)?;
         Ok(Self {
-            superblock,
-            backing: RwLock::new(Arc::new(Backing { file, identity })),
+            superblock: examined?.1,
+            backing: RwLock::new(Arc::new(original)),
         })
     }
 
     /// Reads from an identical copy from now on.
     pub fn switch(&self, file: File) -> Result<()> {
         let (identity, _) = examine(&file)?;
-        let same = identity.could_be_copy_of(&self.backing().identity);
+        let same = identity.could_be_copy_of(self.backing().identity());
         ensure!(same, "it is another image");
         let backing = self.backing.write();
-        *backing.unwrap_or_else(PoisonError::into_inner) = Arc::new(Backing { file, identity });
+        *backing.unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(Original::new(file, identity, None));
         Ok(())
     }
 
@@ -57,15 +55,15 @@ impl RawImage {
         ensure!(inside, corrupt("something in it lies past its end"));
         loop {
             let backing = self.backing();
-            let result = read(&backing.file);
-            let result = backing.identity.check_unchanged(&backing.file).and(result);
+            let result = read(backing.file());
+            let result = backing.check(start..start + length).and(result);
             if result.is_ok() || Arc::ptr_eq(&backing, &self.backing()) {
                 return result;
             }
         }
     }
 
-    fn backing(&self) -> Arc<Backing> {
+    fn backing(&self) -> Arc<Original> {
         let backing = self.backing.read();
         backing.unwrap_or_else(PoisonError::into_inner).clone()
     }

@@ -266,7 +266,11 @@ fn apply(attributes: &Attributes, file: &File) -> Result<()> {
 
 fn times(attributes: &Attributes) -> Timestamps {
     Timestamps {
-        last_access: attributes.mtime,
+        // As for a layer's files, an old time would invite a cleaner.
+        last_access: fs::Timespec {
+            tv_sec: 0,
+            tv_nsec: fs::UTIME_NOW,
+        },
         last_modification: attributes.mtime,
     }
 }

@@ -22,14 +22,15 @@ use super::tree::{Kind, Origin, Tree};
 use crate::config::save::{Compressor, SaveSettings};
 use crate::progress::Progress;
 
-/// Fills an empty file. With `source_date_epoch`, no time in the image is later than that.
+/// Fills an empty file. With `source_date_epoch`, no time in the image is later than that. Returns
+/// the file's CRC-32, unless blocks were copied into it unread.
 pub fn write(
     tree: &Tree,
     file: &File,
     settings: &SaveSettings,
     source_date_epoch: Option<i64>,
     progress: &Progress,
-) -> Result<()> {
+) -> Result<Option<u32>> {
     let names = tree.count_names()?;
     progress.expect(tree.content_size(&names));
     let base = base_image(tree).filter(|image| reuse::is_possible(image, settings));

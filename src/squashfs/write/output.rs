@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
+use crc32fast::Hasher;
 use rustix::fs::{Advice, fadvise};
 
 use crate::squashfs::Image;
-use crate::squashfs::format::superblock::Superblock;
+use crate::squashfs::format::superblock::{self, Superblock};
 use crate::squashfs::tree::copy_range;
 
 /// Network file systems want large writes.
@@ -24,6 +25,8 @@ pub struct Output<'a> {
     buffer: Vec<u8>,
     written: u64,
     sent_to_disk: u64,
+    /// The CRC-32 of what follows the superblock, for as long as all of that has passed through here.
+    checksum: Option<Hasher>,
 }
 
 impl<'a> Output<'a> {
@@ -33,6 +36,7 @@ impl<'a> Output<'a> {
             buffer: Vec::new(),
             written: 0,
             sent_to_disk: 0,
+            checksum: Some(Hasher::new()),
         }
     }
 
@@ -54,6 +58,7 @@ impl<'a> Output<'a> {
 
     pub fn append_from(&mut self, image: &Image, range: Range<u64>) -> Result<()> {
         self.flush()?;
+        self.checksum = None;
         let length = range.end - range.start;
         let copy = |from: &File| Ok(copy_range(from, range.clone(), self.file, self.written)?);
         let copied = image.raw().access(range.start, length, copy);
@@ -63,17 +68,27 @@ impl<'a> Output<'a> {
     }
 
     /// The superblock goes in last, so that an unfinished file is not taken for an image.
-    pub fn finish(mut self, superblock: &Superblock) -> Result<()> {
+    pub fn finish(mut self, superblock: &Superblock) -> Result<Option<u32>> {
         let padding = self.position().next_multiple_of(DEVICE_BLOCK) - self.position();
         self.append(&vec![0; padding as usize])?;
         self.flush()?;
-        let written = self.file.write_all_at(&superblock.encode(), 0);
-        written.context(UNWRITABLE)
+        let start = superblock.encode();
+        self.file.write_all_at(&start, 0).context(UNWRITABLE)?;
+        Ok(self.checksum.map(|rest| {
+            let mut whole = Hasher::new();
+            whole.update(&start);
+            whole.combine(&rest);
+            whole.finalize()
+        }))
     }
 
     fn flush(&mut self) -> Result<()> {
         let written = self.file.write_all_at(&self.buffer, self.written);
         written.context(UNWRITABLE)?;
+        if let Some(checksum) = &mut self.checksum {
+            let superblock = superblock::LENGTH.saturating_sub(self.written as usize);
+            checksum.update(&self.buffer[superblock..]);
+        }
         self.advance(self.buffer.len() as u64);
         self.buffer.clear();
         Ok(())

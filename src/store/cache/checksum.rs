@@ -24,14 +24,21 @@ pub struct SizeAndChecksum {
 }
 
 impl SizeAndChecksum {
-    /// Measures all of `entry` but its file `record`. It reads a file only if `checksums` lacks the
-    /// file's CRC-32 under its inode number.
-    pub fn measure(entry: &Path, record: &str, checksums: &HashMap<u64, u32>) -> io::Result<Self> {
+    /// Measures all of `entry` but the names `skipped` at its top. It reads a file only if
+    /// `checksums` lacks the file's CRC-32 under its inode number.
+    pub fn measure(
+        entry: &Path,
+        skipped: &[&str],
+        checksums: &HashMap<u64, u32>,
+    ) -> io::Result<Self> {
         let mut total = Self::default();
         let mut buffer = vec![0; 256 << 10];
         let top = fs::open(entry, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         walk(top.as_fd(), &mut Vec::new(), &mut |file| {
-            if file.path[1..] == *record.as_bytes() {
+            if skipped
+                .iter()
+                .any(|name| file.path[1..] == *name.as_bytes())
+            {
                 return Ok(());
             }
             let mut crc = Crc::new();
@@ -74,7 +81,7 @@ pub(super) fn sync_tree(top: &Path) -> io::Result<()> {
     top.sync_all()
 }
 
-fn checksum(mut file: File, buffer: &mut [u8]) -> io::Result<u32> {
+pub fn checksum(mut file: File, buffer: &mut [u8]) -> io::Result<u32> {
     let mut crc = Crc::new();
     while let length @ 1.. = file.read(buffer)? {
         crc.update(&buffer[..length]);

@@ -3,37 +3,46 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::fs::FlockOperation;
 use tracing::warn;
 
-use super::entry::{COPY, RECORD, is_reserved};
+use super::bases::is_a_base;
+use super::entry::is_reserved;
 use super::listing::CacheEntry;
-use crate::store::disk::{DiskSpace, age, modified, touch};
+use super::record::{COPY, RECORD};
+use crate::store::Store;
+use crate::store::disk::{age, modified, touch};
 use crate::store::layout::Area;
+use crate::store::leftovers::delete_leftovers;
 use crate::store::lock::lock_existing;
-use crate::store::{Base, Store};
+use crate::store::space::{DiskSpace, Usage};
 
 /// This file's modification time is when the store was last found within its limits.
 const STAMP: &str = "checked";
 const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
-
-/// How much a pull may write between two checks of the free space.
-const HEADROOM: u64 = 4 << 20;
 
 /// What eviction removes. It never removes an entry that is in use or is a container's base.
 #[derive(Clone, Copy)]
 pub enum Goal<'a> {
     /// Meet the limits, but keep the image used last, which would be fetched again at once.
     Limits,
-    /// Meet the limits with this many more bytes in the store.
-    SpaceFor(u64),
-    /// As `SpaceFor`, but remove nothing if the bytes would not even fit into an empty store.
-    SpaceOrNothing(u64),
+    /// Meet the limits with this much more in the store.
+    SpaceFor(Usage),
+    /// As `SpaceFor`, but remove nothing if that would not even fit into an empty store.
+    SpaceOrNothing(Usage),
     Chosen(&'a dyn Fn(&CacheEntry) -> bool),
+}
+
+impl Goal<'_> {
+    fn incoming(self) -> Usage {
+        match self {
+            Self::SpaceFor(usage) | Self::SpaceOrNothing(usage) => usage,
+            Self::Limits | Self::Chosen(_) => Usage::default(),
+        }
+    }
 }
 
 /// What eviction did.
@@ -52,7 +61,7 @@ pub struct Pruned {
 pub fn sweep(store: &Store) {
     let emptied = delete_leftovers(store);
     let is_checked = modified(&store.path().join(STAMP)).is_some_and(|t| age(t) < CHECK_INTERVAL);
-    if !is_checked || is_short_of(store, 0) {
+    if !is_checked || is_short_of(store, Usage::default()) {
         apply_limits(store);
     }
     if let Err(error) = emptied {
@@ -70,7 +79,7 @@ pub fn apply_limits(store: &Store) {
 pub fn evict(store: &Store, goal: Goal) -> Result<Pruned> {
     // The lock only avoids double work, and a full disk may have no space for its file.
     let _lock = store.lock("evict");
-    if is_short_of(store, HEADROOM) {
+    if is_short_of(store, goal.incoming()) {
         let _ = delete_leftovers(store);
     }
     let pruned = Eviction::new(store).run(goal)?;
@@ -86,48 +95,17 @@ pub fn evict(store: &Store, goal: Goal) -> Result<Pruned> {
     Ok(pruned)
 }
 
-fn delete_leftovers(store: &Store) -> Result<()> {
-    store.discard_dead_scratch()?;
-    store.empty_trash()
-}
-
-/// Whether `bytes` more would leave the disk less free space than `min_free`.
-fn is_short_of(store: &Store, bytes: u64) -> bool {
-    let wanted = |disk: DiskSpace| store.settings().store.min_free.bytes_of(disk.capacity);
-    DiskSpace::of(store.path()).is_ok_and(|disk| disk.free < wanted(disk).saturating_add(bytes))
-}
-
-/// Evicts while a pull writes, since nothing tells a layer's unpacked size beforehand.
-pub struct SpaceGuard<'a> {
-    store: &'a Store,
-    is_exhausted: Mutex<bool>,
-}
-
-impl<'a> SpaceGuard<'a> {
-    pub fn new(store: &'a Store) -> Self {
-        Self {
-            store,
-            is_exhausted: Mutex::new(false),
-        }
-    }
-
-    /// Evicts if the disk is short of space. With nothing left to evict, the pull goes on into the
-    /// space that `min_free` keeps.
-    pub fn ensure_space(&self) {
-        if let Ok(mut is_exhausted) = self.is_exhausted.lock()
-            && !*is_exhausted
-            && is_short_of(self.store, HEADROOM)
-        {
-            let pruned = evict(self.store, Goal::SpaceFor(HEADROOM));
-            *is_exhausted = !pruned.is_ok_and(|pruned| !pruned.removed.is_empty());
-        }
-    }
+/// Whether `incoming` would leave the disk less room than `min_free`.
+pub fn is_short_of(store: &Store, incoming: Usage) -> bool {
+    let wanted = |disk: DiskSpace| disk.min_free(&store.settings().store) + incoming;
+    DiskSpace::of(store.path()).is_ok_and(|disk| !disk.free.covers(wanted(disk)))
 }
 
 struct Eviction<'a> {
     store: &'a Store,
     /// The layers of each image that has been seen and is still there.
     images: HashMap<String, Vec<String>>,
+    freed: Usage,
     pruned: Pruned,
 }
 
@@ -136,6 +114,7 @@ impl<'a> Eviction<'a> {
         Self {
             store,
             images: HashMap::new(),
+            freed: Usage::default(),
             pruned: Pruned::default(),
         }
     }
@@ -148,11 +127,8 @@ impl<'a> Eviction<'a> {
         candidates.extend(CacheEntry::list(store, Area::Copies)?);
         let newest = candidates.iter().map(|entry| entry.last_use).max();
         let layers = CacheEntry::list(store, Area::Layers)?;
-        let size: u64 = candidates
-            .iter()
-            .chain(&layers)
-            .map(CacheEntry::bytes)
-            .sum();
+        let all = candidates.iter().chain(&layers);
+        let size = all.fold(Usage::default(), |sum, entry| sum + entry.usage());
         let needed: HashSet<&String> = self.images.values().flatten().collect();
         let (layers, unneeded): (Vec<_>, _) =
             layers.into_iter().partition(|l| needed.contains(&l.name));
@@ -160,18 +136,11 @@ impl<'a> Eviction<'a> {
         candidates.extend(unneeded);
         candidates.sort_by_key(|entry| entry.last_use);
 
-        let disk = DiskSpace::of(store.path())?;
-        let incoming = match goal {
-            Goal::SpaceFor(bytes) | Goal::SpaceOrNothing(bytes) => bytes,
-            Goal::Limits | Goal::Chosen(_) => 0,
-        };
-        let max_size = settings.max_size.bytes_of(disk.capacity);
-        let min_free = settings.min_free.bytes_of(disk.capacity);
-        let excess = u64::max(
-            size.saturating_add(incoming).saturating_sub(max_size),
-            min_free.saturating_add(incoming).saturating_sub(disk.free),
-        );
-        if matches!(goal, Goal::SpaceOrNothing(_)) && excess > size {
+        let (disk, incoming) = (DiskSpace::of(store.path())?, goal.incoming());
+        let max_size = settings.max_size.bytes_of(disk.capacity.bytes);
+        let over_size = Usage::of_bytes((size + incoming).bytes.saturating_sub(max_size));
+        let excess = (disk.min_free(settings) + incoming - disk.free).combine(over_size, u64::max);
+        if matches!(goal, Goal::SpaceOrNothing(_)) && !size.covers(excess) {
             return Ok(self.pruned);
         }
         for entry in &candidates {
@@ -181,20 +150,21 @@ impl<'a> Eviction<'a> {
             let is_due = match goal {
                 Goal::Chosen(is_chosen) => is_chosen(entry),
                 Goal::Limits if Some(entry.last_use) == newest => is_stale,
-                _ => is_stale || self.pruned.bytes < excess,
+                _ => is_stale || !self.freed.covers(excess),
             };
             if !is_due {
                 continue;
             } else if !self.remove(entry)? {
-                self.pruned.kept.push(entry.label().to_owned());
+                self.pruned.kept.push(entry.label());
                 continue;
             }
-            self.pruned.removed.push(entry.label().to_owned());
+            self.pruned.removed.push(entry.label());
             for layer in entry.layers().iter().filter_map(|name| layers.get(name)) {
                 self.remove(layer)?;
             }
         }
-        self.pruned.fits = self.pruned.bytes >= excess;
+        self.pruned.bytes = self.freed.bytes;
+        self.pruned.fits = self.freed.covers(excess);
         Ok(self.pruned)
     }
 
@@ -216,16 +186,17 @@ impl<'a> Eviction<'a> {
         let is_needed = match entry.area {
             Area::Copies if is_locked(&entry.path.join(COPY)) => true,
             Area::Layers => self.is_in_an_image(&entry.name)?,
-            _ => is_a_base(self.store, &entry.path)?,
+            _ => is_a_base(self.store, entry)?,
         };
         if is_needed {
             return Ok(false);
         }
         self.store.discard(&entry.path)?;
+        drop(lock);
         // After a power cut, an entry must not be back without its files or its layers.
         File::open(self.store.area(entry.area))?.sync_all()?;
         self.images.remove(&entry.name);
-        self.pruned.bytes += entry.bytes();
+        self.freed += entry.usage();
         Ok(true)
     }
 
@@ -237,24 +208,6 @@ impl<'a> Eviction<'a> {
         }
         Ok(self.images.values().any(|layers| layers.contains(layer)))
     }
-}
-
-/// Whether any container has `entry` as its base.
-fn is_a_base(store: &Store, entry: &Path) -> Result<bool> {
-    // A rescue renames a container from the first area to the second, so this order misses none.
-    for area in [Area::Steps, Area::Containers] {
-        for container in fs::read_dir(store.area(area))? {
-            let base = match Base::read(&container?.path()) {
-                Ok(Base::Image(id)) => store.image_path(&id),
-                Ok(Base::File { identity, .. }) => store.copy_path(&identity),
-                Ok(Base::None) | Err(_) => continue,
-            };
-            if base == entry {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
 }
 
 fn is_locked(path: &Path) -> bool {

@@ -5,11 +5,12 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::entry::{EntryRecord, RECORD};
+use super::record::{EntryRecord, RECORD};
 use crate::store::Store;
 use crate::store::disk::{modified, names_in};
 use crate::store::layout::Area;
 use crate::store::records::RecordReader;
+use crate::store::space::Usage;
 
 /// A layer, an image or a copy, as a listing found it.
 pub struct CacheEntry {
@@ -57,12 +58,23 @@ impl CacheEntry {
             .map_or(0, |record| record.content.bytes)
     }
 
+    pub fn usage(&self) -> Usage {
+        (self.record.as_ref().map(EntryRecord::usage)).unwrap_or_default()
+    }
+
     pub fn layers(&self) -> &[String] {
         self.record.as_ref().map_or(&[], |record| &record.layers)
     }
 
-    /// What messages call the entry.
-    pub fn label(&self) -> &str {
-        self.record.as_ref().map_or(&self.name, |r| &r.name)
+    /// What messages call the entry. One that was made from a file must not be taken for that file.
+    pub fn label(&self) -> String {
+        match (self.area, &self.record) {
+            (_, None) => self.name.clone(),
+            (Area::Copies, Some(record)) => format!("the store's copy of {}", record.name),
+            (Area::Images, Some(record)) if record.digest.is_none() => {
+                format!("the store's unpacked copy of {}", record.name)
+            }
+            (_, Some(record)) => record.name.clone(),
+        }
     }
 }

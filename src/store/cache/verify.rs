@@ -9,17 +9,21 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::checksum::SizeAndChecksum;
-use super::entry::RECORD;
+use super::damage::remove_sentinels;
 use super::evict::{Goal, evict};
 use super::listing::CacheEntry;
+use super::record::{NOT_CONTENT, RECORD};
+use super::verify_file::verify_file;
 use crate::progress::Progress;
-use crate::store::Store;
+use crate::store::image_directory::{ImageDirectory, Owner};
+use crate::store::inventory::{Listed, list_directory};
 use crate::store::layout::Area;
 use crate::store::lock::lock_existing;
+use crate::store::{ImageId, Store};
 
 #[derive(Debug, Serialize)]
 pub struct VerifyReport {
-    /// How many images, layers and copies were checked.
+    /// How many images, layers, copies and image files were checked.
     pub checked: usize,
     pub damaged: Vec<Damage>,
 }
@@ -33,13 +37,24 @@ pub struct Damage {
     entry: std::path::PathBuf,
 }
 
-/// Checks every entry. With `repair`, this removes the damaged ones, except those that are in use
-/// or are a container's base.
+/// Checks every entry, the site's images and the caller's part of the shared cache. With `repair`,
+/// this removes what is damaged and the caller's, except the entries that are in use or are a
+/// container's base.
 pub fn verify(store: &Store, repair: bool, progress: &Progress) -> Result<VerifyReport> {
     let mut entries = CacheEntry::list(store, Area::Images)?;
     entries.extend(CacheEntry::list(store, Area::Copies)?);
     entries.extend(CacheEntry::list(store, Area::Layers)?);
+    let directories: Vec<_> = ImageDirectory::all(&store.settings().store).collect();
+    let mut files = Vec::new();
+    for directory in &directories {
+        files.extend(
+            list_directory(directory)
+                .into_iter()
+                .map(|image| (directory, image)),
+        );
+    }
     progress.expect(entries.iter().map(CacheEntry::bytes).sum());
+    progress.expect(files.iter().map(|(_, image)| image.bytes).sum());
     let problems = in_parallel(&entries, |entry| {
         let problem = check(store, entry);
         progress.advance(entry.bytes());
@@ -50,7 +65,7 @@ pub fn verify(store: &Store, repair: bool, progress: &Progress) -> Result<Verify
         let inherited = entry.layers().iter().any(|layer| bad.contains(layer));
         let inherited = inherited.then(|| "one of its layers is damaged".to_owned());
         Some(Damage {
-            name: entry.label().to_owned(),
+            name: entry.label(),
             problem: problems.get(&index).cloned().or(inherited)?,
             removed: false,
             entry: entry.path.clone(),
@@ -64,9 +79,30 @@ pub fn verify(store: &Store, repair: bool, progress: &Progress) -> Result<Verify
             .iter_mut()
             .for_each(|damage| damage.removed = !damage.entry.exists());
     }
+    for (directory, image) in &files {
+        damaged.extend(check_file(directory, image, repair));
+        progress.advance(image.bytes);
+    }
     Ok(VerifyReport {
-        checked: entries.len(),
+        checked: entries.len() + files.len(),
         damaged,
+    })
+}
+
+fn check_file(directory: &ImageDirectory, image: &Listed, repair: bool) -> Option<Damage> {
+    let id = ImageId(image.id.clone());
+    let error = verify_file(directory, &id).err();
+    let error = error.filter(|_| directory.has(&id))?;
+    let removed = repair && directory.remove(&id).is_ok();
+    let advice = match directory.owner() {
+        Owner::Site => "; root must pull it again with --site",
+        Owner::User(_) => "",
+    };
+    Some(Damage {
+        name: image.label(),
+        problem: format!("{error:#}{advice}"),
+        removed,
+        entry: directory.file(&id),
     })
 }
 
@@ -86,7 +122,15 @@ fn check(store: &Store, entry: &CacheEntry) -> Option<String> {
     if record.layers.iter().any(is_missing) {
         return Some("one of its layers is missing".into());
     }
-    match SizeAndChecksum::measure(&entry.path, RECORD, &HashMap::new()) {
+    let measured = SizeAndChecksum::measure(&entry.path, &NOT_CONTENT, &HashMap::new());
+    if !measured
+        .as_ref()
+        .is_ok_and(|now| now.files >= record.content.files)
+    {
+        // So the next start fetches the missing files, also for a container that needs them.
+        remove_sentinels(&entry.path);
+    }
+    match measured {
         Ok(now) if now.checksum == record.content.checksum => None,
         Ok(_) => Some(format!("files in {} have changed", entry.path.display())),
         Err(error) => Some(format!("cannot read {}: {error}", entry.path.display())),

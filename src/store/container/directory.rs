@@ -67,6 +67,19 @@ impl Container {
         self.path.join("ledger")
     }
 
+    /// The checksums of the `.sqsh` that the container is based on.
+    pub(super) fn base_checksums(&self) -> PathBuf {
+        self.path.join("base.crc")
+    }
+
+    /// Keeps a cleaner from taking the records of a container that is in use for old ones.
+    pub(crate) fn refresh_records(&self) {
+        for record in [RECORD, base::FILE_NAME] {
+            let file = open_regular(&self.path.join(record));
+            let _ = file.and_then(|file| file.set_modified(std::time::SystemTime::now()));
+        }
+    }
+
     /// A new directory that lasts for as long as the container runs.
     pub fn temporary_directory(&self) -> Result<PathBuf> {
         let path = self.temporary_area().join(unique_name()?);

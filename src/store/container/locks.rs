@@ -7,19 +7,22 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::directory::{RECORD, UNSAVED};
 use super::{Container, ContainerId, Record};
 use crate::channel::Fd;
+use crate::runtime::processes::is_suspended;
 use crate::store::Store;
 use crate::store::disk::make_private_directory;
-use crate::store::lock::lock_existing;
-use crate::store::records::write_json;
+use crate::store::lock::{lock_existing, pause};
+use crate::store::records::{read_small_file, write_json};
 
 const SETUP_LOCK: &str = "gate";
 const IN_USE_LOCK: &str = "lock";
@@ -35,7 +38,7 @@ pub struct SetupLock {
     pub container: Container,
     /// The container's directory, which this descriptor still reaches after `pivot_root`.
     directory: File,
-    _lock: File,
+    lock: File,
 }
 
 impl SetupLock {
@@ -52,18 +55,34 @@ impl SetupLock {
         }
     }
 
-    /// Waits for the lock. Returns `None` if the container has no directory by then.
+    /// Waits for the lock. Returns `None` if the container has no directory by then. It fails once
+    /// the job that has the lock has been suspended for `takeover_seconds`.
     pub fn acquire_existing(store: &Store, id: &ContainerId) -> Result<Option<Self>> {
-        Self::lock(store, id, FlockOperation::LockExclusive)
+        let (container, start) = (store.container(id), Instant::now());
+        let mut last_seen_running = start;
+        loop {
+            match Self::try_acquire(store, id)? {
+                None if container.path().exists() => pause(start),
+                other => return Ok(other),
+            }
+            match holder(&container).filter(|&(pid, _)| is_suspended(pid)) {
+                None => last_seen_running = Instant::now(),
+                Some((_, job)) => ensure!(
+                    last_seen_running.elapsed() < store.settings().store.takeover(),
+                    "job {job} was suspended while it started the container {}: try again when it \
+                     has resumed, or choose another name",
+                    id.label()
+                ),
+            }
+        }
     }
 
     /// Returns `None` if another process holds the lock, or the container has no directory.
     pub(crate) fn try_acquire(store: &Store, id: &ContainerId) -> Result<Option<Self>> {
-        Self::lock(store, id, FlockOperation::NonBlockingLockExclusive)
-    }
-
-    fn lock(store: &Store, id: &ContainerId, operation: FlockOperation) -> Result<Option<Self>> {
-        let container = store.container(id);
+        let (container, operation) = (
+            store.container(id),
+            FlockOperation::NonBlockingLockExclusive,
+        );
         let lock = || -> io::Result<Option<(File, File)>> {
             let Some(lock) = lock_file(&container, SETUP_LOCK, operation)? else {
                 return Ok(None);
@@ -73,12 +92,18 @@ impl SetupLock {
         let locked = lock()
             .map_err(|error| store.explain_full_disk(error.into()))
             .with_context(|| format!("cannot lock {}", container.path().display()))?;
-        Ok(locked.map(|(directory, _lock)| Self {
+        Ok(locked.map(|(directory, lock)| Self {
             id: id.clone(),
             container,
             directory,
-            _lock,
+            lock,
         }))
+    }
+
+    /// Tells those who wait for the lock that this process of `job` has it.
+    pub(crate) fn sign(&self, job: u32) {
+        let line = format!("{:10} {job:10}", std::process::id());
+        let _ = self.lock.write_all_at(line.as_bytes(), 0);
     }
 
     /// Takes the container's in-use lock.
@@ -95,16 +120,12 @@ impl SetupLock {
 
     /// Returns false if the container is still in use after `timeout`.
     pub fn wait_until_unused(&self, timeout: Duration) -> Result<bool> {
-        // This polls, because `flock` has no timeout.
         let start = Instant::now();
         while !self.is_unused()? {
-            let waited = start.elapsed();
-            if waited > timeout {
+            if start.elapsed() > timeout {
                 return Ok(false);
             }
-            std::thread::sleep(
-                (waited / 8).clamp(Duration::from_millis(1), Duration::from_secs(1)),
-            );
+            pause(start);
         }
         Ok(true)
     }
@@ -160,6 +181,16 @@ impl SetupLock {
     pub fn discard(self, store: &Store) -> Result<()> {
         store.discard(self.container.path())
     }
+}
+
+/// The process and the job that last signed the setup lock.
+fn holder(container: &Container) -> Option<(Pid, u32)> {
+    let line = String::from_utf8(read_small_file(&container.path().join(SETUP_LOCK)).ok()?).ok()?;
+    let (pid, job) = line.trim().split_once(' ')?;
+    Some((
+        Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?)?,
+        job.trim().parse().ok()?,
+    ))
 }
 
 fn lock_file(container: &Container, name: &str, how: FlockOperation) -> io::Result<Option<File>> {

@@ -3,12 +3,17 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::Container;
 use crate::channel::Fd;
-use crate::squashfs::{self, FileIdentity, Image};
-use crate::store::{Base, ImageId, Layer, Lease, Store, find_copy, find_unpacked};
+use crate::squashfs::{self, FileIdentity, Image, Original};
+use crate::store::cache::room::make_room;
+use crate::store::disk::open_regular;
+use crate::store::squashfs_cache::copy_original;
+use crate::store::squashfs_cache::unpacked_usage;
+use crate::store::{Base, ImageId, ImageLost, Layer, Lease, Store, find_copy, find_unpacked};
 
 /// An open `.sqsh`, or the store's copy of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +23,9 @@ pub struct ImageFile {
     #[serde(with = "crate::bytes_as_text")]
     pub path: PathBuf,
     pub is_copy: bool,
+    /// The table of checksums that tells `touch` from a write.
+    #[serde(default)]
+    checksums: Option<Fd>,
 }
 
 impl ImageFile {
@@ -28,10 +36,49 @@ impl ImageFile {
             identity,
             path,
             is_copy: false,
+            checksums: None,
         })
     }
 
-    /// Fails if the file has been written to since it was opened.
+    /// Opens the file that a container was made from. Its bytes are checked as they are read.
+    fn reopen(path: PathBuf, identity: FileIdentity, checksums: Option<File>) -> Result<Self> {
+        let image = Self {
+            file: Fd::new(squashfs::open_unread(&path)?),
+            identity,
+            path,
+            is_copy: false,
+            checksums: checksums.map(Fd::new),
+        };
+        image.original()?.check(0..0).map_err(|_| {
+            anyhow::anyhow!(
+                "the container's image {} has changed since the container was made",
+                image.path.display()
+            )
+        })?;
+        Ok(image)
+    }
+
+    /// Keeps the file's checksums with a container that is made from it.
+    pub(crate) fn keep_checksums_in(&mut self, container: &Container) -> std::io::Result<()> {
+        self.checksums = Some(Fd::new(File::create_new(container.base_checksums())?));
+        Ok(())
+    }
+
+    /// Takes the checksums of the file's last `length` bytes.
+    pub(crate) fn take_checksums(&self, length: u64) -> Result<()> {
+        self.original()?.take_checksums(length)
+    }
+
+    /// Copies the file into the store. If that has no space, this takes all of its checksums instead.
+    pub(crate) fn copy_into(&self, store: &Store) -> Result<Option<File>> {
+        let copy = copy_original(store, &self.original()?)?;
+        if copy.is_none() {
+            self.take_checksums(u64::MAX)?;
+        }
+        Ok(copy)
+    }
+
+    /// Fails if the file shows signs of a write since it was opened.
     pub fn file(&self) -> Result<File> {
         let file = File::from(self.file.clone().into_owned()?);
         if !self.is_copy {
@@ -42,7 +89,20 @@ impl ImageFile {
     }
 
     pub fn read(&self) -> Result<Image> {
-        Image::open(self.file()?, &self.path)
+        match self.is_copy {
+            true => Image::open(self.file()?, &self.path),
+            false => Image::open_original(self.original()?, &self.path),
+        }
+    }
+
+    fn original(&self) -> Result<Original> {
+        let open = |descriptor: &Fd| descriptor.clone().into_owned().map(File::from);
+        let checksums = self.checksums.as_ref().map(open).transpose()?;
+        Ok(Original::new(
+            open(&self.file)?,
+            self.identity.clone(),
+            checksums,
+        ))
     }
 }
 
@@ -56,27 +116,45 @@ pub enum Lower {
 impl Lower {
     /// Opens a base. For a file, this prefers what the store has cached of it.
     pub fn open(store: &Store, base: Base) -> Result<Self> {
-        match base {
+        Self::open_with(store, base, None)
+    }
+
+    /// Opens a container's base.
+    pub(crate) fn of(store: &Store, container: &Container) -> Result<Self> {
+        let checksums = open_regular(&container.base_checksums()).ok();
+        Self::open_with(store, container.base()?, checksums)
+    }
+
+    fn open_with(store: &Store, base: Base, checksums: Option<File>) -> Result<Self> {
+        Ok(match base {
             Base::Image(id) => {
-                let lease = store.lease(&id)?;
-                let lease =
-                    lease.with_context(|| format!("the image {id} has gone from the store"))?;
-                Ok(Self::Stored(id, lease))
+                let lease = store.lease(&id)?.ok_or(ImageLost)?;
+                Self::Stored(id, lease)
             }
-            Base::File { identity, path } => {
-                if let Some(cached) = Self::open_cached(store, &identity, &path)? {
-                    return Ok(cached);
-                }
-                let image = ImageFile::open(path)?;
-                ensure!(
-                    image.identity == identity,
-                    "the container's image {} has changed since the container was made",
-                    image.path.display()
-                );
-                Ok(Self::File(image))
-            }
-            Base::None => Ok(Self::None),
+            Base::File { identity, path } => match Self::open_cached(store, &identity, &path)? {
+                Some(cached) => cached,
+                None => Self::File(ImageFile::reopen(path, identity, checksums)?),
+            },
+            Base::None => Self::None,
+        })
+    }
+
+    /// Fails if a file of a stored image has been deleted.
+    pub(crate) fn check_whole(&self) -> Result<()> {
+        match self {
+            Self::Stored(_, lease) => lease.check_whole(),
+            Self::File(_) | Self::None => Ok(()),
         }
+    }
+
+    /// Evicts for a private copy of the image, and fails if that would fill the disk.
+    pub(crate) fn make_room_for_copy(&self, store: &Store) -> Result<()> {
+        let needed = match self {
+            Self::Stored(_, lease) => lease.usage()?,
+            Self::File(image) => unpacked_usage(&image.read()?)?,
+            Self::None => return Ok(()),
+        };
+        make_room(store, needed).map_err(|error| store.explain_full_disk(error.into()))
     }
 
     /// Replaces a file with its unpacked tree or its copy, if the store has either.
@@ -99,6 +177,7 @@ impl Lower {
                 identity: identity.clone(),
                 path: path.to_owned(),
                 is_copy: true,
+                checksums: None,
             })
         }))
     }

@@ -17,13 +17,14 @@ use serde::de::DeserializeOwned;
 use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract, limits};
 use crate::image::{Digest, Layer, Manifest, Origin, settings_files};
 use crate::progress::Progress;
-use crate::store::cache::entry::{self, EntryRecord};
-use crate::store::cache::evict::SpaceGuard;
+use crate::store::cache::entry;
+use crate::store::cache::record::EntryRecord;
+use crate::store::cache::room::SpaceGuard;
 use crate::store::cache::staged::{self, StagedEntry};
 use crate::store::disk::open_regular;
 use crate::store::layout::Area;
-use crate::store::lock::LockFile;
 use crate::store::records::write_json;
+use crate::store::work_lock::WorkLock;
 use crate::store::{ImageId, PullRequest, Store};
 
 const ROOT: &str = "root";
@@ -48,7 +49,7 @@ pub(in crate::store) fn fetch_image(
         manifest.layers.len(),
         limits::LAYERS
     );
-    let scratch = store.scratch()?;
+    let scratch = staged::begin(store)?;
     let whiteouts = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
     let _layers = fetch_layers(store, &manifest.layers, origin, whiteouts, progress)?;
 
@@ -126,8 +127,8 @@ fn fetch_layers(
 ) -> Result<Vec<File>> {
     let (mut entry_locks, mut missing) = (Vec::new(), Vec::new());
     for layer in distinct(layers) {
-        match entry::lock(&layer_path(store, layer))? {
-            Some(entry_lock) => entry_locks.push(entry_lock),
+        match entry::lock_whole(&layer_path(store, layer))? {
+            Some((entry_lock, _)) => entry_locks.push(entry_lock),
             None => missing.push(layer),
         }
     }
@@ -183,7 +184,7 @@ impl Download<'_> {
         let workers = cores.clamp(LAYERS_AT_ONCE.0, LAYERS_AT_ONCE.1);
         let next = AtomicUsize::new(0);
         let (sender, finished) = channel();
-        let work = |sender: Sender<(StagedEntry, LockFile)>| {
+        let work = |sender: Sender<(StagedEntry, Option<WorkLock>)>| {
             while let Some(layer) = layers.get(next.fetch_add(1, Relaxed))
                 && self.failure.get().is_none()
             {
@@ -197,7 +198,7 @@ impl Download<'_> {
                 self.record_failure(started.map(drop).context("cannot start a thread"));
             }
             while let Ok(first) = finished.recv() {
-                let (batch, _locks): (_, Vec<LockFile>) =
+                let (batch, _locks): (_, Vec<_>) =
                     std::iter::once(first).chain(finished.try_iter()).unzip();
                 self.record_failure(
                     staged::publish(batch).map(|entry_locks| self.keep_locks(entry_locks)),
@@ -206,20 +207,23 @@ impl Download<'_> {
         });
     }
 
-    fn fetch(&self, layer: &Layer, finished: &Sender<(StagedEntry, LockFile)>) -> Result<()> {
+    fn fetch(
+        &self,
+        layer: &Layer,
+        finished: &Sender<(StagedEntry, Option<WorkLock>)>,
+    ) -> Result<()> {
         let destination = layer_path(self.store, layer);
         let lock = self.store.lock(layer.diff_id.hex())?;
-        if let Some(entry_lock) = entry::lock(&destination)? {
+        if let Some((entry_lock, _)) = entry::lock_whole(&destination)? {
             self.progress.advance(layer.size);
             self.keep_locks([entry_lock]);
             return Ok(());
         }
-        self.store.discard(&destination)?;
-        self.space_guard.ensure_space();
-        let scratch = self.store.scratch()?;
+        self.space_guard.ensure_space()?;
+        let scratch = staged::begin(self.store)?;
         let blob = ProgressReader(self.origin.layer(layer)?, self.progress);
         let watch = |_| {
-            self.space_guard.ensure_space();
+            self.space_guard.ensure_space()?;
             match self.failure.get() {
                 Some(_) => Err(io::Error::other("another layer has failed")),
                 None => Ok(()),

@@ -1,6 +1,5 @@
 //! Pulls an image: resolves its name to a digest, and fetches it unless it is available already.
 
-mod heartbeat_lock;
 pub(super) mod layers;
 pub(super) mod reply;
 
@@ -9,12 +8,14 @@ use std::cell::OnceCell;
 use anyhow::{Context, Result};
 use tracing::warn;
 
-use self::heartbeat_lock::HeartbeatLock;
 use self::layers::fetch_image;
 use super::cache::entry;
 use super::cache::evict::apply_limits;
+use super::cache::room::retry_with_room;
 use super::flatten::write_image;
+use super::heartbeat_lock::HeartbeatLock;
 use super::image_directory::{ImageDirectory, Owner};
+use super::lease::ImageLost;
 use super::lookup::{find_image_file, pin_known_digest};
 use super::{ImageId, PullRequest, Scratch, Store};
 use crate::config::site::Site;
@@ -63,6 +64,7 @@ impl Pull<'_> {
         let digest = self.resolve()?;
         let id = ImageId::of(&digest, &self.request.platform);
         if !self.reserve(&id)? {
+            self.warn_of_damage(&id);
             on_download();
             // Without the pin, the job can try again once its user has mended the image.
             self.fetch(&digest).inspect_err(|_| self.unpin())?;
@@ -79,10 +81,20 @@ impl Pull<'_> {
 
     /// Returns whether the image is available, and if so postpones its eviction.
     fn reserve(&self, id: &ImageId) -> Result<bool> {
-        Ok(
-            entry::reserve(&self.store.image_path(id))?
-                || find_image_file(self.store, id).is_some(),
-        )
+        Ok(entry::reserve(&self.store.image_path(id))?
+            || (!self.store.has_image(id) && find_image_file(self.store, id).is_some()))
+    }
+
+    /// Says why an image that seems to be there is fetched.
+    fn warn_of_damage(&self, id: &ImageId) {
+        let source = &self.request.source;
+        if self.store.has_image(id) && matches!(self.store.lease(id), Ok(None)) {
+            warn!("fetching {source} again: {ImageLost}");
+        }
+        let directories = ImageDirectory::all(&self.store.settings().store);
+        for damage in directories.filter_map(|directory| directory.damage(id)) {
+            warn!("fetching {source} again: {damage:#}");
+        }
     }
 
     fn origin(&self) -> Result<&Origin> {
@@ -191,19 +203,29 @@ impl Pull<'_> {
     fn fetch(&self, digest: &Digest) -> Result<()> {
         let (store, platform) = (self.store, &self.request.platform);
         let id = ImageId::of(digest, platform);
-        let lock = store.lock(&id.0)?;
-        let directory = self.shared();
-        let shared_lock = directory
-            .and_then(|directory| self.lock_across_nodes(directory, &id.0, || directory.has(&id)));
+        // Its holder keeps the lock while it writes the image for the other nodes.
+        let is_stored = || matches!(store.lease(&id), Ok(Some(_)));
+        let is_mending = store.has_image(&id);
+        let lock = store.lock_unless(&id.0, || !is_mending && is_stored())?;
         if self.reserve(&id)? {
             return Ok(());
         }
-        store.discard(&store.image_path(&id))?;
-        let _entry_lock = fetch_image(store, self.request, digest, self.origin()?, self.progress)?;
-        drop(lock);
+        let directory = self.shared();
+        let shared_lock = directory.and_then(|directory| {
+            self.lock_across_nodes(directory, &id.0, || directory.has_whole(&id))
+        });
+        if self.reserve(&id)? {
+            return Ok(());
+        }
+        let _entry_lock = retry_with_room(store, || {
+            self.progress.restart(None);
+            fetch_image(store, self.request, digest, self.origin()?, self.progress)
+        })?;
         if let Some((directory, _shared_lock)) = directory.zip(shared_lock) {
             let _ = self.share(directory, &id).inspect_err(warn_unshared);
         }
+        drop(lock);
+        let _ = store.empty_trash();
         apply_limits(store);
         entry::reserve(&store.image_path(&id)).map(drop)
     }
@@ -213,8 +235,11 @@ impl Pull<'_> {
         directory.evict(&self.store.settings().store);
         let partial = directory.create_partial(&id.0)?;
         let written = write_image(self.store, id, partial.as_file(), self.progress);
-        written.with_context(|| directory.cannot_write())?;
-        directory.publish(partial, id)
+        let checksum = written.with_context(|| directory.cannot_write())?;
+        if directory.damage(id).is_some() {
+            directory.remove(id)?;
+        }
+        directory.publish(partial, id, checksum)
     }
 
     fn lock_across_nodes(
@@ -223,8 +248,7 @@ impl Pull<'_> {
         work: &str,
         is_done: impl Fn() -> bool,
     ) -> Option<HeartbeatLock> {
-        let takeover = self.store.settings().store.takeover();
-        let shared_lock = HeartbeatLock::acquire(&directory.locks(), work, takeover, is_done);
+        let shared_lock = HeartbeatLock::acquire(self.store, &directory.locks(), work, is_done);
         shared_lock.inspect_err(warn_unshared).ok()?
     }
 }

@@ -1,6 +1,7 @@
 //! Images that root pulls once for all users.
 
 mod credentials;
+mod reply;
 mod workspace;
 
 use std::fs::File;
@@ -8,9 +9,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pyxis_base::directories::make_open_to_all;
+use tracing::warn;
 
 use self::credentials::CredentialFiles;
+use self::reply::Reply;
 use self::workspace::{Workspace, node_key};
+use super::cache::verify_file::verify_file;
 use super::disk::is_full_disk;
 use super::flatten::write_image;
 use super::image_directory::{ImageDirectory, Owner};
@@ -85,16 +89,21 @@ pub fn pull_site(
         show(&format!("pulling {}", request.source), style, |progress| {
             pull.run(partial.as_file(), progress)
         })
-        .map(|digest| digest.to_string())
+        .map(|reply| reply.to_string())
         .map_err(|error| pull.explain(error))
     };
     // No user has the worker's uid, so none can stop it, and a large pull may take hours.
-    let digest: Digest = work_as(&workspace.user, None, work)?.parse()?;
+    let reply: Reply = work_as(&workspace.user, None, work)?.parse()?;
+    let (digest, id) = (&reply.digest, ImageId::of(&reply.digest, &request.platform));
     if partial.as_file().metadata()?.len() > 0 {
-        images.publish(partial, &ImageId::of(&digest, &request.platform))?;
+        if reply.replaces && images.has(&id) {
+            images.remove(&id)?;
+        }
+        images.publish(partial, &id, reply.checksum)?;
     }
-    images.names().set(request, &digest)?;
-    Ok(digest)
+    images.provide_use_stamp(&id);
+    images.names().set(request, digest)?;
+    Ok(reply.digest)
 }
 
 /// The part of [`pull_site`] that needs no privilege.
@@ -107,8 +116,8 @@ struct SitePull<'a> {
 }
 
 impl SitePull<'_> {
-    /// Leaves `partial` empty if the site has the image already.
-    fn run(&self, partial: &File, progress: &Progress) -> Result<Digest> {
+    /// Leaves `partial` empty if the site has the image already, and it is not damaged.
+    fn run(&self, partial: &File, progress: &Progress) -> Result<Reply> {
         let (source, scratch) = (&self.request.source, self.store.scratch()?);
         let origin = Origin::open(source, self.site, &self.environment, scratch.path())?;
         let digest = match source.digest() {
@@ -116,12 +125,24 @@ impl SitePull<'_> {
             None => origin.current_digest(RetryPolicy::Full)?,
         };
         let id = ImageId::of(&digest, &self.request.platform);
-        if !self.images.has(&id) {
+        let is_there = self.images.has(&id);
+        let damage = is_there
+            .then(|| verify_file(self.images, &id).err())
+            .flatten();
+        if let Some(damage) = &damage {
+            warn!("fetching {source} again: {damage:#}");
+        }
+        let (replaces, mut checksum) = (damage.is_some(), None);
+        if !is_there || replaces {
             let _entry_lock = fetch_image(&self.store, self.request, &digest, &origin, progress)?;
             let written = write_image(&self.store, &id, partial, progress);
-            written.with_context(|| self.images.cannot_write())?;
+            checksum = written.with_context(|| self.images.cannot_write())?;
         }
-        Ok(digest)
+        Ok(Reply {
+            digest,
+            replaces,
+            checksum,
+        })
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {

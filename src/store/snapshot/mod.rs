@@ -45,6 +45,17 @@ impl Snapshot {
         source_date_epoch: Option<i64>,
         progress: &Progress,
     ) -> Result<()> {
+        (self.write_and_sum(file, settings, source_date_epoch, progress)).map(drop)
+    }
+
+    /// Also returns the file's CRC-32, unless blocks of an image were copied into it unread.
+    pub(super) fn write_and_sum(
+        &self,
+        file: &File,
+        settings: &SaveSettings,
+        source_date_epoch: Option<i64>,
+        progress: &Progress,
+    ) -> Result<Option<u32>> {
         let tree = self.merge(Modes::Original)?;
         squashfs::write(&tree, file, settings, source_date_epoch, progress)
     }

@@ -4,40 +4,45 @@
 //! the count stand still, by its own clock, creates the file with the next number. So only one
 //! waiter takes over, and the nodes' clocks need not agree. If the old holder was only slow, the
 //! work is done twice, which is harmless, because results are renamed into place.
+//!
+//! A holder also has its own store's lock of the same name, and signs with that store. So whoever
+//! gets that store's lock next knows without a wait that the holder has gone.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::store::disk::unique_name;
-use crate::store::records::read_small_file;
+use super::Store;
+use super::disk::unique_name;
+use super::heartbeat::Heartbeat;
+use super::image_id::hashed_name;
+use super::records::read_small_file;
+use crate::sys::host_name;
 
 /// When this many holders have failed, the rest stop queueing up to fail one after another.
 const MAX_HOLDERS: usize = 3;
-const BEATS_PER_TAKEOVER: u32 = 8;
 const NAME_LENGTH: usize = 16;
 
 pub(super) struct HeartbeatLock {
     /// The files of the earlier holders, then this holder's own.
     files: Vec<PathBuf>,
-    heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
+    heartbeat: Option<Heartbeat>,
 }
 
 impl HeartbeatLock {
     /// Waits for the lock `work`. Returns `None` if the work is done, or too many holders have failed.
     pub fn acquire(
+        store: &Store,
         directory: &Path,
         work: &str,
-        takeover: Duration,
         is_done: impl Fn() -> bool,
     ) -> Result<Option<Self>> {
-        let file = |number: usize| directory.join(format!("{work}.{number}"));
+        let (takeover, signature) = (store.settings().store.takeover(), signature(store));
         let start = Instant::now();
         let (mut seen, mut since) = ((0, Vec::new()), start);
         let mut holders: Vec<Vec<u8>> = Vec::new();
@@ -47,9 +52,7 @@ impl HeartbeatLock {
             if is_done() || holders.len() > MAX_HOLDERS {
                 return Ok(None);
             }
-            let beats: Vec<_> = (0..)
-                .map_while(|number| read_small_file(&file(number)).ok())
-                .collect();
+            let beats = read_beats(directory, work);
             let now = (beats.len(), beats.last().cloned().unwrap_or_default());
             if let Some(name) = now.1.get(..NAME_LENGTH)
                 && !holders.iter().any(|known| known == name)
@@ -59,8 +62,10 @@ impl HeartbeatLock {
             if now != seen {
                 (seen, since) = (now, Instant::now());
             }
-            if beats.is_empty() || since.elapsed() > takeover {
-                match Self::create((0..=beats.len()).map(file).collect(), takeover) {
+            let is_free = (beats.last()).is_none_or(|beat| beat.ends_with(signature.as_bytes()));
+            if is_free || since.elapsed() > takeover {
+                let files = files(directory, work).take(beats.len() + 1).collect();
+                match Self::create(files, signature.clone(), takeover) {
                     // A lock file that cannot be read would make this wait for ever.
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => {
                         if since.elapsed() > takeover * 3 {
@@ -78,7 +83,17 @@ impl HeartbeatLock {
         }
     }
 
-    fn create(files: Vec<PathBuf>, takeover: Duration) -> io::Result<Self> {
+    /// Returns the lock if a process of `store` had it last. The caller holds the store's lock `work`.
+    pub fn abandoned_by(store: &Store, directory: &Path, work: &str) -> Option<Self> {
+        let beats = read_beats(directory, work);
+        let is_ours = beats.last()?.ends_with(signature(store).as_bytes());
+        is_ours.then(|| Self {
+            files: files(directory, work).take(beats.len()).collect(),
+            heartbeat: None,
+        })
+    }
+
+    fn create(files: Vec<PathBuf>, signature: String, takeover: Duration) -> io::Result<Self> {
         let name = unique_name()?;
         let file = File::create_new(&files[files.len() - 1])?;
         let mut lock = Self {
@@ -86,31 +101,36 @@ impl HeartbeatLock {
             heartbeat: None,
         };
         let beat = move |count: u64| {
-            file.write_all_at(format!("{name} {count}\n").as_bytes(), 0)?;
+            file.write_all_at(format!("{name} {count} {signature}").as_bytes(), 0)?;
             file.sync_data()
         };
         beat(0)?;
-        let (stop, stopped) = channel();
-        let thread = thread::Builder::new().spawn(move || {
-            let pause = || stopped.recv_timeout(takeover / BEATS_PER_TAKEOVER);
-            for count in (1..).take_while(|_| pause() == Err(RecvTimeoutError::Timeout)) {
-                // If no write succeeds, another node takes over.
-                let _ = beat(count);
-            }
-        })?;
-        lock.heartbeat = Some((stop, thread));
+        // If no write succeeds, another node takes over.
+        lock.heartbeat = Some(Heartbeat::start(takeover, move |count| drop(beat(count)))?);
         Ok(lock)
     }
 }
 
 impl Drop for HeartbeatLock {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.heartbeat.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
+        self.heartbeat = None;
         for file in self.files.iter().rev() {
             let _ = fs::remove_file(file);
         }
     }
+}
+
+/// The files of a lock's first holder, its second, and so on.
+fn files(directory: &Path, work: &str) -> impl Iterator<Item = PathBuf> {
+    (0..).map(move |number| directory.join(format!("{work}.{number}")))
+}
+
+fn read_beats(directory: &Path, work: &str) -> Vec<Vec<u8>> {
+    let read = |file: PathBuf| read_small_file(&file).ok();
+    files(directory, work).map_while(read).collect()
+}
+
+/// The end of the lines that the processes of `store` write.
+fn signature(store: &Store) -> String {
+    hashed_name(&[&host_name(), &store.path().to_string_lossy()]) + "\n"
 }

@@ -1,0 +1,111 @@
+//! Writes a container's files as an image, and makes sure that none has gone missing meanwhile.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::channel::Fd;
+use crate::config::save::SaveSettings;
+use crate::environment::Environment;
+use crate::progress::display::{Style, show};
+use crate::runtime::namespaces::enter_user;
+use crate::runtime::node::Node;
+use crate::runtime::root::Root;
+use crate::runtime::undo_log::UndoLog;
+use crate::runtime::user_namespace;
+use crate::store::container::{Container, Lower};
+use crate::store::{Edit, Layer, Snapshot, count_names};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the container's files have been deleted from the store, as by a cleaner or an epilog")]
+pub struct ContainerLost;
+
+pub struct Export<'a> {
+    pub container: &'a Container,
+    /// Whether no step runs in the container, so that none of its files may vanish.
+    pub is_idle: bool,
+    pub lower: &'a Lower,
+    pub settings: &'a SaveSettings,
+    pub source_date_epoch: Option<i64>,
+    pub style: Style,
+}
+
+/// Moves this process, which must have one thread, into a user namespace: there it can read the
+/// user's files whatever their modes. An undumpable process must be `given` one.
+pub fn gain_access(given: Option<&Fd>) {
+    if !rustix::process::geteuid().is_root() {
+        // Where that is refused, most containers can be read all the same.
+        let _ = match given {
+            Some(given) => enter_user(given),
+            None => user_namespace::enter_new(false).map(drop),
+        };
+    }
+}
+
+impl Export<'_> {
+    /// Fills `file`, which will become `path`. Call [`gain_access`] first.
+    pub fn write(&self, file: &File, path: &Path) -> Result<()> {
+        let own_files = self.check_whole(0)?;
+        let write = || {
+            let mut layers = self.lower.snapshot_layers()?;
+            layers.push(Layer::Directory(self.container.files()));
+            let edits = without_additions(&self.container.undo_log(), &self.container.files())?;
+            let snapshot = Snapshot { layers, edits };
+            show(
+                &format!("saving {}", path.display()),
+                self.style,
+                |progress| snapshot.write(file, self.settings, self.source_date_epoch, progress),
+            )
+        };
+        // The writer skips a file that has vanished, since a running container may delete any.
+        let written = write();
+        self.check_whole(own_files).and(written)
+    }
+
+    /// Returns how many files of its own an idle container has, which must be at least `expected`.
+    fn check_whole(&self, expected: u64) -> Result<u64> {
+        let files = self.container.files();
+        let count = self.is_idle.then(|| count_names(&files)).transpose();
+        ensure!(self.container.exists() && files.is_dir(), ContainerLost);
+        let count = count?.unwrap_or_default();
+        ensure!(count >= expected, ContainerLost);
+        self.lower.check_whole().map(|()| count)
+    }
+}
+
+/// The edits that take out what starts have put among a container's files.
+fn without_additions(undo_log: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>> {
+    let root = Root::open(files)?;
+    let edit = |(path, original): (PathBuf, Node)| {
+        let edit = match original {
+            Node::Absent if root.is_directory(&path) => Edit::OmitIfEmpty,
+            Node::Absent => Edit::Omit,
+            Node::Directory { .. } => return None,
+            Node::File {
+                content,
+                mode,
+                modified,
+            } => Edit::Replace {
+                content,
+                mode,
+                mtime: modified.seconds,
+            },
+            Node::Symlink { target, modified } => Edit::Symlink {
+                target,
+                mtime: modified.seconds,
+            },
+        };
+        Some((path, edit))
+    };
+    let originals = UndoLog::open(undo_log)?.originals(&root)?;
+    Ok(originals.into_iter().filter_map(edit).collect())
+}
+
+pub fn source_date_epoch(variables: &Environment) -> Result<Option<i64>> {
+    let text = variables
+        .text("SOURCE_DATE_EPOCH")
+        .filter(|text| !text.is_empty());
+    let seconds = text.map(str::parse).transpose();
+    seconds.context("SOURCE_DATE_EPOCH must be a number of seconds")
+}

@@ -1,0 +1,214 @@
+//! The helper that saves a step's container.
+
+pub mod advice;
+pub mod note;
+pub mod peers;
+
+use std::fs::File;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tracing::{info, warn};
+
+use self::note::Note;
+use self::peers::Peers;
+use super::export::{ContainerLost, Export, gain_access};
+use super::join;
+use crate::channel::Channel;
+use crate::config::Settings;
+use crate::config::save::SaveSettings;
+use crate::messages::{Lifetime, Save};
+use crate::runtime::namespaces::detach_every_tmpfs;
+use crate::runtime::processes;
+use crate::store::container::{
+    ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
+};
+use crate::store::{ImageLost, Overwrite, SaveTarget, Store};
+
+#[derive(Debug, thiserror::Error)]
+#[error("an earlier node of the step saves to the same file")]
+struct Superseded;
+
+pub(super) fn run(channel: &Channel) -> Result<()> {
+    let save: Save = channel.collect()?.context("no request came")?;
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(save.umask));
+    let peers = (save.node.as_ref()).map(|node| Peers::new(&save.directory, &save.path, node));
+    let mut note = Note::open(&save);
+    let outcome = save.run(&mut note, peers.as_ref());
+    match &outcome {
+        Ok(()) => note.remove(),
+        Err(_) => note.fail(),
+    }
+    peers.inspect(Peers::finish);
+    outcome
+}
+
+impl Save {
+    fn run(&self, note: &mut Note, peers: Option<&Peers>) -> Result<()> {
+        // A mistake in the site's settings is no reason to lose the user's work.
+        let settings = self.store.site().map(|site| site.settings);
+        let settings = settings.unwrap_or_else(|error| {
+            warn!("saving with the default settings: {error:#}");
+            Settings::default()
+        });
+        let store = self.store.open(&settings);
+        let store = store.map_err(|error| self.lost(note, error))?;
+        if peers.is_some_and(Peers::has_earlier) {
+            store.container(&self.container).mark_saved(&self.step);
+            return Ok(());
+        }
+        let kept = self.rescue(&store).unwrap_or_else(|error| {
+            warn!("{error:#}");
+            self.container.clone()
+        });
+        note.advise(self.advice(&kept, advice::unless_deleted));
+        let is_idle = self.quiesce(&store, &kept);
+        note.beat();
+        match self.write(&store, &kept, is_idle, &settings.save, note, peers) {
+            Ok(()) => info!(
+                "exported container {} to {}",
+                self.name(),
+                self.path.display()
+            ),
+            Err(error) if error.is::<Superseded>() => {}
+            Err(error) => return Err(self.explain(error, &store, &kept, note)),
+        }
+        store.container(&kept).mark_saved(&self.step);
+        if self.lifetime == Lifetime::ThisStep
+            && let Ok(Some(setup_lock)) = SetupLock::acquire_existing(&store, &kept)
+            && let Err(error) = undo_rescue(&store, setup_lock, &self.container)
+        {
+            warn!("cannot remove the container {}: {error:#}", kept.label());
+        }
+        Ok(())
+    }
+
+    fn name(&self) -> String {
+        match &self.container {
+            ContainerId::Named(name) => name.to_string(),
+            unnamed => format!("{PREFIX}{}", unnamed.label()),
+        }
+    }
+
+    /// Names the container, so that it stays if this process is killed.
+    fn rescue(&self, store: &Store) -> Result<ContainerId> {
+        let setup_lock = match self.lifetime {
+            Lifetime::ThisStep => SetupLock::acquire_existing(store, &self.container)?,
+            Lifetime::OtherStepOrJob | Lifetime::Persistent => None,
+        };
+        Ok(match setup_lock {
+            Some(setup_lock) => ContainerId::Named(rescue(store, setup_lock, &self.step)?),
+            None => self.container.clone(),
+        })
+    }
+
+    /// Stops what the step has left running. Returns whether no other step runs in the container.
+    fn quiesce(&self, store: &Store, id: &ContainerId) -> bool {
+        let quiesce = || -> Result<bool> {
+            processes::kill_all(&self.namespaces.mount)?;
+            let Some(setup_lock) = SetupLock::try_acquire(store, id)? else {
+                return Ok(false);
+            };
+            let [own_keeper] = &join::sockets(&setup_lock.container)[..] else {
+                return Ok(false);
+            };
+            // A step that wants the container from now on waits for the save, and mounts it again.
+            std::fs::remove_file(own_keeper)?;
+            self.free_memory();
+            Ok(true)
+        };
+        quiesce().unwrap_or_else(|error| {
+            warn!("the container's /tmp stays in memory during the save: {error:#}");
+            false
+        })
+    }
+
+    /// Unmounts the container's tmpfs mounts. A job that was killed for filling one leaves no memory
+    /// for its slurmstepd or its other steps until then.
+    fn free_memory(&self) {
+        let mut mounts = std::iter::once(&self.namespaces.mount).chain(&self.container_use.joined);
+        let user = self.namespaces.user.as_ref();
+        if let Err(error) = mounts.try_for_each(|mounts| detach_every_tmpfs(user, mounts)) {
+            warn!("the container's /tmp stays in memory during the save: {error:#}");
+        }
+    }
+
+    fn write(
+        &self,
+        store: &Store,
+        id: &ContainerId,
+        is_idle: bool,
+        settings: &SaveSettings,
+        note: &mut Note,
+        peers: Option<&Peers>,
+    ) -> Result<()> {
+        let container = store.container(id);
+        let lower = match self.image.clone() {
+            Some(image) => Lower::File(image).prefer_cached(store)?,
+            None => Lower::of(store, &container)?,
+        };
+        let export = Export {
+            container: &container,
+            is_idle,
+            lower: &lower,
+            settings,
+            source_date_epoch: self.source_date_epoch,
+            style: self.style,
+        };
+        let directory = self.directory.clone().into_owned()?;
+        SaveTarget::from_parts(directory, self.path.clone()).publish(
+            Overwrite::Replace,
+            |file: &File| {
+                gain_access(self.namespaces.user.as_ref());
+                note.keep_beating();
+                export.write(file, &self.path)?;
+                // An earlier node may have started since. Nothing slow must come between this look and the rename.
+                file.sync_all()?;
+                ensure!(!peers.is_some_and(Peers::has_earlier), Superseded);
+                Ok(())
+            },
+        )
+    }
+
+    /// Adds to the cause of a failed save what has become of the user's work.
+    fn explain(
+        &self,
+        error: anyhow::Error,
+        store: &Store,
+        kept: &ContainerId,
+        note: &mut Note,
+    ) -> anyhow::Error {
+        let container = store.container(kept);
+        if error.is::<ContainerLost>() || !container.exists() || !container.files().is_dir() {
+            return self.lost(
+                note,
+                anyhow!(ContainerLost).context(format!("cannot save to {}", self.path.display())),
+            );
+        }
+        let advice = if error.is::<ImageLost>() {
+            self.advice(kept, advice::without_image)
+        } else {
+            if let Some(image) = self.image.as_ref().filter(|image| !image.is_copy) {
+                let _ = image.copy_into(store);
+            }
+            self.advice(kept, |name| advice::kept(name, self.store.path()))
+        };
+        let error = anyhow!("{error:#}; {advice}");
+        note.advise(advice);
+        error
+    }
+
+    fn lost(&self, note: &mut Note, error: anyhow::Error) -> anyhow::Error {
+        let advice = advice::lost(self.store.path());
+        let error = anyhow!("{error:#}; {advice}");
+        note.advise(advice);
+        error
+    }
+
+    /// What `say` makes of the name that the container has, or that cleanup will give it.
+    fn advice(&self, kept: &ContainerId, say: impl Fn(&str) -> String) -> String {
+        match self.lifetime {
+            Lifetime::ThisStep | Lifetime::Persistent if kept.is_named() => say(kept.label()),
+            _ => format!("once it has ended, {}", say(&rescue_name(&self.step))),
+        }
+    }
+}

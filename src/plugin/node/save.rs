@@ -1,0 +1,118 @@
+//! The leader's part of `--container-save`: it checks the target, and prepares the save's request.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pyxis_spank::StepKind;
+
+use super::request::StepContext;
+use crate::channel::Fd;
+use crate::helper::export::source_date_epoch;
+use crate::helper::save::note::{self, Place};
+use crate::helper::save::peers::Peers;
+use crate::launch::Launched;
+use crate::messages::{Lifetime, Save, SaveNode};
+use crate::plugin::arguments::Scope;
+use crate::plugin::job::step_key;
+use crate::store::SaveTarget;
+use crate::store::container::ContainerId;
+
+/// What must be opened on the host, before the container starts.
+pub struct PlannedSave {
+    directory: Fd,
+    path: PathBuf,
+    source_date_epoch: Option<i64>,
+    note: Option<PathBuf>,
+    note_place: Option<Place>,
+    /// Unless the save is confirmed, the node withdraws from among its peers.
+    node: Option<SaveNode>,
+}
+
+impl PlannedSave {
+    pub fn of(context: &StepContext) -> Result<Option<Self>> {
+        let Some(path) = context.save_path() else {
+            return Ok(None);
+        };
+        let (directory, path) = SaveTarget::open(&path)?.into_parts();
+        let note = context.step.component.failure_note.as_ref();
+        let note =
+            note.map(|start| PathBuf::from(format!("{}{}", start.display(), context.facts().node)));
+        let planned = Self {
+            directory: Fd::new(directory),
+            path,
+            source_date_epoch: source_date_epoch(context.job)?,
+            note_place: note.as_deref().and_then(Place::of),
+            note,
+            node: save_node(context)?,
+        };
+        planned.peers().as_ref().map(Peers::sign).transpose()?;
+        Ok(Some(planned))
+    }
+
+    fn peers(&self) -> Option<Peers<'_>> {
+        Some(Peers::new(&self.directory, &self.path, self.node.as_ref()?))
+    }
+
+    pub fn request(&self, context: &StepContext, launched: &Launched) -> Result<Save> {
+        let (setup_lock, step) = (&launched.setup_lock, context.step.id.to_string());
+        let lifetime = match (&setup_lock.id, context.step.arguments.scope) {
+            (ContainerId::Named(_), Scope::Global) => Lifetime::Persistent,
+            (ContainerId::Unnamed(_), _) if launched.is_new => Lifetime::ThisStep,
+            _ => Lifetime::OtherStepOrJob,
+        };
+        if lifetime != Lifetime::Persistent {
+            setup_lock.expect_save(&step)?;
+        }
+        let umask = rustix::process::umask(rustix::fs::Mode::empty());
+        rustix::process::umask(umask);
+        Ok(Save {
+            store: launched.keep.store.clone(),
+            container: setup_lock.id.clone(),
+            step,
+            lifetime,
+            image: launched.image.clone(),
+            namespaces: launched.join_info.namespaces.clone(),
+            container_use: launched.keep.container_use.clone(),
+            directory: self.directory.clone(),
+            path: self.path.clone(),
+            source_date_epoch: self.source_date_epoch,
+            umask: umask.as_raw_mode(),
+            failure_note: self.note.clone(),
+            style: context.progress_style(),
+            node: self.node.clone(),
+        })
+    }
+
+    /// Call this once slurmstepd has the request.
+    pub fn confirm(mut self, request: &Save) {
+        self.node = None;
+        note::create(self.note_place.take(), request);
+    }
+}
+
+impl Drop for PlannedSave {
+    fn drop(&mut self) {
+        self.peers().inspect(Peers::withdraw);
+    }
+}
+
+/// Returns `None` if no other node can have the same target.
+fn save_node(context: &StepContext) -> Result<Option<SaveNode>> {
+    let (step, job) = (context.step, context.job);
+    let count = job
+        .text("SLURM_STEP_NUM_NODES")
+        .and_then(|text| text.parse().ok());
+    let is_common = (step.options.save.as_ref()).is_some_and(|path| !path.differs_by_node());
+    let (Some(node_count @ 2..), StepKind::Ordinary, true) = (count, step.id.kind(), is_common)
+    else {
+        return Ok(None);
+    };
+    // The step may come from an srun without the plugin, or of release 0.1.0.
+    let by_step = || step_key(job).map(|key| crc32fast::hash(key.0.as_bytes()).to_string());
+    let save_id = step.component.save_id.clone().or_else(by_step);
+    Ok(Some(SaveNode {
+        save_id: save_id.unwrap_or_default(),
+        rank: (step.component.group, context.task.node_index()?),
+        node_count,
+    }))
+}
