@@ -278,3 +278,36 @@ fn gpus_that_jobs_cannot_use_or_can_steal_are_found() {
         after(damage, expected);
     }
 }
+
+#[test]
+fn a_store_that_is_cleaned_or_short_of_inodes_and_a_taken_name_are_warned_of() {
+    after(
+        "mkdir -p /etc/tmpfiles.d; echo 'e /var/lib - - - 10d' >/etc/tmpfiles.d/site.conf",
+        [
+            "warning",
+            "/var/lib, which /etc/tmpfiles.d/site.conf cleans",
+            "exempt it",
+        ],
+    );
+    after(
+        "setting 'path = \"/var/lib/scratch/pyxis\"'",
+        [
+            "warning",
+            "/var/lib/scratch, which sites usually clean",
+            "exempt it",
+        ],
+    );
+    let output = in_private(
+        "mount -t tmpfs -o nr_inodes=200 disk /var/lib; touch /var/lib/{1..192}; pyxis doctor",
+    );
+    assert!(output.stdout.contains("7 inodes free of 200"), "{output}");
+    after(
+        "install -d -m 1777 /var/lib/cache; install -d -o bob /var/lib/cache/{site,42001,42002}
+        setting 'shared_cache = \"/var/lib/cache\"'",
+        [
+            "warning",
+            "42001 (by uid 42002), site (by uid 42002)",
+            "remove those",
+        ],
+    );
+}

@@ -1,7 +1,8 @@
 //! The keeper's thread that keeps a container from filling the disk that slurmd needs.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -13,7 +14,9 @@ use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
 use crate::store::DiskWatch;
 
-/// Dropping it waits for a stop that is under way, so that its message gets out.
+const MESSAGE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Dropping it waits for a stop that is under way, so that the ballast is released.
 pub struct DiskGuard {
     stopping: Arc<Mutex<()>>,
 }
@@ -54,17 +57,28 @@ fn guard(
             && let Ok(Some(growth)) = watch.excessive_growth()
         {
             let _stopping = stopping.lock();
-            processes::kill_all(mounts)?;
-            DiskWatch::release_ballast(store.path());
-            error!(
+            announce(format!(
                 "the container was stopped, as it was filling the disk of {} that Slurm needs too: it \
                  had just written {} in {} files; write large data to a directory from --container-mounts",
                 store.path().display(),
                 HumanBytes(growth.bytes),
                 growth.inodes
-            );
+            ));
+            processes::kill_all(mounts)?;
+            DiskWatch::release_ballast(store.path());
             return Ok(());
         }
         thread::sleep(watch.pause());
     }
+}
+
+/// Slurm drops a step's output once its tasks are dead, so this comes first. That output may be
+/// blocked, and must not hold up the stop.
+fn announce(message: String) {
+    let (running, done) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().spawn(move || {
+        error!("{message}");
+        drop(running);
+    });
+    let _ = done.recv_timeout(MESSAGE_TIMEOUT);
 }

@@ -1,15 +1,15 @@
 //! Finds a container's keepers, and asks them for what a step needs to join it.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use rustix::process::Pid;
 
 use crate::channel::Channel;
@@ -20,9 +20,15 @@ use crate::store::container::{Container, unique_name};
 
 const SOCKET_PREFIX: &str = "keeper-";
 /// A keeper answers at once unless its job is suspended.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Timespec = Timespec {
+    tv_sec: 9,
+    tv_nsec: 0,
+};
 /// For a keeper that is seen to be suspended.
-const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
+const SHORT_TIMEOUT: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 enum Answer {
     Reply(Box<JoinReply>),
@@ -74,13 +80,12 @@ fn ask(socket: &Path) -> Option<Answer> {
     let keeper = UnixStream::connect(socket).ok()?;
     let pid = Pid::from_raw(getsockopt(&keeper, PeerCredentials).ok()?.pid());
     let keeper = Channel::from(OwnedFd::from(keeper));
-    for timeout in [SHORT_TIMEOUT, REPLY_TIMEOUT] {
-        keeper.set_timeout(timeout).ok()?;
-        match keeper.receive() {
-            Err(e) if e.kind() == ErrorKind::WouldBlock && pid.is_some_and(is_suspended) => break,
-            Err(e) if e.kind() == ErrorKind::WouldBlock => {}
-            other => return other.ok()?.map(Answer::Reply),
-        }
+    let is_ready = |timeout| {
+        let mut watched = [PollFd::new(&keeper, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut watched, Some(&timeout))) == Ok(1)
+    };
+    if is_ready(SHORT_TIMEOUT) || (!pid.is_some_and(is_suspended) && is_ready(REPLY_TIMEOUT)) {
+        return keeper.receive().ok()?.map(Answer::Reply);
     }
     let job = socket
         .extension()

@@ -85,7 +85,8 @@ pub struct SaveNode {
     pub save_id: String,
     /// The node's component of the step, and its index in that.
     pub rank: (usize, u32),
-    pub node_count: usize,
+    /// Slurm does not tell that of a heterogeneous step.
+    pub node_count: Option<usize>,
 }
 
 impl Cleanup {

@@ -102,3 +102,17 @@ pub fn without_plugin(user: &Shell) -> Shell {
     assert!(!elsewhere.run("srun --help").success().contains("[pyxis]"));
     elsewhere
 }
+
+/// The user's store on any node.
+pub fn store_of(user: &Shell) -> String {
+    format!("/var/lib/pyxis/{}", user.uid())
+}
+
+/// The command that a failed save has told the user to run, writing to `rescued.sqsh`.
+pub fn recovery(message: &str) -> String {
+    let command = message
+        .split('`')
+        .find(|part| part.starts_with("pyxis export"))
+        .expect(message);
+    format!("{ON_NODE1} {}", command.replace("FILE", "rescued.sqsh"))
+}

@@ -157,15 +157,6 @@ fn a_job_that_hits_its_time_limit_is_saved() {
     );
 }
 
-/// The command that a failed save has told the user to run, writing to `rescued.sqsh`.
-fn recovery(message: &str) -> String {
-    let command = message
-        .split('`')
-        .find(|part| part.starts_with("pyxis export"))
-        .expect(message);
-    format!("{ON_NODE1} {}", command.replace("FILE", "rescued.sqsh"))
-}
-
 #[test]
 fn a_full_disk_keeps_the_old_file_and_the_container() {
     let cluster = start(Cluster::builder().nodes(1).shared_disk("small", 8));

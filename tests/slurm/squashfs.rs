@@ -102,6 +102,91 @@ fn a_bad_file_is_named_for_what_it_is() {
     }
 }
 
+/// Changes bytes of `/numbers` in place, and leaves the image's size, superblock and tables alone.
+const OVERWRITE_A_NUMBER: &str =
+    "at=$(grep -aboz -P '(?<=\\n)99999\\n' image.sqsh | cut -d: -f1 | head -n1)
+    echo 12345 | dd of=image.sqsh bs=1 seek=$at conv=notrunc";
+
+#[test]
+fn a_touched_file_is_saved_and_exported_and_a_written_one_is_not() {
+    let user = user();
+    let srun = "srun -w node1 --container-image=image.sqsh --container-save=out/saved.sqsh";
+    let run = |change: &str| {
+        make_sqsh(&user, "image.sqsh", "seq 100000 >numbers");
+        user.run("rm -rf out rescued.sqsh; mkdir out").success();
+        let step = hold(&user, srun, "echo work >/result", "");
+        let checksums = format!("test -s {}/steps/*/base.crc && sleep 0.5", store_of(&user));
+        testbed::wait_until("the checksums", || {
+            cluster().node(1).run(&checksums).code == 0
+        });
+        user.run(change).success();
+        step.wait()
+    };
+    let read = |file| {
+        user.run(&format!("unsquashfs -cat {file} numbers result | tail -n3"))
+            .lines()
+    };
+    run("touch -m image.sqsh").success();
+    assert_eq!(read("out/saved.sqsh"), ["99999", "100000", "work"]);
+    run(&format!("{OVERWRITE_A_NUMBER}; touch image.sqsh")).fails_with("changed while in use");
+
+    // Without the store's copy, the export must go by the file.
+    let export = recovery(
+        &run("rmdir out")
+            .fails_with("--container-save failed")
+            .stderr,
+    );
+    (cluster()
+        .node(1)
+        .run(&format!("rm -r {}/copies/*", store_of(&user))))
+    .success();
+    user.run(&format!("touch image.sqsh; chmod 600 image.sqsh; {export}"))
+        .success();
+    assert_eq!(read("rescued.sqsh"), ["99999", "100000", "work"]);
+    user.run(&format!(
+        "rm rescued.sqsh; {OVERWRITE_A_NUMBER}; touch image.sqsh; {export}"
+    ))
+    .fails_with("changed")
+    .says("--changes-only");
+}
+
+#[test]
+fn sbatch_warns_of_a_file_that_is_no_image_and_queues_the_job() {
+    let user = user();
+    make_sqsh(&user, "image.sqsh", "");
+    user.write("text.sqsh", "text");
+    user.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH --chdir=tree --container-image=../image.sqsh\ntrue\n",
+    );
+    for (options, warning) in [
+        (
+            "--container-image=./typo.sqsh --wrap true",
+            Some("typo.sqsh: No such file"),
+        ),
+        (
+            "--container-image=text.sqsh --wrap true",
+            Some("not a SquashFS file"),
+        ),
+        (
+            "--container-image=image.sqsh -D tree --wrap true",
+            Some("tree/image.sqsh: No such"),
+        ),
+        ("--container-image=image.sqsh --wrap true", None),
+        ("job.sh", None),
+    ] {
+        let output = user.run(&format!("sbatch --hold {options}"));
+        assert!(output.success().starts_with("Submitted"));
+        let warnings: Vec<_> = output.stderr.lines().collect();
+        assert_eq!(warnings.len(), usize::from(warning.is_some()), "{output}");
+        assert!(
+            warning.is_none_or(|text| warnings[0].contains(text)),
+            "{output}"
+        );
+    }
+    user.run("scancel --me").success();
+}
+
 #[test]
 fn a_step_outlives_its_file_and_a_changed_file_is_never_misread() {
     let user = user();
@@ -109,14 +194,18 @@ fn a_step_outlives_its_file_and_a_changed_file_is_never_misread() {
         ("rm image.sqsh", true),
         ("mv other.sqsh image.sqsh", true),
         ("cat other.sqsh >image.sqsh", false),
+        ("touch image.sqsh", true),
+        ("chmod 400 image.sqsh; touch -d yesterday image.sqsh", true),
+        (OVERWRITE_A_NUMBER, false),
     ] {
+        user.run("rm -f image.sqsh").success();
         make_sqsh(&user, "image.sqsh", "seq 100000 >numbers");
         make_sqsh(&user, "other.sqsh", "seq 7 100007 >numbers");
         let step = hold(
             &user,
             "srun --container-image=image.sqsh",
             "md5sum /bin/busybox >/dev/null",
-            "tail -n1 /numbers",
+            "cat /numbers >/tmp/read; tail -n1 /tmp/read",
         );
         user.run(change).success();
         match (step.wait(), survives) {

@@ -1,25 +1,21 @@
-//! `make soak`: hundreds of mixed steps by two users, with faults, on a small disk.
+//! `make soak`: hundreds of mixed steps by several users, with faults, on small disks.
 //!
 //! `SOAK_SEED` and `SOAK_STEPS` choose the run. The seed fixes the steps, but not how they interleave.
 
+mod faults;
+mod site;
 mod steps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use testbed::{Cluster, Compression, Shell, Tar, fixtures, wait_until};
+use testbed::{Shell, wait_until};
 
-use self::steps::{IMAGES, Outcome, Step};
-
-const AT_ONCE: usize = 6;
-const IMAGE_SIZE: usize = 6 << 20;
-/// Each user's limit holds about half of the images.
-const SETTINGS: &str =
-    "[store]\nmax_size = \"40M\"\nmin_free = \"8M\"\n[container]\ncopy_after_seconds = 0\n";
-const SMALL_DISK: &str =
-    "mkdir -p /var/lib/pyxis; mount -t tmpfs -o size=128M,mode=755 store /var/lib/pyxis";
+use self::faults::{Fault, Run};
+use self::site::{AT_ONCE, Site};
+use self::steps::Step;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -30,76 +26,82 @@ fn setting(name: &str, default: u64) -> u64 {
 fn mixed_steps_with_faults_leave_no_trace() {
     let (seed, count) = (setting("SOAK_SEED", 1), setting("SOAK_STEPS", 500));
     let mut random = Rng::with_seed(seed);
-    let cluster = Cluster::builder()
-        .nvidia_gpus(4)
-        .settings(SETTINGS)
-        .node_setup(SMALL_DISK)
-        .start();
-    for number in 0..IMAGES {
-        let noise: Vec<u8> = std::iter::repeat_with(|| random.u8(..))
-            .take(IMAGE_SIZE)
-            .collect();
-        let files = Tar::new()
-            .file("noise", noise)
-            .file("identity", format!("image{number}\n"));
-        let layer = files.layer(Compression::Gzip);
-        cluster.registry().push(
-            &format!("library/image{number}"),
-            &fixtures::busybox().layer(layer),
-        );
-    }
-    let users = ["alice", "bob"].map(|name| cluster.user(name));
-    for user in &users {
-        user.run("PYXIS_STORE=/tmp/$USER pyxis import -o file.sqsh image0")
-            .success();
-    }
+    let site = Site::start(&mut random, count);
+    let plan = |number| {
+        let fault = Fault::random(&mut random);
+        (Step::random(number, &mut random), fault)
+    };
+    let plan: Vec<_> = (0..count).map(plan).collect();
 
-    let steps: Vec<_> = (0..count)
-        .map(|number| Step::random(number, &mut random))
-        .collect();
-    let (queue, tally, start) = (
-        Mutex::new(steps.iter()),
-        Mutex::new(BTreeMap::new()),
-        Instant::now(),
-    );
+    let (queue, start) = (Mutex::new(plan.into_iter()), Instant::now());
     let next = || queue.lock().unwrap().next();
-    std::thread::scope(|scope| {
-        for _ in 0..AT_ONCE {
-            scope.spawn(|| {
-                while let Some(step) = next() {
-                    let outcome: Outcome = step.run(&users[step.user]);
-                    *tally.lock().unwrap().entry(outcome).or_insert(0) += 1;
-                }
-            });
-        }
+    let work = |worker| -> Vec<_> {
+        let run = |(step, fault)| Run::of(&site, worker, step, fault);
+        std::iter::from_fn(next)
+            .map(run)
+            .inspect(Run::report)
+            .collect()
+    };
+    let runs: Vec<_> = std::thread::scope(|scope| {
+        let workers = Vec::from_iter((0..AT_ONCE).map(|worker| scope.spawn(move || work(worker))));
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap())
+            .collect()
     });
-    let elapsed = start.elapsed();
 
-    cluster.assert_clean();
-    for node in cluster.nodes() {
-        users
-            .iter()
-            .for_each(|user| assert_store_is_sound(&user.on(node)));
+    let downloads = site.cluster.registry().count("/blobs/");
+    let seconds = start.elapsed().as_secs();
+    println!("seed {seed}: {count} steps in {seconds} s, {downloads} blob requests");
+    print_tally(&runs);
+    let complaints = runs.iter().filter(|run| run.complaint.is_some()).count();
+    assert_eq!(complaints, 0, "steps have gone wrong: see above");
+    assert_no_trace(&site, &runs);
+}
+
+fn print_tally(runs: &[Run]) {
+    let mut tally = BTreeMap::<_, [u32; 2]>::new();
+    for run in runs {
+        tally.entry(run.fault.kind).or_default()[usize::from(!run.has_succeeded)] += 1;
     }
-    for user in &users {
+    println!("succeeded failed fault");
+    for (kind, [succeeded, failed]) in tally {
+        println!("{succeeded:9} {failed:6} {kind:?}");
+    }
+}
+
+fn assert_no_trace(site: &Site, runs: &[Run]) {
+    site.cluster.assert_clean();
+    for user in site.users() {
+        for node in site.cluster.nodes() {
+            assert_store_is_sound(&user.on(node));
+        }
         assert_eq!(user.run("find . -name '.pyxis*'").success(), "");
     }
-    let downloads = cluster.registry().count("/blobs/");
+    let in_cache = "find /shared/cache -name '*.partial' -o -path '*/claims/*' -o -path '*/pins/*'";
+    assert_eq!(site.cluster.login().run(in_cache).success(), "");
+
+    // Only a job's own slurmstepd removes its cgroups.
+    let orphans: BTreeSet<_> = runs.iter().filter_map(|run| run.lost_slurmstepd).collect();
+    let (excused, others): (Vec<_>, Vec<_>) =
+        (site.cluster.job_cgroups().into_iter()).partition(|(job, _)| orphans.contains(job));
     println!(
-        "seed {seed}: {count} steps in {} s, {downloads} blob requests",
-        elapsed.as_secs()
+        "{} cgroups are left of the {} jobs whose slurmstepd was killed, and {} of the others",
+        excused.len(),
+        orphans.len(),
+        others.len()
     );
-    for (outcome, count) in tally.into_inner().unwrap() {
-        println!("{count:5} {outcome:?}");
-    }
+    assert_eq!(others, []);
 }
 
 fn assert_store_is_sound(user: &Shell) {
     let user = user.patience(Duration::from_secs(300));
+    if user.run("test -L /var/lib/pyxis/$UID/format").code != 0 {
+        return;
+    }
     user.run("pyxis verify").success();
-    let leftovers = "cd /var/lib/pyxis/$UID; find steps scratch trash -mindepth 1 -maxdepth 1
+    let leftovers = "cd /var/lib/pyxis/$UID; find steps scratch trash locks pins -mindepth 1 -maxdepth 1
         for container in containers/*/; do test -e $container/record.json -o ! -d $container || echo $container; done";
-    wait_until("the store is tidy", || {
-        user.run(leftovers).success().is_empty()
-    });
+    let tidy = || user.run(leftovers).success();
+    wait_until(&format!("no more of {:?}", tidy()), || tidy().is_empty());
 }

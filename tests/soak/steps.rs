@@ -1,54 +1,50 @@
-//! The steps of the soak, and what each must show.
+//! The steps of the soak, and what each must print.
 
 use fastrand::Rng;
-use testbed::{Output, Shell};
 
-pub const IMAGES: usize = 12;
+use crate::site::{IMAGES, STEPS_PER_NEW_IMAGE};
+
 const NAMES: usize = 3;
-
-pub struct Step {
-    number: u64,
-    pub user: usize,
-    node: usize,
-    image: usize,
-    kind: Kind,
-    fault: Fault,
-}
+const READ: &str = "sh -ec 'test ! -e /mark$SLURM_LOCALID; touch /mark$SLURM_LOCALID; cat /noise >/dev/null; sleep 0.1; cat /identity'";
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+pub struct Step {
+    pub number: u64,
+    pub user: usize,
+    pub node: usize,
+    image: usize,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
     Plain,
+    NewImage,
     TwoNodes,
     WithGpu,
     FromFile,
     Saved,
+    SavedByTwoNodes,
     Named,
     Script,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    None,
-    /// After this many milliseconds.
-    Cancel(u32),
-    KillKeepers,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    Succeeded,
-    SucceededDespiteFault,
-    Cancelled,
-    /// Its keeper, or that of a container that it needed, was killed.
-    LostKeeper,
-    DiskFull,
 }
 
 impl Step {
     pub fn random(number: u64, random: &mut Rng) -> Self {
         use Kind::*;
         let kinds = [
-            Plain, Plain, TwoNodes, WithGpu, FromFile, Saved, Named, Named, Script,
+            Plain,
+            Plain,
+            NewImage,
+            NewImage,
+            TwoNodes,
+            WithGpu,
+            FromFile,
+            Saved,
+            SavedByTwoNodes,
+            Named,
+            Named,
+            Script,
         ];
         Self {
             number,
@@ -56,113 +52,82 @@ impl Step {
             node: random.usize(1..=2),
             image: random.usize(..IMAGES),
             kind: kinds[random.usize(..kinds.len())],
-            fault: match random.usize(..20) {
-                0..3 => Fault::Cancel(random.u32(50..900)),
-                3 => Fault::KillKeepers,
-                _ => Fault::None,
-            },
         }
+    }
+
+    /// The same on `node` alone.
+    pub fn moved_to(self, node: usize) -> Self {
+        let kind = match self.kind {
+            Kind::TwoNodes => Kind::Plain,
+            Kind::SavedByTwoNodes => Kind::Saved,
+            other => other,
+        };
+        Self { node, kind, ..self }
+    }
+
+    pub fn job_name(&self) -> String {
+        format!("step{}", self.number)
     }
 
     /// The command, and what it must print.
-    fn command(&self) -> (String, String) {
-        let Self {
-            number,
-            node,
-            image,
-            ..
-        } = self;
-        let (job, on_node) = (format!("-Q -J step{number}"), format!("-w node{node}"));
-        let (of_image, identity) = (
-            format!("--container-image=image{image}"),
-            format!("image{image}"),
-        );
-        let read = "sh -ec 'test ! -e /mark$SLURM_LOCALID; touch /mark$SLURM_LOCALID; cat /noise >/dev/null; sleep 0.2; cat /identity'";
+    pub fn command(&self) -> (String, String) {
+        let Self { number, node, .. } = self;
+        let image = match self.kind {
+            Kind::NewImage => format!("new{}", number / STEPS_PER_NEW_IMAGE),
+            Kind::Named => format!("image{}", self.image % NAMES),
+            _ => format!("image{}", self.image),
+        };
+        let nodes = match self.kind {
+            Kind::TwoNodes | Kind::SavedByTwoNodes => "-w node1,node2 -N2 -n4".into(),
+            _ => format!("-w node{node}"),
+        };
+        let job = format!("-Q -J {} {nodes}", self.job_name());
+        let srun = format!("srun {job} --container-image={image}");
         match self.kind {
-            Kind::Plain => (format!("srun {job} {on_node} {of_image} {read}"), identity),
-            Kind::TwoNodes => (
-                format!("srun {job} -N2 -n4 {of_image} {read}"),
-                vec![identity; 4].join("\n"),
-            ),
-            Kind::WithGpu => (
-                format!(
-                    "srun {job} {on_node} --gres=gpu:1 {of_image} sh -c 'ls /dev/nvidia? | wc -l'"
-                ),
-                "1".into(),
-            ),
+            Kind::Plain | Kind::NewImage => (format!("{srun} {READ}"), image),
+            Kind::TwoNodes => (format!("{srun} {READ}"), vec![image; 4].join("\n")),
+            Kind::WithGpu => {
+                let task = "sh -ec 'set -- /dev/nvidia?; test -c $1; echo $#'";
+                (format!("{srun} --gres=gpu:1 {task}"), "1".into())
+            }
             Kind::FromFile => (
-                format!("srun {job} {on_node} --container-image=file.sqsh {read}"),
+                format!("srun {job} --container-image=file.sqsh {READ}"),
                 "image0".into(),
             ),
-            Kind::Saved => {
+            Kind::Saved | Kind::SavedByTwoNodes => {
+                // Whatever the fault, a save that srun calls good must be whole.
                 let file = format!("saved{number}.sqsh");
-                let save = format!(
-                    "srun {job} {on_node} {of_image} --container-save={file} sh -c 'echo {number} >/result'"
+                let task = format!("sh -c 'test $SLURM_PROCID != 0 || echo {number} >/result'");
+                let check = format!(
+                    "unsquashfs -cat {file} result identity || echo lost; unsquashfs -l {file} | grep -c many/"
                 );
                 (
-                    format!("{save}; unsquashfs -cat {file} result; rm {file}"),
-                    number.to_string(),
+                    format!(
+                        "trap 'rm -f {file}' EXIT; {srun} --container-save={file} {task}; {check}"
+                    ),
+                    format!("{number}\n{image}\n300"),
                 )
             }
             Kind::Named => {
-                let image = image % NAMES;
                 let task = format!(
-                    "sh -ec 'echo {number} >>/log; sleep 0.2; grep -x {number} /log; cat /identity'"
+                    "sh -ec 'echo {number} >>/log; sleep 0.1; grep -x {number} /log; cat /identity'"
                 );
-                let options = format!("--container-image=image{image} --container-name=box{image}");
                 (
-                    format!("srun {job} {on_node} {options} {task}"),
-                    format!("{number}\nimage{image}"),
+                    format!("{srun} --container-name={image} {task}"),
+                    format!("{number}\n{image}"),
                 )
             }
             Kind::Script => {
+                let (out, log) = (format!("out{number}"), format!("log{number}"));
                 let sbatch = format!(
-                    "sbatch {job} {on_node} {of_image} --wait -o out{number} -e log{number} --wrap 'srun cat /identity' >/dev/null"
+                    "id=$(sbatch {job} --container-image={image} --parsable -o {out} -e {log} --wrap 'srun cat /identity')"
                 );
-                // The exit code cannot tell of a fault: it is 0 for a cancelled job that has yet to end.
-                let report =
-                    format!("cat log{number} >&2; cat out{number}; rm out{number} log{number}");
-                (
-                    format!("{sbatch} || failed=$?; {report}; exit ${{failed-0}}"),
-                    identity,
-                )
+                // `sbatch --wait` sleeps for seconds, and returns before a cancelled job has ended.
+                let wait = "while [ -n \"$(squeue -h -j $id)\" ]; do sleep 0.2; done";
+                let report = format!("cat {log} >&2; cat {out}; rm {out} {log}");
+                let check = "test $(squeue -h -t all -j $id -o %T) = COMPLETED";
+                (format!("{sbatch}; {wait}; {report}; {check}"), image)
             }
-        }
-    }
-
-    pub fn run(&self, user: &Shell) -> Outcome {
-        let (command, expected) = self.command();
-        let running = user.spawn(&command);
-        match self.fault {
-            Fault::None => {}
-            Fault::Cancel(delay) => drop(user.run(&format!("sleep 0.{delay:03}; scancel -n step{}", self.number)).success()),
-            Fault::KillKeepers => drop(user.run("sleep 0.3; for p in $(pgrep -u $UID -f '^pyxis helper keeper'); do kill -KILL $p; done")),
-        }
-        self.judge(&running.wait(), &expected)
-    }
-
-    /// A step may fail for a fault's sake, but may never print anything wrong.
-    fn judge(&self, output: &Output, expected: &str) -> Outcome {
-        let printed = output.stdout.trim_end();
-        assert!(
-            expected.starts_with(printed),
-            "wrong output: expected {expected:?}\n{output}"
-        );
-        let says = |texts: &[&str]| texts.iter().any(|text| output.stderr.contains(text));
-        match self.fault {
-            Fault::None if output.code == 0 && printed == expected => Outcome::Succeeded,
-            _ if output.code == 0 && printed == expected => Outcome::SucceededDespiteFault,
-            Fault::Cancel(_) => Outcome::Cancelled,
-            _ if says(&[
-                "keeper helper died",
-                "keeper is not running",
-                "keeper was killed",
-            ]) =>
-            {
-                Outcome::LostKeeper
-            }
-            _ if says(&["is full", "No space left"]) => Outcome::DiskFull,
-            _ => panic!("an unexplained failure\n{output}"),
         }
     }
 }

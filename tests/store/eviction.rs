@@ -3,6 +3,7 @@
 use std::fs;
 
 use spank_pyxis::store::{Base, ImageId};
+use testbed::{Compression, Tar};
 
 use crate::lab::{ALICE, BOB, Lab, ROOT, backdate, files, layer, names, stop_as};
 
@@ -199,4 +200,44 @@ fn pulls_and_prunes_at_once_all_succeed() {
     }
     node.run(ALICE, "prune").success();
     node.assert_tidy(ALICE);
+}
+
+/// Pushes images of `count` empty files each.
+fn push_many_files<const N: usize>(lab: &Lab, names: [&str; N], count: usize) -> [String; N] {
+    names.map(|name| {
+        let add = |tar: Tar, number| tar.file(&format!("{name}{number}"), "");
+        let layer = (0..count).fold(Tar::new(), add).layer(Compression::Plain);
+        lab.push(&format!("{name}:1"), &[&layer])
+    })
+}
+
+#[test]
+fn images_are_evicted_for_inodes_as_for_bytes() {
+    let lab = Lab::new();
+    let node = lab.node("").with_disk("512m,nr_inodes=3000");
+    for image in push_many_files(&lab, ["a", "b", "c", "d", "e"], 1000) {
+        node.pull(ALICE, &image);
+        backdate(&node.directory_of(ALICE, &image).join("record.json"), 1);
+        assert!(rustix::fs::statvfs(node.stores()).unwrap().f_favail >= 300);
+    }
+    assert!(node.listed(ALICE).contains(&"pulled e:1".into()));
+    let [too_many] = push_many_files(&lab, ["many"], 4000);
+    let output = node.run(ALICE, &format!("pull {too_many}"));
+    output.fails_with("is full").says("inodes");
+    assert!(!output.stderr.contains("prune"), "{output}");
+    node.assert_tidy(ALICE);
+}
+
+#[test]
+fn an_image_stays_while_a_containers_base_cannot_be_read() {
+    let lab = Lab::new();
+    let (node, [base, other]) = (lab.node(""), push(&lab, ["base", "other"], 10));
+    node.run(ROOT, &format!("load -n box {base}")).success();
+    let record = node.store(ROOT).join("containers/box/base.json");
+    for damage in [|path| fs::write(path, "{"), fs::remove_file, fs::create_dir] {
+        node.pull(ROOT, &other);
+        damage(&record).unwrap();
+        node.run(ROOT, "prune --all").says("base:1").success();
+        assert_eq!(node.listed(ROOT), ["pulled base:1"]);
+    }
 }

@@ -117,6 +117,7 @@ impl Node<'_> {
         fs::write(self.directory.join("pyxis.toml"), text).unwrap();
     }
 
+    /// `size` may go on with other options of a tmpfs.
     pub fn with_disk(self, size: &str) -> Self {
         mount_disk(&self.stores(), &format!("size={size}"));
         self.make_stores();

@@ -140,3 +140,42 @@ fn root_s_first_command_does_not_lock_the_users_out() {
         [0o755, 0o700]
     );
 }
+
+#[test]
+fn prune_does_not_say_that_it_has_removed_the_users_file() {
+    let lab = Lab::new();
+    let (node, image) = (lab.node(""), lab.push("app:1", &[&layer("app", 10)]));
+    for line in [
+        &format!("import -o app.sqsh {image}"),
+        "prune --all",
+        "create app.sqsh",
+        "remove -f app",
+    ] {
+        node.run(ALICE, line).success();
+    }
+    let file = lab.home(ALICE).join("app.sqsh");
+    let removed = format!("removed the store's unpacked copy of {}", file.display());
+    assert_eq!(node.run(ALICE, "prune --all").lines()[0], removed);
+    assert!(file.exists());
+}
+
+#[test]
+fn an_entry_without_sentinels_is_counted_and_not_fetched_again() {
+    let (lab, layer) = (Lab::new(), layer("app", 10));
+    let (node, image) = (lab.node(""), lab.push("app:1", &[&layer]));
+    node.pull(ALICE, &image);
+    // So release 0.1.0 has left its entries.
+    let entry = node.directory_of(ALICE, &image).join("0/..");
+    let strip = || {
+        fs::remove_file(entry.join("sentinel")).unwrap();
+        fs::remove_dir(entry.join("sentinel.d")).unwrap();
+    };
+    strip();
+    node.pull(ALICE, &image);
+    assert_eq!(lab.registry.downloads(&layer.blob), 1);
+    strip();
+    fs::remove_file(entry.join("root/name")).unwrap();
+    assert_eq!(node.read(ALICE, &image, "name"), "app");
+    assert_eq!(lab.registry.downloads(&layer.blob), 2);
+    node.assert_tidy(ALICE);
+}

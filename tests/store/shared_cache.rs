@@ -1,7 +1,7 @@
 //! One node pulls, and the others start from its file.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use testbed::{Layer, wait_until};
@@ -152,12 +152,6 @@ fn a_directory_that_somebody_else_could_fill_is_not_used() {
             0o770,
             "must be a directory of uid 42001 with mode 700",
         ),
-        (
-            cache_of(&lab, ALICE),
-            BOB,
-            0o777,
-            "must be a directory of uid 42001 with mode 700",
-        ),
     ] {
         make_directory(&directory, owner, mode);
         let node = lab.sharing_node("");
@@ -218,4 +212,117 @@ fn size_alone_removes_no_shared_image_that_a_job_may_be_using() {
         .run(ALICE, &format!("prune --shared {}", images[1]))
         .success();
     assert_eq!(observer.listed(ALICE), ["shared c:1"]);
+}
+
+#[test]
+fn a_user_who_takes_anothers_name_blocks_nobody() {
+    let (lab, layer) = (Lab::new(), layer("app", 10));
+    let [own, of_site] =
+        ["own:1", "site:1"].map(|name| lab.push(name, &[&layer, &self::layer(name, 1)]));
+    let taken = ["site", "42001", "42001+1"].map(|name| lab.path("cache").join(name));
+    taken
+        .iter()
+        .for_each(|path| make_directory(path, BOB, 0o777));
+    lab.sharing_node("")
+        .pull(ROOT, &format!("--site --shared {of_site}"));
+    lab.sharing_node("").pull(ALICE, &own);
+    assert!(taken.iter().all(|path| names(path).is_empty()));
+    let listed = || lab.sharing_node("").listed(ALICE);
+    assert_eq!(listed(), ["site site:1", "shared own:1"]);
+    taken.iter().for_each(|path| fs::remove_dir(path).unwrap());
+    assert_eq!(listed(), ["site site:1", "shared own:1"]);
+
+    // The same holds where users make their own stores.
+    let node = lab.node("");
+    make_directory(&node.stores(), ROOT, 0o1777);
+    make_directory(&node.store(ALICE), BOB, 0o777);
+    node.pull(ALICE, &own);
+    assert_eq!(names(&node.store(ALICE)), [""; 0]);
+    node.run(ROOT, "prune --all-users --all").success();
+    assert_eq!(node.listed(ALICE), [""; 0]);
+}
+
+#[test]
+fn verify_sees_the_shared_cache_and_the_sites_images() {
+    let lab = Lab::new();
+    let [own, of_site] =
+        ["own", "site"].map(|name| lab.push(&format!("{name}:1"), &[&layer(name, 300)]));
+    let fill = || {
+        lab.sharing_node("")
+            .run(ROOT, &format!("pull --site --shared {of_site}"))
+            .success();
+        lab.sharing_node("").pull(ALICE, &own);
+    };
+    fill();
+    let node = lab.sharing_node("");
+    let damages: [fn(File); 2] = [
+        |file| file.set_len(100 << 10).unwrap(),
+        |file| file.write_all_at(b"other bytes", 100 << 10).unwrap(),
+    ];
+    for damage in damages {
+        assert_eq!(
+            node.run(ALICE, "verify").success(),
+            "2 entries checked, 0 damaged"
+        );
+        for directory in [cache_of(&lab, ALICE), lab.path("cache/site")] {
+            damage(
+                File::options()
+                    .write(true)
+                    .open(&files(&directory, ".sqsh")[0])
+                    .unwrap(),
+            );
+        }
+        let output = node.run(ALICE, "verify");
+        assert!(
+            output
+                .fails_with("--repair")
+                .stdout
+                .ends_with("2 entries checked, 2 damaged\n"),
+            "{output}"
+        );
+        let output = node.run(ALICE, "verify --repair");
+        assert!(
+            output
+                .fails_with("the site's")
+                .stdout
+                .contains("root must pull it again"),
+            "{output}"
+        );
+        assert_eq!(node.listed(ALICE), ["site site:1"]);
+        fill();
+    }
+    assert_eq!(node.read(BOB, &of_site, "name"), "site");
+}
+
+#[test]
+fn the_next_pull_on_a_node_does_not_wait_for_that_nodes_killed_one() {
+    let (lab, layer) = (Lab::new(), layer("app", 100));
+    let (image, node) = (
+        lab.push("app:1", &[&layer]),
+        lab.sharing_node("takeover_seconds = 3600"),
+    );
+    drop(start_stuck_pull(&lab, &node, &image, &layer));
+    node.pull(ALICE, &image);
+    assert_eq!(names(&cache_of(&lab, ALICE).join("claims")), [""; 0]);
+}
+
+#[test]
+fn pruning_all_removes_the_pins() {
+    let lab = Lab::new();
+    let (image, node) = (
+        lab.push("app:1", &[&layer("app", 10)]),
+        lab.sharing_node(""),
+    );
+    let pins =
+        || [node.store(ALICE), cache_of(&lab, ALICE)].map(|top| names(&top.join("pins")).len());
+    for (prune, left) in [("prune --all", [0, 0]), ("prune --shared --all", [1, 0])] {
+        node.run(
+            ALICE,
+            &format!("SLURM_JOB_ID=7 SLURM_STEP_NUM_NODES=2 pull {image}"),
+        )
+        .success();
+        assert_eq!(pins(), [1, 1]);
+        node.run(ALICE, prune).success();
+        assert_eq!(pins(), left);
+    }
 }

@@ -23,7 +23,8 @@ fn users_start_from_a_site_image_without_a_download_or_a_copy() {
     assert_eq!(lab.node("").listed(ALICE), [""; 0]);
 
     let site = node.stores().join("site");
-    assert_eq!(names(&site).len(), 2, "{:?}", names(&site));
+    // The image with its checksum and its stamp, and the directory of names.
+    assert_eq!(names(&site).len(), 4, "{:?}", names(&site));
     let file = &files(&site, ".sqsh")[0];
     let found = file.metadata().unwrap();
     assert_eq!((found.uid(), found.mode() & 0o7777), (0, 0o444));
@@ -111,7 +112,7 @@ fn the_image_is_read_without_privilege_and_a_killed_pull_is_cleaned_up() {
     assert!(!has_workspace());
     lab.log_in(ROOT, "secret");
     node.pull(ROOT, &format!("--site {image}"));
-    assert_eq!(names(&node.stores().join("site")).len(), 2);
+    assert_eq!(names(&node.stores().join("site")).len(), 4);
 }
 
 #[test]
@@ -160,4 +161,29 @@ fn mistakes_are_named_and_leave_nothing() {
         node.run(user, &line).fails_with(expected);
     }
     assert_eq!(names(&node.stores().join("site")), ["names"]);
+}
+
+#[test]
+fn any_users_use_of_a_site_image_shows_and_keeps_it_from_a_prune_by_age() {
+    let lab = Lab::new();
+    let (image, node) = (lab.push("app:1", &[&layer("app", 10)]), lab.node(""));
+    node.pull(ROOT, &format!("--site {image}"));
+    let backdate = || {
+        let mut touch = std::process::Command::new("sh");
+        testbed::check(
+            touch
+                .args(["-c", "touch -h -d @1000000000 *.*"])
+                .current_dir(node.stores().join("site")),
+        );
+    };
+    let last_use = || node.images(BOB)[0]["last_used"].as_u64().unwrap();
+    backdate();
+    assert_eq!(last_use(), 1_000_000_000);
+    node.pull(ALICE, &image);
+    assert!(last_use() > 1_700_000_000);
+    node.run(ROOT, "prune --site --unused-for 10").success();
+    assert_eq!(node.listed(BOB), ["site app:1"]);
+    backdate();
+    node.run(ROOT, "prune --site --unused-for 10").success();
+    assert_eq!(node.listed(BOB), [""; 0]);
 }

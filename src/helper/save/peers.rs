@@ -96,7 +96,8 @@ impl<'a> Peers<'a> {
         let all = self.signatures();
         let finished = all.iter().filter(|one| one.has_finished).count();
         let may_be_shared = || self.list.join(SRUN).exists() || is_on_network(&self.list);
-        if all.len() == 2 * finished && (finished >= self.node.node_count || !may_be_shared()) {
+        if all.len() == 2 * finished && (Some(finished) == self.node.node_count || !may_be_shared())
+        {
             let _ = fs::remove_dir_all(&self.list);
         }
     }

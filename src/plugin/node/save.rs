@@ -102,17 +102,17 @@ fn save_node(context: &StepContext) -> Result<Option<SaveNode>> {
     let count = job
         .text("SLURM_STEP_NUM_NODES")
         .and_then(|text| text.parse().ok());
+    let is_spread = step.component.is_heterogeneous || count > Some(1);
     let is_common = (step.options.save.as_ref()).is_some_and(|path| !path.differs_by_node());
-    let (Some(node_count @ 2..), StepKind::Ordinary, true) = (count, step.id.kind(), is_common)
-    else {
+    if !(is_spread && is_common && step.id.kind() == StepKind::Ordinary) {
         return Ok(None);
-    };
+    }
     // The step may come from an srun without the plugin, or of release 0.1.0.
     let by_step = || step_key(job).map(|key| crc32fast::hash(key.0.as_bytes()).to_string());
     let save_id = step.component.save_id.clone().or_else(by_step);
     Ok(Some(SaveNode {
         save_id: save_id.unwrap_or_default(),
         rank: (step.component.group, context.task.node_index()?),
-        node_count,
+        node_count: count.filter(|_| !step.component.is_heterogeneous),
     }))
 }

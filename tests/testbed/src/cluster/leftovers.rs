@@ -1,9 +1,10 @@
 //! Checks that jobs left the cluster as they found it.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Cluster, Shell};
+use super::{Cluster, SLURMD, Shell};
 use crate::process::poll_for;
 
 /// A process in the cluster.
@@ -38,6 +39,22 @@ impl Cluster {
             .collect()
     }
 
+    /// The cgroups that Slurm has made for jobs, on all nodes, each with its job's id.
+    pub fn job_cgroups(&self) -> Vec<(u32, PathBuf)> {
+        let (mut found, mut pending) = (Vec::new(), self.sandbox.groups.clone());
+        while let Some(cgroup) = pending.pop() {
+            let job = |name: &std::ffi::OsStr| name.to_str()?.strip_prefix("job_")?.parse().ok();
+            let children = fs::read_dir(&cgroup).into_iter().flatten().flatten();
+            pending.extend(
+                children
+                    .map(|child| child.path())
+                    .filter(|path| path.is_dir()),
+            );
+            found.extend(cgroup.iter().find_map(job).map(|job| (job, cgroup.clone())));
+        }
+        found
+    }
+
     /// Asserts that no node is drained or down.
     #[track_caller]
     pub fn assert_no_drained_node(&self) {
@@ -66,7 +83,9 @@ impl Cluster {
     pub fn assert_clean(&self) {
         assert_soon_empty("jobs", || self.login().run("squeue --noheader").lines());
         assert_soon_empty("processes", || {
-            let is_new = |process: &Process| !self.first_processes.contains(&process.pid);
+            let is_new = |process: &Process| {
+                !self.first_processes.contains(&process.pid) && !process.command.starts_with(SLURMD)
+            };
             self.processes().into_iter().filter(is_new).collect()
         });
         for (host, first) in self.hosts.iter().zip(&self.first_mounts) {

@@ -13,6 +13,7 @@ use std::fs::{self, File, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -31,6 +32,9 @@ use crate::{
 use configuration::REGISTRY_NAMES;
 use sandbox::Sandbox;
 
+/// The command line of a slurmd, less its node's number.
+const SLURMD: &str = "slurmd -D -N node";
+
 /// A login host with slurmctld, nodes with slurmd, and a registry, on a network of their own.
 ///
 /// Dropping it, or the death of this process, ends and deletes all of it. Tests can share one in a
@@ -42,6 +46,8 @@ pub struct Cluster {
     daemons: Vec<Running>,
     /// The login host, then the nodes.
     hosts: Vec<Host>,
+    /// Those that have taken the place of killed ones.
+    restarted: Mutex<Vec<Running>>,
     users_given: AtomicU32,
     first_processes: Vec<u32>,
     first_mounts: Vec<Vec<String>>,
@@ -102,6 +108,7 @@ impl Cluster {
             sandbox,
             daemons,
             hosts,
+            restarted: Mutex::default(),
             users_given: AtomicU32::new(0),
             first_processes: Vec::new(),
             first_mounts: Vec::new(),
@@ -142,10 +149,8 @@ impl Cluster {
         self.start_daemon(0, "mkdir /run/slurmctld; exec slurmctld -D")
             .wait_for_output("Running as primary");
         for node in 1..self.hosts.len() {
-            self.start_daemon(
-                node,
-                &format!("mkdir -p /var/spool/slurmd; exec slurmd -D -N node{node}"),
-            );
+            let script = format!("mkdir -p /var/spool/slurmd; exec {SLURMD}{node}");
+            self.start_daemon(node, &script);
         }
         let idle = || {
             self.login()
@@ -167,6 +172,20 @@ impl Cluster {
         self.daemons
             .push(self.hosts[host].start_daemon(&self.sandbox, script));
         self.daemons.last_mut().unwrap()
+    }
+
+    /// Sends SIGKILL to a node's slurmd, and starts another.
+    pub fn restart_slurmd(&self, node: usize) {
+        let command = format!("{SLURMD}{node}");
+        let find = || (self.processes().into_iter()).find(|process| process.command == command);
+        while let Some(old) = find() {
+            let _ = self.node(node).run(&format!("kill -KILL {}", old.pid));
+        }
+        let mut new = self.hosts[node].start_daemon(&self.sandbox, &format!("exec {command}"));
+        new.wait_for_output("slurmd started");
+        let mut restarted = self.restarted.lock().unwrap();
+        restarted.retain(|daemon| !daemon.has_ended());
+        restarted.push(new);
     }
 
     /// It answers on port 443 as `registry.example`, Docker Hub and `nvcr.io`, and the hosts trust it.
