@@ -1,6 +1,7 @@
 //! The keeper's thread that keeps a container from filling the disk that slurmd needs.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -12,9 +13,10 @@ use crate::channel::Fd;
 use crate::messages::StoreHandle;
 use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
-use crate::store::DiskWatch;
+use crate::store::{DiskWatch, Usage};
 
-const MESSAGE_TIMEOUT: Duration = Duration::from_millis(100);
+/// srun drops the output that is still on its way when a task dies of SIGKILL.
+const TIME_FOR_MESSAGE: Duration = Duration::from_millis(500);
 
 /// Dropping it waits for a stop that is under way, so that the ballast is released.
 pub struct DiskGuard {
@@ -50,35 +52,38 @@ fn guard(
     }
     // Most steps end before the first look, and so need no settings.
     thread::sleep(watch.pause());
-    let store = handle.open(&handle.site()?.settings)?;
+    let settings = handle.site().map(|site| site.settings);
+    let store = handle.open(&settings.unwrap_or_default())?;
     loop {
-        watch.check(&store)?;
-        if let Some(mounts) = &to_stop
-            && let Ok(Some(growth)) = watch.excessive_growth()
-        {
-            let _stopping = stopping.lock();
-            announce(format!(
-                "the container was stopped, as it was filling the disk of {} that Slurm needs too: it \
-                 had just written {} in {} files; write large data to a directory from --container-mounts",
-                store.path().display(),
-                HumanBytes(growth.bytes),
-                growth.inodes
-            ));
-            processes::kill_all(mounts)?;
-            DiskWatch::release_ballast(store.path());
-            return Ok(());
+        // A failure may pass, as a lack of descriptors does.
+        let _ = watch.check(&store);
+        if let Some(mounts) = &to_stop {
+            if let Ok(Some(growth)) = watch.excessive_growth() {
+                let _stopping = stopping.lock();
+                return stop(mounts, store.path(), growth);
+            } else if watch.is_below_floor() {
+                DiskWatch::release_ballast_if_full(store.path());
+            }
         }
         thread::sleep(watch.pause());
     }
 }
 
-/// Slurm drops a step's output once its tasks are dead, so this comes first. That output may be
-/// blocked, and must not hold up the stop.
-fn announce(message: String) {
-    let (running, done) = mpsc::channel::<()>();
-    let _ = thread::Builder::new().spawn(move || {
-        error!("{message}");
-        drop(running);
-    });
-    let _ = done.recv_timeout(MESSAGE_TIMEOUT);
+fn stop(mounts: &Fd, store: &Path, growth: Usage) -> Result<()> {
+    processes::stop_all(mounts);
+    let message = format!(
+        "the container was stopped, as it was filling the disk of {} that Slurm needs too: it had just \
+         written {} in {} files; write large data to a directory from --container-mounts",
+        store.display(),
+        HumanBytes(growth.bytes),
+        growth.inodes
+    );
+    // The step's output may be blocked.
+    let _ = thread::Builder::new().spawn(move || error!("{message}"));
+    DiskWatch::release_ballast_if_full(store);
+    thread::sleep(TIME_FOR_MESSAGE);
+    let killed = processes::kill_all(mounts);
+    // A write that was under way may have taken what was left.
+    DiskWatch::release_ballast_if_full(store);
+    Ok(killed?)
 }

@@ -18,7 +18,7 @@ use crate::store::container::{Container, Lower};
 use crate::store::{Edit, Layer, Snapshot, count_names};
 
 #[derive(Debug, thiserror::Error)]
-#[error("the container's files have been deleted from the store, as by a cleaner or an epilog")]
+#[error("files of the container have been deleted from the store, as by a cleaner or an epilog")]
 pub struct ContainerLost;
 
 pub struct Export<'a> {
@@ -46,6 +46,7 @@ pub fn gain_access(given: Option<&Fd>) {
 impl Export<'_> {
     /// Fills `file`, which will become `path`. Call [`gain_access`] first.
     pub fn write(&self, file: &File, path: &Path) -> Result<()> {
+        self.container.warn_if_cleaned();
         let own_files = self.check_whole(0)?;
         let write = || {
             let mut layers = self.lower.snapshot_layers()?;

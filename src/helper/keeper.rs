@@ -74,11 +74,8 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     if let Some(relay) = relay {
         std::thread::spawn(move || relay.serve());
     }
-    let start_guard = |_| {
-        let to_stop = shares_spool_disk.then(|| container_use.mounts.clone());
-        DiskGuard::start(store.clone(), listener.directory.clone(), to_stop)
-    };
-    let disk_guard = lifeline.as_ref().map(start_guard);
+    let to_stop = shares_spool_disk.then(|| container_use.mounts.clone());
+    let disk_guard = DiskGuard::start(store.clone(), listener.directory.clone(), to_stop);
     if needs_sync {
         let _ = Container::sync_records(&descriptor_path(&listener.directory));
     }

@@ -1,5 +1,7 @@
 //! The daemon that serves a `.sqsh` to one container. It never touches its own mount.
 
+use std::time::Instant;
+
 use anyhow::{Result, anyhow};
 use pyxis_base::step_ipc::LifelineEnd;
 use rustix::process::Pid;
@@ -8,13 +10,14 @@ use tracing::warn;
 use super::program::Daemon;
 use crate::channel::Channel;
 use crate::messages::{Serve, StoreHandle};
-use crate::squashfs::{Owner, Server};
+use crate::squashfs::{Owner, Server, is_damage};
 use crate::store::container::ImageFile;
+use crate::store::location::is_on_network;
 use crate::store::{drop_from_shared_cache, keep_in_shared_cache};
 use crate::sys::process::exit_now;
 
-/// So much of a file that may change is summed at once. More would slow the step's start, and a
-/// thousand nodes' file server.
+/// So much of a file that may change is summed at once. On a file server the rest waits for the copy,
+/// since a thousand nodes may be starting from it.
 const SUMMED_AT_START: u64 = 64 << 20;
 
 impl Serve {
@@ -63,8 +66,9 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     let running = server.clone();
     std::thread::spawn(move || match copy_after {
         Some(delay) => {
-            let _ = image.take_checksums(SUMMED_AT_START);
-            std::thread::sleep(delay);
+            let start = Instant::now();
+            take_checksums(&image);
+            std::thread::sleep(delay.saturating_sub(start.elapsed()));
             if let Err(error) = switch_to_copy(&running, &store, &image) {
                 warn!(
                     "{} must not change while the step runs: {error:#}",
@@ -81,9 +85,18 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     server.serve(device.into_owned()?)
 }
 
+fn take_checksums(image: &ImageFile) {
+    let _ = image.take_checksums(SUMMED_AT_START);
+    if image.identity.size() > SUMMED_AT_START && !is_on_network(&image.path) {
+        // On Linux this lowers the priority of the calling thread alone.
+        let _ = rustix::process::nice(19);
+        let _ = image.take_checksums(u64::MAX);
+    }
+}
+
 /// A damaged file in the shared cache would fail every job on every node.
 fn drop_if_cached(error: anyhow::Error, store: &StoreHandle, image: &ImageFile) -> anyhow::Error {
-    let is_dropped = !error.root_cause().is::<std::io::Error>()
+    let is_dropped = is_damage(&error)
         && (store.site())
             .is_ok_and(|site| drop_from_shared_cache(&image.path, &site.settings.store));
     match is_dropped {

@@ -10,7 +10,7 @@ use crate::image::{Digest, Source};
 use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
 use crate::store::container::{ImageFile, Lower, Record};
-use crate::store::{Base, PullRequest, find_available, open_pulled};
+use crate::store::{Base, PullRequest, find_available, has_same_files, open_pulled};
 
 /// Returns the image, and the record of a container that is made from it. The record has no digest
 /// if the image is a file of the user's or of the site's importer.
@@ -73,7 +73,7 @@ pub fn fetch_again(
     };
     let lower = unpack(launcher, open(launcher, &request, style)?.0, style)?;
     ensure!(
-        !is_file || lower.base() == *base,
+        !is_file || has_same_files(&launcher.store, &lower.base(), base),
         "{} has changed",
         record.image
     );

@@ -119,10 +119,13 @@ impl LockedContainer {
             None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),
             None => {
                 wait_until_unused(&setup_lock)?;
-                setup_lock.container.refresh_records();
                 State::Idle(record)
             }
         };
+        if setup_lock.id.is_named() {
+            setup_lock.container.warn_if_cleaned();
+            setup_lock.container.guard_against_cleaners();
+        }
         Ok(Self {
             in_use_lock: setup_lock.lock_in_use()?,
             setup_lock,
@@ -136,6 +139,9 @@ impl LockedContainer {
             .clear(store)
             .map_err(|error| store.explain_full_disk(error));
         cleared.context("cannot create the container")?;
+        if setup_lock.id.is_named() {
+            setup_lock.container.guard_against_cleaners();
+        }
         Ok(Self {
             in_use_lock: setup_lock.lock_in_use()?,
             setup_lock,

@@ -83,10 +83,9 @@ pub struct Save {
 pub struct SaveNode {
     /// The same on all of the step's nodes.
     pub save_id: String,
-    /// The node's component of the step, and its index in that.
-    pub rank: (usize, u32),
-    /// Slurm does not tell that of a heterogeneous step.
-    pub node_count: Option<usize>,
+    /// The node's index among those of all components of the step.
+    pub rank: u32,
+    pub node_count: usize,
 }
 
 impl Cleanup {

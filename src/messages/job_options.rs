@@ -72,6 +72,4 @@ pub struct Component {
     pub failure_note: Option<PathBuf>,
     /// What srun and all nodes of the step call the files that they keep for its save.
     pub save_id: Option<String>,
-    /// Whether the step has other components.
-    pub is_heterogeneous: bool,
 }

@@ -1,10 +1,21 @@
 //! What Slurm's variables say of the job and the step that a process runs in.
 
+use std::path::PathBuf;
+
+use pyxis_spank::slurm_conf;
+
 use crate::environment::Environment;
 use crate::store::JobKey;
 
 pub fn is_in_job(variables: &Environment) -> bool {
     variables.contains("SLURM_JOB_ID")
+}
+
+/// slurmd's spool directory, for a process that runs on a node.
+pub fn spool_directory(variables: &Environment) -> Option<PathBuf> {
+    variables
+        .text("SLURMD_NODENAME")
+        .map(slurm_conf::spool_directory)
 }
 
 /// A process outside Slurm counts as the first task too.

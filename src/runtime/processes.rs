@@ -33,24 +33,31 @@ pub fn kill_all(namespace: impl AsFd) -> io::Result<()> {
         if left.is_empty() || Instant::now() > deadline {
             return Ok(());
         }
-        left.retain(|&pid| kill_if_inside(pid, &namespace).unwrap_or(false));
+        left.retain(|&pid| signal_if_inside(pid, &namespace, Signal::KILL).unwrap_or(false));
         for pid in left {
             wait_for_exit(pid, Some(deadline));
         }
     }
 }
 
+/// Sends SIGSTOP. The second round is for the processes that were forked during the first.
+pub(crate) fn stop_all(namespace: impl AsFd) {
+    for pid in (0..2).flat_map(|_| list(&namespace).unwrap_or_default()) {
+        let _ = signal_if_inside(pid, &namespace, Signal::STOP);
+    }
+}
+
 /// Another process may have got `pid` since the scan. An open directory under `/proc` stands for one
-/// process, so the one that is checked is the one that is killed.
-fn kill_if_inside(pid: Pid, namespace: impl AsFd) -> io::Result<bool> {
+/// process, so the one that is checked is the one that is signalled.
+fn signal_if_inside(pid: Pid, namespace: impl AsFd, signal: Signal) -> io::Result<bool> {
     let process = File::open(format!("/proc/{pid}"))?;
     let theirs = rustix::fs::statat(&process, "ns/mnt", AtFlags::empty())?;
     if theirs.st_ino != rustix::fs::fstat(namespace)?.st_ino {
         return Ok(false);
     }
-    match rustix::process::pidfd_send_signal(&process, Signal::KILL) {
+    match rustix::process::pidfd_send_signal(&process, signal) {
         // Before Linux 5.1 there is only the number.
-        Err(Errno::NOSYS) => rustix::process::kill_process(pid, Signal::KILL)?,
+        Err(Errno::NOSYS) => rustix::process::kill_process(pid, signal)?,
         other => other?,
     }
     Ok(true)
@@ -100,7 +107,7 @@ mod tests {
     fn an_id_that_another_process_has_got_is_not_killed() {
         let [(mut ours, namespace), (mut other, _)] = [isolated(), isolated()];
         assert_eq!(list(&namespace).unwrap(), [Pid::from_child(&ours)]);
-        assert!(!kill_if_inside(Pid::from_child(&other), &namespace).unwrap());
+        assert!(!signal_if_inside(Pid::from_child(&other), &namespace, Signal::KILL).unwrap());
         kill_all(&namespace).unwrap();
         assert_eq!(ours.wait().unwrap().signal(), Some(libc::SIGKILL));
         assert_eq!(other.wait().unwrap().code(), Some(3));

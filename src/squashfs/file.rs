@@ -36,6 +36,11 @@ pub(super) fn cannot_use(path: &Path) -> String {
     format!("cannot use the image {}", path.display())
 }
 
+/// Whether an error in reading an image lies in its bytes, and not in the way to them.
+pub(crate) fn is_damage(error: &anyhow::Error) -> bool {
+    !error.root_cause().is::<io::Error>()
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("it was changed while in use: write a new image under another name, then rename it")]
 pub(crate) struct Changed;
@@ -107,7 +112,7 @@ impl FileIdentity {
         };
         match compare() {
             Err(e) if e.kind() == ErrorKind::StaleNetworkFileHandle => {
-                bail!("it was deleted or replaced from another machine while in use")
+                Err(e).context("it was deleted or replaced from another machine while in use")
             }
             other => Ok(other?.ok_or(Changed)?),
         }

@@ -14,7 +14,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-pub(crate) use self::file::{Changed, open_unread};
+pub(crate) use self::file::{Changed, is_damage, open_unread};
 pub use self::file::{FileIdentity, open_file};
 pub use self::format::directory::DirectoryEntry;
 pub use self::format::inode::{Body, Inode, InodeRef};

@@ -26,13 +26,14 @@ pub struct Original {
     checksums: Option<File>,
     /// Another program's read makes the times of a write look like those of `touch`.
     has_looked_written: AtomicBool,
+    /// So do our own, unless the file is the caller's.
+    sets_access_time: bool,
 }
 
 impl Original {
     pub fn new(file: File, identity: FileIdentity, checksums: Option<File>) -> Self {
-        // So would our own reads. Only the file's owner may ask for this.
-        let _ = rustix::fs::fcntl_setfl(&file, OFlags::NOATIME);
         Self {
+            sets_access_time: rustix::fs::fcntl_setfl(&file, OFlags::NOATIME).is_err(),
             file,
             identity,
             checksums,
@@ -49,17 +50,29 @@ impl Original {
     }
 
     pub fn read_exact_at(&self, out: &mut [u8], start: u64) -> Result<()> {
-        let read = self.file.read_exact_at(out, start);
-        self.check(start..start + out.len() as u64)?;
-        Ok(read?)
+        let range = start..start + out.len() as u64;
+        self.read(range, |file| Ok(file.read_exact_at(out, start)?))
     }
 
-    /// Fails unless `range` has its original bytes. Call this after reading it.
+    /// Has `read` take `range` from the file, and fails unless it has got the original bytes.
+    pub fn read<T>(&self, range: Range<u64>, read: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        if self.sets_access_time {
+            self.compare()?;
+        }
+        let result = read(&self.file);
+        self.check(range).and(result)
+    }
+
+    fn compare(&self) -> Result<Times> {
+        let times = self.identity.compare(&self.file)?;
+        (self.has_looked_written).fetch_or(times == Times::Written, Relaxed);
+        Ok(times)
+    }
+
+    /// Fails unless `range` has its original bytes. A write sets the times first, so call this after a read.
     pub fn check(&self, range: Range<u64>) -> Result<()> {
-        match self.identity.compare(&self.file)? {
-            Times::Same => return Ok(()),
-            Times::Written => self.has_looked_written.store(true, Relaxed),
-            Times::Touched => {}
+        if self.compare()? == Times::Same {
+            return Ok(());
         }
         for part in range.start / PART..range.end.div_ceil(PART) {
             let is_original = match self.checksum(part) {
@@ -79,8 +92,7 @@ impl Original {
         let size = self.identity.size();
         let parts = size.saturating_sub(length) / PART..size.div_ceil(PART);
         for part in parts.rev().filter(|&part| self.checksum(part).is_none()) {
-            let entry = KNOWN | u64::from(self.sum(part)?);
-            self.check(self.range_of(part))?;
+            let entry = KNOWN | u64::from(self.read(self.range_of(part), |_| self.sum(part))?);
             table.write_all_at(&entry.to_le_bytes(), part * 8)?;
         }
         Ok(())

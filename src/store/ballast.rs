@@ -21,7 +21,7 @@ const LARGEST: Usage = Usage {
 
 /// Makes the ballast of the store at `store`, unless it is there or the disk is nearly full.
 pub(super) fn provide(store: &Path, disk: &DiskSpace) -> io::Result<()> {
-    let size = disk.floor().divided_by(4).combine(LARGEST, u64::min);
+    let size = size_on(disk);
     let (directory, file) = (store.join(DIRECTORY), store.join(DIRECTORY).join("0"));
     let is_there = fs::metadata(&file).is_ok_and(|found| found.len() > 0);
     if is_there || !disk.free.covers(disk.floor() + size) {
@@ -39,6 +39,13 @@ pub(super) fn provide(store: &Path, disk: &DiskSpace) -> io::Result<()> {
     )?)
 }
 
-pub(super) fn release(store: &Path) {
-    let _ = fs::remove_dir_all(store.join(DIRECTORY));
+/// Deletes the ballast if the disk has less room than it takes.
+pub(super) fn release_if_full(store: &Path) {
+    if DiskSpace::of(store).is_ok_and(|disk| !disk.free.covers(size_on(&disk))) {
+        let _ = fs::remove_dir_all(store.join(DIRECTORY));
+    }
+}
+
+fn size_on(disk: &DiskSpace) -> Usage {
+    disk.floor().divided_by(4).combine(LARGEST, u64::min)
 }

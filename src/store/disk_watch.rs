@@ -1,16 +1,16 @@
-//! Watches the store's disk while a container runs. It evicts as the disk fills, and tells when the
-//! container is one that takes the last of the room.
+//! Watches the store's disk while a container runs, and evicts as it fills.
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use rustix::fs::AtFlags;
 
 use super::cache::evict::{Goal, evict};
+use super::growth::Growth;
 use super::space::{DiskSpace, Usage};
-use super::walk::for_each_name;
 use super::{Store, ballast};
 
 /// The disk is looked at often enough for a writer that takes this much in a second.
@@ -20,30 +20,29 @@ const FASTEST_WRITER: Usage = Usage {
 };
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// A container may grow by this part of the floor, such as for its logs, before it is blamed.
-const TOLERATED_PART: u64 = 8;
+/// After this the watch goes on beside the eviction, since the container does not wait for it.
+const TIME_FOR_EVICTION: Duration = Duration::from_secs(1);
 
 pub(crate) struct DiskWatch {
     container: PathBuf,
     disk: DiskSpace,
+    seen: SystemTime,
     free_after_eviction: Usage,
-    /// When the disk last had more room than the floor, or else when the watch began.
-    last_above_floor: SystemTime,
-    /// What the container took at that time, once that has been worked out.
-    size_at_floor: Option<Usage>,
-    free_at_measurement: Option<Usage>,
+    /// It hangs up when the last eviction has ended.
+    eviction: Option<Receiver<()>>,
+    growth: Growth,
 }
 
 impl DiskWatch {
     pub fn new(container: PathBuf) -> io::Result<Self> {
-        let disk = DiskSpace::of(&container)?;
+        let (seen, disk) = (SystemTime::now(), DiskSpace::of(&container)?);
         Ok(Self {
             container,
             disk,
+            seen,
             free_after_eviction: disk.free,
-            last_above_floor: SystemTime::now(),
-            size_at_floor: None,
-            free_at_measurement: None,
+            eviction: None,
+            growth: Growth::new(&disk),
         })
     }
 
@@ -52,8 +51,9 @@ impl DiskWatch {
         let _ = ballast::provide(store, &self.disk);
     }
 
-    pub fn release_ballast(store: &Path) {
-        ballast::release(store);
+    /// Call this once the container writes no more, or if it is not the one that fills the disk.
+    pub fn release_ballast_if_full(store: &Path) {
+        ballast::release_if_full(store);
     }
 
     /// How long it takes at least until the disk is at its floor.
@@ -67,59 +67,44 @@ impl DiskWatch {
 
     /// Looks at the disk, and evicts if it has become short of room since the last eviction.
     pub fn check(&mut self, store: &Store) -> io::Result<()> {
-        let now = SystemTime::now();
-        self.disk = DiskSpace::of(&self.container)?;
+        self.look()?;
         let (lost, floor) = (self.free_after_eviction - self.disk.free, self.disk.floor());
         let is_short = !self
             .disk
             .free
             .covers(self.disk.min_free(&store.settings().store));
-        if is_short && !floor.divided_by(TOLERATED_PART).covers(lost) {
-            let _ = evict(store, Goal::SpaceFor(floor));
-            self.disk = DiskSpace::of(&self.container)?;
+        if is_short && !floor.divided_by(8).covers(lost) && !self.is_evicting_after(Duration::ZERO)
+        {
+            let ((running, ended), store) = (channel(), store.clone());
+            thread::Builder::new().spawn(move || {
+                let _ = evict(&store, Goal::SpaceFor(floor));
+                drop(running);
+            })?;
+            self.eviction = Some(ended);
+            self.is_evicting_after(TIME_FOR_EVICTION);
+            self.look()?;
             self.free_after_eviction = self.disk.free;
         }
         self.free_after_eviction = self.free_after_eviction.combine(self.disk.free, u64::max);
-        if !self.disk.is_below_floor() {
-            // The clock of file times lags behind.
-            self.last_above_floor = self.last_above_floor.max(now - SHORTEST_PAUSE);
-            (self.size_at_floor, self.free_at_measurement) = (None, None);
-        }
         Ok(())
     }
 
     /// How much the container has grown, if that is too much of what the disk is out of.
     pub fn excessive_growth(&mut self) -> Result<Option<Usage>> {
-        let (free, floor) = (self.disk.free, self.disk.floor());
-        let tolerated = floor.divided_by(TOLERATED_PART);
-        let is_unchanged = |before: Usage| tolerated.divided_by(2).covers(before - free);
-        if !self.disk.is_below_floor() || self.free_at_measurement.is_some_and(is_unchanged) {
-            return Ok(None);
-        }
-        self.free_at_measurement = Some(free);
-        let (size, recent) = measure(&self.container, self.last_above_floor)?;
-        let growth = size - *self.size_at_floor.get_or_insert(size - recent);
-        let excess = (growth - tolerated).combine(floor - free, u64::min);
-        Ok((excess != Usage::default()).then_some(growth))
+        self.growth.excess(&self.container, &self.disk, self.seen)
     }
-}
 
-/// The room that a tree takes, and the part of it in files that have changed from `since` on.
-fn measure(top: &Path, since: SystemTime) -> Result<(Usage, Usage)> {
-    let since = since.duration_since(UNIX_EPOCH)?;
-    let since = (since.as_secs() as i64, u64::from(since.subsec_nanos()));
-    let (mut all, mut recent) = (Usage::default(), Usage::default());
-    for_each_name(top, |directory, name| {
-        if let Ok(found) = rustix::fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW) {
-            let usage = Usage {
-                bytes: found.st_blocks as u64 * 512,
-                inodes: 1,
-            };
-            all += usage;
-            if (found.st_ctime, found.st_ctime_nsec) >= since {
-                recent += usage;
-            }
-        }
-    })?;
-    Ok((all, recent))
+    pub fn is_below_floor(&self) -> bool {
+        self.disk.is_below_floor()
+    }
+
+    fn look(&mut self) -> io::Result<()> {
+        (self.seen, self.disk) = (SystemTime::now(), DiskSpace::of(&self.container)?);
+        Ok(())
+    }
+
+    fn is_evicting_after(&self, wait: Duration) -> bool {
+        (self.eviction.as_ref())
+            .is_some_and(|ended| ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout))
+    }
 }

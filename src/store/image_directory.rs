@@ -181,8 +181,7 @@ impl ImageDirectory {
 
     /// What is wrong with the start or the length of the image's file, if that can be read.
     pub fn damage(&self, id: &ImageId) -> Option<anyhow::Error> {
-        let error = squashfs::open_file(&self.file(id)).err()?;
-        (!error.root_cause().is::<io::Error>()).then_some(error)
+        (squashfs::open_file(&self.file(id)).err()).filter(squashfs::is_damage)
     }
 
     fn holding(file: &Path, settings: &StoreSettings) -> Option<(Self, ImageId)> {

@@ -11,12 +11,13 @@ use rustix::fs::FlockOperation;
 
 use super::cache::entry;
 use super::cache::evict::{Goal, apply_limits, evict};
-use super::cache::record::{COPY, EntryRecord};
+use super::cache::record::{COPY, EntryRecord, RECORD};
 use super::cache::room::{make_room, retry_with_room};
 use super::cache::staged::{self, StagedEntry};
 use super::disk::{is_full_disk, open_regular};
+use super::records::read_json;
 use super::space::Usage;
-use super::{ImageId, Store};
+use super::{Base, ImageId, Store};
 use crate::progress::Progress;
 use crate::squashfs::{self, FileIdentity, Image, Original};
 use crate::sys::writeback::start_writeback;
@@ -60,6 +61,18 @@ pub fn unpack(
     };
     retry_with_room(store, unpack).map_err(|error| store.clean_up_after(error))?;
     Ok(id)
+}
+
+/// Whether two unpacked trees were alike when they were made. `touch` gives a file another id.
+pub(crate) fn has_same_files(store: &Store, one: &Base, other: &Base) -> bool {
+    let content = |base: &Base| {
+        let Base::Image(id) = base else {
+            return None;
+        };
+        let record: EntryRecord = read_json(&store.image_path(id).join(RECORD)).ok()??;
+        Some((record.content.files, record.content.checksum))
+    };
+    one == other || content(one).is_some_and(|found| Some(found) == content(other))
 }
 
 pub(super) fn unpacked_usage(image: &Image) -> Result<Usage> {

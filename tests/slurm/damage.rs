@@ -88,6 +88,12 @@ fn a_named_container_is_unpacked_again_only_from_the_same_file() {
         user.run(&format!("{srun} cat /data/unread")).success(),
         "kept"
     );
+    user.run("touch image.sqsh").success();
+    clean_later(&user);
+    assert_eq!(
+        user.run(&format!("{srun} cat /data/unread")).success(),
+        "kept"
+    );
     clean_later(&user);
     make_sqsh(&user, "image.sqsh", "");
     user.run(&format!("{srun} true"))
@@ -122,6 +128,29 @@ fn a_gutted_image_is_not_saved_and_the_advice_recovers_the_work() {
     .success();
     let saved = user.run("unsquashfs -cat rescued.sqsh result data/unread");
     assert_eq!(saved.lines(), ["work", "kept"]);
+}
+
+#[test]
+fn a_named_container_that_a_cleaner_has_been_through_is_warned_of() {
+    let user = user();
+    let srun = format!("{BUSYBOX} -Q -w node1 --container-name=box");
+    user.run(&format!("{srun} touch -d 2001-01-01 /old"))
+        .success();
+    assert_eq!(user.run(&format!("{srun} true")).stderr, "");
+    let clean = format!(
+        "find {}/containers -type f -mtime +10 -delete",
+        store_of(&user)
+    );
+    cluster().node(1).run(&clean).success();
+    let output = user.run(&format!("{srun} --container-save=out.sqsh true"));
+    assert_eq!(
+        output
+            .stderr
+            .matches("may have lost some of its own")
+            .count(),
+        2,
+        "{output}"
+    );
 }
 
 fn with_shared_cache() -> Cluster {

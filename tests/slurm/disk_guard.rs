@@ -19,7 +19,7 @@ fn cluster_with_small_disk(has_spool: bool) -> Cluster {
 fn the_container_that_fills_the_disk_is_stopped_and_others_run_on() {
     let cluster = cluster_with_small_disk(true);
     let (alice, bob) = (cluster.user("alice"), cluster.user("bob"));
-    let logging = "head -c 20000000 /dev/zero >/data; sleep 1; (while sleep 0.05; do date >>/log || true; done) 2>&- &";
+    let logging = "head -c 20000000 /dev/zero >/data; sleep 1; (while sleep 0.05; do date >>/data || true; done) 2>&- &";
     let bystander = hold(&bob, BUSYBOX, logging, "echo survived");
     for fill in [
         "for n in $(seq 300); do head -c 1000000 /dev/zero >/big$n; sleep 0.01; done",
@@ -34,6 +34,8 @@ fn the_container_that_fills_the_disk_is_stopped_and_others_run_on() {
         assert_eq!(bob.sbatch("", "echo ran").wait().lines(), ["ran"]);
         alice.run("srun pyxis remove -f pyxis_box").success();
     }
+    let fill = "pyxis start -w docker://busybox sh -c 'cat /dev/zero >/big; sleep 600'";
+    (alice.run(&format!("srun {fill}"))).fails_with("the container was stopped");
     assert_eq!(bystander.wait().lines(), ["ready", "survived"]);
     cluster.assert_clean();
 }

@@ -83,6 +83,13 @@ fn srun_fails_with_a_save_whatever_has_become_of_the_home() {
         "{BUSYBOX} --container-save=/shared/small/out.sqsh true"
     ));
     output.fails_with("--container-save failed");
+    let use_up_inodes = use_up_inodes
+        .replace("-mount-home", "-mounts=/shared/home")
+        .replace('~', "/shared/home");
+    let output = unshared.run(&format!(
+        "rm /shared/home/*; {BUSYBOX} --container-save=/shared/home/out.sqsh {use_up_inodes}"
+    ));
+    output.fails_with("--container-save failed");
     assert_eq!(alice.run("find /shared -name '.pyxis*'").success(), "");
 }
 
@@ -125,7 +132,10 @@ fn a_save_from_a_store_that_is_being_deleted_fails_and_promises_nothing() {
     let cluster = start(slow_saves());
     for (deleted, message) in [
         ("", "the job's changes are lost"),
-        ("/containers/*/files/result/9", "the job's changes are lost"),
+        (
+            "/containers/*/files/result/9",
+            "some of the job's changes are lost",
+        ),
         (
             "/layers/*/root/bin/ls",
             "files of the image have been deleted",

@@ -139,6 +139,28 @@ fn a_step_that_wants_a_suspended_jobs_container_is_told_the_job() {
 }
 
 #[test]
+fn a_later_node_saves_if_the_first_is_cancelled_during_its_pull() {
+    let cluster = start(Cluster::builder());
+    let (image, alice) = (Stalling::new(&cluster), cluster.user("alice"));
+    alice
+        .run(&format!("{} -w node2 true", image.srun()))
+        .success();
+    image.proxy.always("/blobs/", Fault::Stall);
+    let task = "sh -c 'echo $SLURMD_NODENAME >/by; echo ready; sleep 600'";
+    let mut step = alice.spawn(&format!(
+        "{} -N2 --container-save=out.sqsh {task}",
+        image.srun()
+    ));
+    step.wait_for_output("ready");
+    alice.run("scancel --me").success();
+    assert!(!step.wait().says("exported").stderr.contains("%N"));
+    assert_eq!(
+        alice.run("ls -A; unsquashfs -cat out.sqsh by").lines(),
+        ["out.sqsh", "node2"]
+    );
+}
+
+#[test]
 fn no_node_waits_for_a_cancelled_pull_into_the_shared_cache() {
     // A wait for the takeover would outlast the test's patience.
     let settings = "[store]\nshared_cache = '/shared'\ntakeover_seconds = 3600";

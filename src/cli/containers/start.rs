@@ -103,7 +103,7 @@ impl Start {
             startup: StartupMode::LeftToCaller,
             progress: Style::Auto,
             job: None,
-            spool: None,
+            spool: crate::plugin::job::spool_directory(&context.environment),
         };
         let launcher = Launcher::new(site, environment, store, Program::this()?, None)?;
         let launched = launch::start(&launcher, &request)?;

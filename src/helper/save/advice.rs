@@ -33,6 +33,13 @@ pub fn without_image(name: &str) -> String {
     )
 }
 
+pub fn partly_lost(name: &str) -> String {
+    let (node, command) = (host_name(), export(name));
+    format!(
+        "some of the job's changes are lost; if `pyxis list` on {node} still shows the rest, {command}"
+    )
+}
+
 pub fn lost(store: &Path) -> String {
     format!(
         "the job's changes are lost: ask the site to keep what deletes files away from {} on {}",

@@ -22,6 +22,7 @@ use crate::runtime::processes;
 use crate::store::container::{
     ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
+use crate::store::location::is_store;
 use crate::store::{ImageLost, Overwrite, SaveTarget, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -51,8 +52,15 @@ impl Save {
             Settings::default()
         });
         let store = self.store.open(&settings);
-        let store = store.map_err(|error| self.lost(note, error))?;
-        if peers.is_some_and(Peers::has_earlier) {
+        let store = store.map_err(|error| {
+            let advice = match is_store(&self.store.open_path()) {
+                true => self.advice(&self.container, advice::unless_deleted),
+                false => advice::lost(self.store.path()),
+            };
+            advised(error, advice, note)
+        })?;
+        peers.inspect(|peers| peers.confirm());
+        if peers.is_some_and(Peers::has_earlier_soon) {
             store.container(&self.container).mark_saved(&self.step);
             return Ok(());
         }
@@ -178,13 +186,14 @@ impl Save {
         note: &mut Note,
     ) -> anyhow::Error {
         let container = store.container(kept);
-        if error.is::<ContainerLost>() || !container.exists() || !container.files().is_dir() {
-            return self.lost(
-                note,
-                anyhow!(ContainerLost).context(format!("cannot save to {}", self.path.display())),
-            );
+        if !container.exists() || !container.files().is_dir() {
+            let error =
+                anyhow!(ContainerLost).context(format!("cannot save to {}", self.path.display()));
+            return advised(error, advice::lost(self.store.path()), note);
         }
-        let advice = if error.is::<ImageLost>() {
+        let advice = if error.is::<ContainerLost>() {
+            self.advice(kept, advice::partly_lost)
+        } else if error.is::<ImageLost>() {
             self.advice(kept, advice::without_image)
         } else {
             if let Some(image) = self.image.as_ref().filter(|image| !image.is_copy) {
@@ -192,16 +201,7 @@ impl Save {
             }
             self.advice(kept, |name| advice::kept(name, self.store.path()))
         };
-        let error = anyhow!("{error:#}; {advice}");
-        note.advise(advice);
-        error
-    }
-
-    fn lost(&self, note: &mut Note, error: anyhow::Error) -> anyhow::Error {
-        let advice = advice::lost(self.store.path());
-        let error = anyhow!("{error:#}; {advice}");
-        note.advise(advice);
-        error
+        advised(error, advice, note)
     }
 
     /// What `say` makes of the name that the container has, or that cleanup will give it.
@@ -211,4 +211,11 @@ impl Save {
             _ => format!("once it has ended, {}", say(&rescue_name(&self.step))),
         }
     }
+}
+
+/// Gives `advice` both with the error and through srun.
+fn advised(error: anyhow::Error, advice: String, note: &mut Note) -> anyhow::Error {
+    let error = anyhow!("{error:#}; {advice}");
+    note.advise(advice);
+    error
 }

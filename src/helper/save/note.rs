@@ -64,16 +64,20 @@ impl Place {
     }
 }
 
-/// Makes the note of a step that is about to run: at `usual`, or else beside the target.
-pub fn create(usual: Option<Place>, save: &Save) {
+/// Makes the note of a step that is about to run: at `usual`, and beside the target unless that
+/// is known to reach srun.
+pub fn create(usual: Option<Place>, is_seen_by_srun: bool, save: &Save) {
     let beside_target = || Place::beside(&save.directory, save.failure_note.as_ref()?)?.open();
     let text = format!(
         "the save to {} did not begin: see `pyxis list` on {}{UNFINISHED}0\n",
         save.path.display(),
         host_name()
     );
-    let file = usual.and_then(|place| place.open()).or_else(beside_target);
-    write(file.as_slice(), &text);
+    let mut files = Vec::from_iter(usual.and_then(|place| place.open()));
+    if files.is_empty() || !is_seen_by_srun {
+        files.extend(beside_target());
+    }
+    write(&files, &text);
 }
 
 /// A running save's note. It is also beside the target, since srun may not share the node's home.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use pyxis_spank::{StepKind, Task, slurm_conf};
+use pyxis_spank::{StepKind, Task};
 
 use super::step::Step;
 use super::{frameworks, host_programs};
@@ -15,7 +15,7 @@ use crate::launch::{ContainerRequest, ImageRequest, Request, StartupMode, UserNa
 use crate::messages::Importer;
 use crate::plugin::arguments::Scope;
 use crate::plugin::gres;
-use crate::plugin::job::{job_key, restarts};
+use crate::plugin::job::{job_key, restarts, spool_directory};
 use crate::plugin::options::{JobFacts, Setting};
 use crate::progress::display::Style;
 use crate::runtime::plan::{Mount, Operation};
@@ -98,7 +98,7 @@ impl<'a> StepContext<'a> {
             },
             progress: self.progress_style(),
             job: Some(self.step.id.job),
-            spool: Some(slurm_conf::spool_directory(&self.facts().node)),
+            spool: spool_directory(self.job),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pyxis_spank::StepKind;
 
 use super::request::StepContext;
@@ -24,6 +24,8 @@ pub struct PlannedSave {
     source_date_epoch: Option<i64>,
     note: Option<PathBuf>,
     note_place: Option<Place>,
+    /// srun makes an empty file where it looks for the notes.
+    is_note_seen: bool,
     /// Unless the save is confirmed, the node withdraws from among its peers.
     node: Option<SaveNode>,
 }
@@ -42,6 +44,8 @@ impl PlannedSave {
             path,
             source_date_epoch: source_date_epoch(context.job)?,
             note_place: note.as_deref().and_then(Place::of),
+            is_note_seen: (context.step.component.failure_note.as_ref())
+                .is_some_and(|start| start.exists()),
             note,
             node: save_node(context)?,
         };
@@ -85,8 +89,9 @@ impl PlannedSave {
 
     /// Call this once slurmstepd has the request.
     pub fn confirm(mut self, request: &Save) {
+        self.peers().inspect(Peers::confirm);
         self.node = None;
-        note::create(self.note_place.take(), request);
+        note::create(self.note_place.take(), self.is_note_seen, request);
     }
 }
 
@@ -102,17 +107,19 @@ fn save_node(context: &StepContext) -> Result<Option<SaveNode>> {
     let count = job
         .text("SLURM_STEP_NUM_NODES")
         .and_then(|text| text.parse().ok());
-    let is_spread = step.component.is_heterogeneous || count > Some(1);
     let is_common = (step.options.save.as_ref()).is_some_and(|path| !path.differs_by_node());
-    if !(is_spread && is_common && step.id.kind() == StepKind::Ordinary) {
+    let (Some(node_count @ 2..), StepKind::Ordinary, true) = (count, step.id.kind(), is_common)
+    else {
         return Ok(None);
-    }
+    };
     // The step may come from an srun without the plugin, or of release 0.1.0.
     let by_step = || step_key(job).map(|key| crc32fast::hash(key.0.as_bytes()).to_string());
     let save_id = step.component.save_id.clone().or_else(by_step);
     Ok(Some(SaveNode {
         save_id: save_id.unwrap_or_default(),
-        rank: (step.component.group, context.task.node_index()?),
-        node_count: count.filter(|_| !step.component.is_heterogeneous),
+        // SPANK's own index starts anew in each component.
+        rank: (job.text("SLURM_NODEID").and_then(|text| text.parse().ok()))
+            .context("Slurm has not told the node's index in the step")?,
+        node_count,
     }))
 }

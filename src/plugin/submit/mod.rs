@@ -128,7 +128,6 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
             group,
             failure_note: watch.map(|watch| watch.note.clone()),
             save_id: watch.map(|watch| watch.save_id.clone()),
-            is_heterogeneous: false,
             has_scripts_image: options.has_image_of(&of_job),
             options: anchor_save(options),
             shares_gpus: segment.shares_gpus(variables),
@@ -249,9 +248,7 @@ fn publish(submit: &Submit, components: &[Component]) -> Result<()> {
 /// In srun, once it has its nodes.
 pub fn before_launch(submit: &Submit) -> Result<()> {
     let components = &mut submission().components;
-    let is_heterogeneous = components.len() > 1;
-    (components.iter_mut()).for_each(|one| one.is_heterogeneous = is_heterogeneous);
-    let is_spread = is_heterogeneous || submit.node_count().is_ok_and(|count| count > 1);
+    let is_spread = components.len() > 1 || submit.node_count().is_ok_and(|count| count > 1);
     for component in components.iter().filter(|one| one.save_id.is_some()) {
         // Any node's name leads to the target's directory, or to none.
         let facts = JobFacts {

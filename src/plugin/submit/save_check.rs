@@ -72,6 +72,8 @@ pub fn before_launch(
     else {
         return;
     };
+    // A node that sees this file knows that its note there will be seen.
+    let _ = component.failure_note.as_ref().map(fs::File::create);
     let pattern = Pattern(save.text.clone());
     let target = SaveTarget::open(&pattern.path(facts, &save.directory, variables));
     let Some(directory) = target
@@ -92,6 +94,7 @@ fn finish(code: i32) {
     let Some(Some(watch)) = WATCH.get() else {
         return;
     };
+    let _ = fs::remove_file(&watch.note);
     let targets = std::mem::take(&mut *TARGETS.lock().unwrap_or_else(PoisonError::into_inner));
     let directories = targets
         .keys()
@@ -110,7 +113,8 @@ fn finish(code: i32) {
         }
     }
     notes.keys().for_each(|path| drop(fs::remove_file(path)));
-    drop(targets);
+    let may_still_save = notes.values().any(|text| !note::parse(text).1);
+    (targets.into_values().flatten()).for_each(|list| list.leave(may_still_save));
     if !notes.is_empty() {
         // glibc goes on with the other exit handlers, and takes the new code.
         std::process::exit(code.max(1));

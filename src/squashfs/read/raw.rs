@@ -18,10 +18,8 @@ pub struct RawImage {
 
 impl RawImage {
     pub fn open(original: Original) -> Result<Self> {
-        let examined = examine(original.file());
-        original.check(0..0)?;
         Ok(Self {
-            superblock: examined?.1,
+            superblock: original.read(0..0, examine)?.1,
             backing: RwLock::new(Arc::new(original)),
         })
     }
@@ -55,8 +53,7 @@ impl RawImage {
         ensure!(inside, corrupt("something in it lies past its end"));
         loop {
             let backing = self.backing();
-            let result = read(backing.file());
-            let result = backing.check(start..start + length).and(result);
+            let result = backing.read(start..start + length, &mut read);
             if result.is_ok() || Arc::ptr_eq(&backing, &self.backing()) {
                 return result;
             }

@@ -6,12 +6,15 @@
 
 use std::fs::{self, File, FileTimes};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 
 use super::record::{EntryRecord, NOT_CONTENT, RECORD, SENTINEL_DIRECTORY, SENTINEL_FILE};
+use crate::config::store::days;
+use crate::store::disk::age;
 use crate::store::layout::Area;
 use crate::store::records::read_json;
 use crate::store::walk::count_names;
@@ -42,10 +45,20 @@ pub fn remove_sentinels(entry: &Path) {
 /// Whether an entry and its `layers` have all their files. With the sentinels in place, this looks
 /// at nothing else.
 pub fn is_whole(entry: &Path, layers: &[String]) -> bool {
-    let has_sentinels = |entry: &Path| sentinels(entry).iter().all(|path| path.exists());
     with_layers(entry, layers)
         .iter()
         .all(|entry| has_sentinels(entry) || recount(entry))
+}
+
+/// A sentinel that is younger than the files cannot be made to look old to a cleaner that goes by
+/// the change time, as systemd's does. So such a one counts only for a day.
+fn has_sentinels(entry: &Path) -> bool {
+    let is_valid = |found: fs::Metadata| {
+        let planted = UNIX_EPOCH + Duration::from_secs(found.ctime().max(0) as u64);
+        found.atime() != 0 || age(planted) < days(1)
+    };
+    let [file, directory] = sentinels(entry);
+    fs::metadata(file).is_ok_and(is_valid) && directory.exists()
 }
 
 /// As [`is_whole`], but this always counts, and so notices any deletion.
@@ -74,9 +87,10 @@ fn recount(entry: &Path) -> bool {
         // No refetch would replace such a record. `pyxis verify` names it.
         Err(_) => return true,
     };
-    if !is_whole || own < NOT_CONTENT.len() {
-        remove_sentinels(entry);
+    if is_whole && has_sentinels(entry) {
+        return true;
     }
+    remove_sentinels(entry);
     if is_whole {
         // The files may be of any age, so a cleaner's next run must take these again.
         let _ = plant(entry, Some(UNIX_EPOCH));

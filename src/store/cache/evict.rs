@@ -13,12 +13,12 @@ use super::bases::is_a_base;
 use super::entry::is_reserved;
 use super::listing::CacheEntry;
 use super::record::{COPY, RECORD};
-use crate::store::Store;
 use crate::store::disk::{age, modified, touch};
 use crate::store::layout::Area;
 use crate::store::leftovers::delete_leftovers;
 use crate::store::lock::lock_existing;
 use crate::store::space::{DiskSpace, Usage};
+use crate::store::{Store, ballast};
 
 /// This file's modification time is when the store was last found within its limits.
 const STAMP: &str = "checked";
@@ -63,6 +63,7 @@ pub fn sweep(store: &Store) {
     let is_checked = modified(&store.path().join(STAMP)).is_some_and(|t| age(t) < CHECK_INTERVAL);
     if !is_checked || is_short_of(store, Usage::default()) {
         apply_limits(store);
+        ballast::release_if_full(store.path());
     }
     if let Err(error) = emptied {
         warn!("{error:#}");

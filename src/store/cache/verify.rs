@@ -15,6 +15,7 @@ use super::listing::CacheEntry;
 use super::record::{NOT_CONTENT, RECORD};
 use super::verify_file::verify_file;
 use crate::progress::Progress;
+use crate::squashfs::is_damage;
 use crate::store::image_directory::{ImageDirectory, Owner};
 use crate::store::inventory::{Listed, list_directory};
 use crate::store::layout::Area;
@@ -93,7 +94,7 @@ fn check_file(directory: &ImageDirectory, image: &Listed, repair: bool) -> Optio
     let id = ImageId(image.id.clone());
     let error = verify_file(directory, &id).err();
     let error = error.filter(|_| directory.has(&id))?;
-    let removed = repair && directory.remove(&id).is_ok();
+    let removed = repair && is_damage(&error) && directory.remove(&id).is_ok();
     let advice = match directory.owner() {
         Owner::Site => "; root must pull it again with --site",
         Owner::User(_) => "",

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use crate::image::Digest;
 use crate::store::base::{self, Base};
@@ -16,6 +18,9 @@ use crate::store::records::read_json;
 pub(super) const RECORD: &str = "record.json";
 /// A file with this prefix and a step's label keeps cleanup from removing the container.
 pub(super) const UNSAVED: &str = "unsaved.";
+const SENTINEL: &str = "sentinel";
+/// The containers of release 0.1.0 have no sentinel.
+const HAS_SENTINEL: &str = "sentinel.planted";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -72,11 +77,28 @@ impl Container {
         self.path.join("base.crc")
     }
 
-    /// Keeps a cleaner from taking the records of a container that is in use for old ones.
-    pub(crate) fn refresh_records(&self) {
-        for record in [RECORD, base::FILE_NAME] {
+    /// For each start of a named container. It keeps the records from looking old to a cleaner, and
+    /// plants a sentinel that looks older than all of the container's own files.
+    pub(crate) fn guard_against_cleaners(&self) {
+        let marker = self.path.join(HAS_SENTINEL);
+        let plant = || File::create_new(self.path.join(SENTINEL))?.set_modified(UNIX_EPOCH);
+        if !marker.exists() && plant().is_ok() {
+            let _ = File::create_new(marker);
+        }
+        for record in [RECORD, base::FILE_NAME, HAS_SENTINEL] {
             let file = open_regular(&self.path.join(record));
-            let _ = file.and_then(|file| file.set_modified(std::time::SystemTime::now()));
+            let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
+        }
+    }
+
+    /// Nothing can fetch a container's own files again, or tell which have gone.
+    pub(crate) fn warn_if_cleaned(&self) {
+        if self.path.join(HAS_SENTINEL).exists() && !self.path.join(SENTINEL).exists() {
+            warn!(
+                "a cleaner has deleted old files in {}, so the container may have lost some of its own: \
+                 make it anew, and ask the site to exempt the store",
+                self.path.display()
+            );
         }
     }
 

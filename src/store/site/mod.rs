@@ -28,6 +28,7 @@ use crate::environment::Environment;
 use crate::image::{Digest, Origin, RetryPolicy, Source};
 use crate::progress::Progress;
 use crate::progress::display::{Style, show};
+use crate::squashfs::is_damage;
 
 /// Whether a command works on this node's site images, or on those in the shared cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +130,7 @@ impl SitePull<'_> {
         let damage = is_there
             .then(|| verify_file(self.images, &id).err())
             .flatten();
+        let damage = damage.filter(is_damage);
         if let Some(damage) = &damage {
             warn!("fetching {source} again: {damage:#}");
         }
