@@ -26,7 +26,7 @@ pub struct StoreSettings {
     /// A directory on a file system that all nodes share.
     #[serde(deserialize_with = "absolute")]
     pub shared_cache: Option<PathBuf>,
-    /// How long a node that fills the shared cache may be silent before another takes over.
+    /// How long the holder of a lock in the store or the shared cache may be silent before another takes over.
     pub takeover_seconds: NonZeroU16,
 }
 
