@@ -1,7 +1,7 @@
 //! The keeper's thread that keeps a container from filling the disk that slurmd needs.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -18,36 +18,41 @@ use crate::store::{DiskWatch, Usage};
 /// srun drops the output that is still on its way when a task dies of SIGKILL.
 const TIME_FOR_MESSAGE: Duration = Duration::from_millis(500);
 
-/// Dropping it waits for a stop that is under way, so that the ballast is released.
+/// The step's mount namespace, for as long as the guard may stop the step.
+type Target = Mutex<Option<Fd>>;
+
+/// Dropping it waits for a stop that is under way, and lets go of the container's mounts.
 pub struct DiskGuard {
-    stopping: Arc<Mutex<()>>,
+    target: Arc<Target>,
 }
 
 impl DiskGuard {
     /// Without `to_stop`, the step's mount namespace, the guard only evicts.
     pub fn start(store: StoreHandle, container: Fd, to_stop: Option<Fd>) -> Self {
-        let stopping = Arc::new(Mutex::new(()));
-        let ours = Arc::clone(&stopping);
+        let target = Arc::new(Mutex::new(to_stop));
+        let ours = Arc::clone(&target);
         // A step is of more use without a guard than without a keeper.
-        let _ = thread::Builder::new().spawn(move || guard(&store, &container, to_stop, &ours));
-        Self { stopping }
+        let _ = thread::Builder::new().spawn(move || guard(&store, &container, &ours));
+        Self { target }
     }
 }
 
 impl Drop for DiskGuard {
     fn drop(&mut self) {
-        drop(self.stopping.lock());
+        *lock(&self.target) = None;
     }
 }
 
-fn guard(
-    handle: &StoreHandle,
-    container: &Fd,
-    to_stop: Option<Fd>,
-    stopping: &Mutex<()>,
-) -> Result<()> {
-    let mut watch = DiskWatch::new(descriptor_path(container))?;
-    if to_stop.is_some() {
+fn lock(target: &Target) -> MutexGuard<'_, Option<Fd>> {
+    target.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn guard(handle: &StoreHandle, container: &Fd, target: &Target) -> Result<()> {
+    let (mut watch, may_stop) = (
+        DiskWatch::new(descriptor_path(container))?,
+        lock(target).is_some(),
+    );
+    if may_stop {
         watch.provide_ballast(&handle.open_path());
     }
     // Most steps end before the first look, and so need no settings.
@@ -57,13 +62,11 @@ fn guard(
     loop {
         // A failure may pass, as a lack of descriptors does.
         let _ = watch.check(&store);
-        if let Some(mounts) = &to_stop {
-            if let Ok(Some(growth)) = watch.excessive_growth() {
-                let _stopping = stopping.lock();
-                return stop(mounts, store.path(), growth);
-            } else if watch.is_below_floor() {
-                DiskWatch::release_ballast_if_full(store.path());
-            }
+        if may_stop && let Ok(Some(growth)) = watch.excessive_growth() {
+            return (lock(target).as_ref())
+                .map_or(Ok(()), |mounts| stop(mounts, store.path(), growth));
+        } else if watch.is_below_floor() {
+            DiskWatch::release_ballast_if_full(store.path());
         }
         thread::sleep(watch.pause());
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::{Add, AddAssign, Sub};
 use std::path::Path;
 
+use super::location::is_on_network;
 use crate::config::store::StoreSettings;
 
 /// The most that [`DiskSpace::floor`] asks for.
@@ -78,7 +79,13 @@ impl DiskSpace {
             _ => [total, free].map(|count| count.saturating_mul(unit)),
         };
         let bytes = scaled(found.f_blocks, found.f_bavail, found.f_frsize);
-        let inodes = scaled(found.f_files, found.f_favail, 1);
+        // Some file servers report the files that they hold, and none free.
+        let is_only_count = found.f_favail == 0 && is_on_network(path);
+        let inodes = scaled(
+            if is_only_count { 0 } else { found.f_files },
+            found.f_favail,
+            1,
+        );
         let [capacity, free] = [0, 1].map(|index| Usage {
             bytes: bytes[index],
             inodes: inodes[index],

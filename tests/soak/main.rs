@@ -14,7 +14,7 @@ use fastrand::Rng;
 use testbed::{Shell, wait_until};
 
 use self::faults::{Fault, Run};
-use self::site::{AT_ONCE, Site};
+use self::site::{AT_ONCE, NODE_FOR_SLURMD_FAULTS, NODE_FOR_STORE_FAULTS, Site};
 use self::steps::Step;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -72,6 +72,14 @@ fn print_tally(runs: &[Run]) {
 
 fn assert_no_trace(site: &Site, runs: &[Run]) {
     site.cluster.assert_clean();
+    // Their last faults may have left damage that no step has met.
+    for user in &site.lone_users {
+        for node in [NODE_FOR_STORE_FAULTS, NODE_FOR_SLURMD_FAULTS] {
+            let repair = "test -L /var/lib/pyxis/$UID/format || exit 0
+                pyxis list | xargs -r pyxis remove -f; pyxis verify --repair";
+            user.on(site.cluster.node(node)).run(repair).success();
+        }
+    }
     for user in site.users() {
         for node in site.cluster.nodes() {
             assert_store_is_sound(&user.on(node));

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use fastrand::Rng;
 use testbed::{Cluster, Compression, Shell, Tar, fixtures};
 
-pub const AT_ONCE: usize = 6;
+pub const AT_ONCE: usize = 8;
 pub const IMAGES: usize = 12;
 /// Neighbouring steps share an image that no earlier step has used.
 pub const STEPS_PER_NEW_IMAGE: u64 = 20;

@@ -81,8 +81,8 @@ impl Step {
             Kind::TwoNodes | Kind::SavedByTwoNodes => "-w node1,node2 -N2 -n4".into(),
             _ => format!("-w node{node}"),
         };
-        let job = format!("-Q -J {} {nodes}", self.job_name());
-        let srun = format!("srun {job} --container-image={image}");
+        let job = format!("-J {} {nodes}", self.job_name());
+        let srun = format!("srun -Q {job} --container-image={image}");
         match self.kind {
             Kind::Plain | Kind::NewImage => (format!("{srun} {READ}"), image),
             Kind::TwoNodes => (format!("{srun} {READ}"), vec![image; 4].join("\n")),
@@ -91,20 +91,22 @@ impl Step {
                 (format!("{srun} --gres=gpu:1 {task}"), "1".into())
             }
             Kind::FromFile => (
-                format!("srun {job} --container-image=file.sqsh {READ}"),
+                format!("srun -Q {job} --container-image=file.sqsh {READ}"),
                 "image0".into(),
             ),
             Kind::Saved | Kind::SavedByTwoNodes => {
                 // Whatever the fault, a save that srun calls good must be whole.
                 let file = format!("saved{number}.sqsh");
                 let task = format!("sh -c 'test $SLURM_PROCID != 0 || echo {number} >/result'");
+                // srun can exit with 0 and say nothing when its step's slurmstepd has been killed.
+                let save = format!(
+                    "said=$({srun} --container-save={file} {task} 2>&1) || {{ echo $said >&2; exit 1; }}; grep -q exported <<<$said"
+                );
                 let check = format!(
                     "unsquashfs -cat {file} result identity || echo lost; unsquashfs -l {file} | grep -c many/"
                 );
                 (
-                    format!(
-                        "trap 'rm -f {file}' EXIT; {srun} --container-save={file} {task}; {check}"
-                    ),
+                    format!("trap 'rm -f {file}' EXIT; {save}; {check}"),
                     format!("{number}\n{image}\n300"),
                 )
             }
@@ -123,9 +125,10 @@ impl Step {
                     "id=$(sbatch {job} --container-image={image} --parsable -o {out} -e {log} --wrap 'srun cat /identity')"
                 );
                 // `sbatch --wait` sleeps for seconds, and returns before a cancelled job has ended.
-                let wait = "while [ -n \"$(squeue -h -j $id)\" ]; do sleep 0.2; done";
+                let name = self.job_name();
+                let wait = format!("while [ -n \"$(squeue -h -n {name})\" ]; do sleep 0.2; done");
                 let report = format!("cat {log} >&2; cat {out}; rm {out} {log}");
-                let check = "test $(squeue -h -t all -j $id -o %T) = COMPLETED";
+                let check = "scontrol show job $id | grep -q JobState=COMPLETED";
                 (format!("{sbatch}; {wait}; {report}; {check}"), image)
             }
         }

@@ -12,7 +12,9 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use serde_json::Value;
 use spank_pyxis::config::Settings;
+use spank_pyxis::config::site::{Site, SitePaths};
 use spank_pyxis::config::store::days;
+use spank_pyxis::environment::Environment;
 use spank_pyxis::store::Store;
 use spank_pyxis::sys::process::CommandSetup;
 use tempfile::TempDir;
@@ -138,6 +140,13 @@ impl Node<'_> {
 
     pub fn store(&self, user: u32) -> PathBuf {
         self.stores().join(user.to_string())
+    }
+
+    pub fn site(&self) -> Site {
+        let mut variables = Environment::default();
+        variables.set("PYXIS_CONFIG", self.directory.join("pyxis.toml"));
+        variables.set("ENROOT_SYSCONF_PATH", self.directory.join("enroot"));
+        Site::load(SitePaths::chosen_by(&variables)).unwrap()
     }
 
     /// Root's store, for the calls that only the plugin makes.

@@ -4,6 +4,9 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
+use spank_pyxis::image::Source;
+use spank_pyxis::progress::Progress;
+use spank_pyxis::store::{PullRequest, pull};
 use testbed::{Layer, wait_until};
 
 use crate::lab::{
@@ -325,4 +328,29 @@ fn pruning_all_removes_the_pins() {
         node.run(ALICE, prune).success();
         assert_eq!(pins(), left);
     }
+}
+
+#[test]
+fn writing_the_file_is_not_added_to_the_total_of_the_download() {
+    let lab = Lab::new();
+    let (image, node) = (
+        lab.push("app:1", &[&layer("app", 1000)]),
+        lab.sharing_node(""),
+    );
+    let (site, progress) = (node.site(), Progress::default());
+    let request = PullRequest::new(Source::parse(&image, &site.settings.registries).unwrap());
+    pull(
+        &node.open_store(),
+        &request,
+        &site,
+        &Default::default(),
+        &progress,
+        &|| (),
+    )
+    .unwrap();
+    assert_eq!(files(&cache_of(&lab, ROOT), ".sqsh").len(), 1);
+    assert_eq!(
+        (progress.done() >> 10, progress.total() >> 10),
+        (1000, 1000)
+    );
 }

@@ -77,3 +77,37 @@ fn a_read_only_mount_covers_the_mounts_under_it() {
     ))
     .fails_with("Read-only file system");
 }
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn a_frozen_job_is_named_to_a_step_that_wants_its_container() {
+    let step = hold(
+        &format!("{BUSYBOX} -J frozen --container-name=frozen"),
+        "true",
+        "true",
+    );
+    let job = root("squeue -h -n frozen -o %i").success();
+    let is_frozen = "grep -rqs --include=cgroup.events 'frozen 1' /sys/fs/cgroup";
+    root(&format!(
+        "scontrol suspend {job}; until {is_frozen}; do sleep 1; done"
+    ))
+    .success();
+    let output = alice("srun --quiet --container-name=frozen true");
+    root(&format!("scontrol resume {job}")).success();
+    output.fails_with(&format!("runs in job {job}, which is suspended"));
+    step.release().success();
+    alice("pyxis remove -f pyxis_frozen").success();
+    assert_clean();
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn an_image_on_nfs_may_be_touched_while_its_step_runs() {
+    alice("rm -f touched.sqsh; pyxis import -o touched.sqsh busybox").success();
+    let srun = "srun --quiet --container-image=./touched.sqsh --container-save=touched.sqsh";
+    let step = hold(srun, "true", "md5sum /bin/busybox /etc/rc >/result");
+    alice("touch touched.sqsh; chmod 640 touched.sqsh").success();
+    step.release().success();
+    alice("srun --quiet --container-image=./touched.sqsh md5sum -c /result; ! ls -A | grep '^.pyxis-'").success();
+    assert_clean();
+}

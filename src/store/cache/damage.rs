@@ -113,7 +113,8 @@ pub fn restore(fresh: &Path, damaged: &Path) -> Result<()> {
                 Err(e) if e.kind() == ErrorKind::NotFound => {
                     fs::rename(entry.path(), damaged.join(name))?
                 }
-                other => drop(other?),
+                Ok(_) => {}
+                Err(other) => return Err(other.into()),
             }
         }
         File::open(to)?.set_modified(modified)?;
