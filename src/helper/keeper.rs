@@ -4,6 +4,7 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use pyxis_base::step_ipc::{Lifeline, LifelineEnd};
@@ -19,6 +20,9 @@ use crate::messages::{Cleanup, JoinReply, KeeperRequest, Listener};
 use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
 use crate::store::container::{Container, SetupLock};
+
+/// Cleaners count in days.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl JoinReply {
     pub fn processes(&self) -> Vec<Pid> {
@@ -76,6 +80,13 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     }
     let to_stop = shares_spool_disk.then(|| container_use.mounts.clone());
     let disk_guard = DiskGuard::start(store.clone(), listener.directory.clone(), to_stop);
+    let directory = listener.directory.clone();
+    let _ = std::thread::Builder::new().spawn(move || {
+        loop {
+            Container::refresh_records(&descriptor_path(&directory));
+            std::thread::sleep(REFRESH_INTERVAL);
+        }
+    });
     if needs_sync {
         let _ = Container::sync_records(&descriptor_path(&listener.directory));
     }

@@ -124,7 +124,7 @@ impl LockedContainer {
         };
         if setup_lock.id.is_named() {
             setup_lock.container.warn_if_cleaned();
-            setup_lock.container.guard_against_cleaners();
+            setup_lock.container.plant_sentinel();
         }
         Ok(Self {
             in_use_lock: setup_lock.lock_in_use()?,
@@ -140,7 +140,7 @@ impl LockedContainer {
             .map_err(|error| store.explain_full_disk(error));
         cleared.context("cannot create the container")?;
         if setup_lock.id.is_named() {
-            setup_lock.container.guard_against_cleaners();
+            setup_lock.container.plant_sentinel();
         }
         Ok(Self {
             in_use_lock: setup_lock.lock_in_use()?,

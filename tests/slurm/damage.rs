@@ -153,6 +153,29 @@ fn a_named_container_that_a_cleaner_has_been_through_is_warned_of() {
     );
 }
 
+#[test]
+fn the_records_and_locks_of_a_container_in_use_do_not_look_old() {
+    let (user, srun) = (user(), format!("{BUSYBOX} -w node1 --container-name=box"));
+    user.run(&format!("{srun} true")).success();
+    let files = format!(
+        "cd {}/containers/pyxis_box; find . -maxdepth 1 -type f",
+        store_of(&user)
+    );
+    cluster()
+        .node(1)
+        .run(&format!("{files} -exec touch -d 2001-01-01 {{}} +"))
+        .success();
+    let step = hold(&user, &srun, "", "");
+    let old = || {
+        cluster()
+            .node(1)
+            .run(&format!("{files} -mtime +1"))
+            .success()
+    };
+    wait_until("only the sentinel is old", || old() == "./sentinel");
+    step.wait().success();
+}
+
 fn with_shared_cache() -> Cluster {
     start(Cluster::builder().settings("[store]\nshared_cache = '/shared'"))
 }

@@ -176,6 +176,25 @@ fn a_store_that_is_deleted_while_the_job_runs_fails_its_save() {
 }
 
 #[test]
+fn a_later_container_of_the_same_name_is_not_saved_in_place_of_a_deleted_one() {
+    let user = user();
+    let srun = format!("{BUSYBOX} -w node1 --container-name=box");
+    let step = hold(
+        &user,
+        &format!("{srun} --container-save=out.sqsh"),
+        "echo work >/result",
+        "",
+    );
+    cluster()
+        .node(1)
+        .run(&format!("rm -r {}/*", store_of(&user)))
+        .success();
+    user.run(&format!("{srun} true")).success();
+    step.wait().fails_with("the job's changes are lost");
+    assert_eq!(user.run("ls -A").success(), "");
+}
+
+#[test]
 fn a_container_in_enroots_data_directory_is_kept_only_until_the_epilog() {
     let builder = Cluster::builder().nodes(1).shared_disk("small", 1);
     let cluster = start(builder.file("/etc/enroot/enroot.conf", "ENROOT_DATA_PATH /var/tmp\n"));

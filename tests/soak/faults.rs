@@ -190,6 +190,13 @@ fn tidy_after(site: &Site, on_node: &Shell, step: &Step, kind: Kind) {
         "while [ -n \"$(squeue -h -n {})\" ]; do sleep 0.1; done",
         step.job_name()
     );
+    // slurmctld waits minutes for a slurmd that was killed while it ended a job, so an admin steps in.
+    if kind == Kind::KillSlurmd && on_node.run(&format!("timeout 5 sh -c '{wait}'")).code != 0 {
+        let update = format!("scontrol update node=node{}", step.node);
+        let reset = format!("{update} state=down reason=stuck; {update} state=resume");
+        site.cluster.login().run(&reset).success();
+        site.cluster.restart_slurmd(step.node);
+    }
     on_node.run(&wait).success();
     let is_users = |process: &testbed::Process| process.uid == on_node.uid();
     testbed::wait_until("the user has no process", || {

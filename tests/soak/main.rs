@@ -76,7 +76,7 @@ fn assert_no_trace(site: &Site, runs: &[Run]) {
     for user in &site.lone_users {
         for node in [NODE_FOR_STORE_FAULTS, NODE_FOR_SLURMD_FAULTS] {
             let repair = "test -L /var/lib/pyxis/$UID/format || exit 0
-                pyxis list | xargs -r pyxis remove -f; pyxis verify --repair";
+                pyxis list | xargs -r pyxis remove -f; pyxis verify --repair; pyxis prune --all; pyxis prune --shared --all";
             user.on(site.cluster.node(node)).run(repair).success();
         }
     }

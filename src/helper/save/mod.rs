@@ -64,6 +64,9 @@ impl Save {
             store.container(&self.container).mark_saved(&self.step);
             return Ok(());
         }
+        if (self.container_use.in_use_lock).is_of_earlier(&store.container(&self.container)) {
+            return Err(self.lost(note));
+        }
         let kept = self.rescue(&store).unwrap_or_else(|error| {
             warn!("{error:#}");
             self.container.clone()
@@ -187,9 +190,7 @@ impl Save {
     ) -> anyhow::Error {
         let container = store.container(kept);
         if !container.exists() || !container.files().is_dir() {
-            let error =
-                anyhow!(ContainerLost).context(format!("cannot save to {}", self.path.display()));
-            return advised(error, advice::lost(self.store.path()), note);
+            return self.lost(note);
         }
         let advice = if error.is::<ContainerLost>() {
             self.advice(kept, advice::partly_lost)
@@ -202,6 +203,12 @@ impl Save {
             self.advice(kept, |name| advice::kept(name, self.store.path()))
         };
         advised(error, advice, note)
+    }
+
+    fn lost(&self, note: &mut Note) -> anyhow::Error {
+        let error =
+            anyhow!(ContainerLost).context(format!("cannot save to {}", self.path.display()));
+        advised(error, advice::lost(self.store.path()), note)
     }
 
     /// What `say` makes of the name that the container has, or that cleanup will give it.

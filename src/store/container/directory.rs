@@ -77,16 +77,20 @@ impl Container {
         self.path.join("base.crc")
     }
 
-    /// For each start of a named container. It keeps the records from looking old to a cleaner, and
-    /// plants a sentinel that looks older than all of the container's own files.
-    pub(crate) fn guard_against_cleaners(&self) {
+    /// Gives a named container a sentinel, which looks older to a cleaner than all of its own files.
+    pub(crate) fn plant_sentinel(&self) {
         let marker = self.path.join(HAS_SENTINEL);
         let plant = || File::create_new(self.path.join(SENTINEL))?.set_modified(UNIX_EPOCH);
         if !marker.exists() && plant().is_ok() {
             let _ = File::create_new(marker);
         }
-        for record in [RECORD, base::FILE_NAME, HAS_SENTINEL] {
-            let file = open_regular(&self.path.join(record));
+    }
+
+    /// Keeps the records and locks of the container in `directory` from looking old to a cleaner.
+    /// Without them, cleanup would take the container for an abandoned one.
+    pub(crate) fn refresh_records(directory: &Path) {
+        for name in readable_names_in(directory).filter(|name| name != SENTINEL) {
+            let file = open_regular(&directory.join(name));
             let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
         }
     }

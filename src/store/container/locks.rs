@@ -32,6 +32,17 @@ const STAGED_RECORD: &str = "record.new";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InUseLock(Fd);
 
+impl InUseLock {
+    /// Whether `container` has been deleted since this lock was taken, and another made in its place.
+    pub(crate) fn is_of_earlier(&self, container: &Container) -> bool {
+        let (held, now) = (
+            rustix::fs::fstat(&self.0),
+            rustix::fs::stat(container.path().join(IN_USE_LOCK)),
+        );
+        matches!((held, now), (Ok(held), Ok(now)) if held.st_ino != now.st_ino)
+    }
+}
+
 /// A container's setup lock, with the operations that need it.
 pub struct SetupLock {
     pub id: ContainerId,
