@@ -18,6 +18,7 @@ use crate::image::{Digest, Platform};
 
 /// For a pin whose job's end was missed. It must last longer than a job waits between two steps.
 const PIN_LIFETIME: Duration = days(30);
+const PENDING: &str = ".pending";
 
 /// A directory of the digests that names had when they were last pulled.
 pub(super) struct Names(pub PathBuf);
@@ -113,12 +114,26 @@ impl Pins {
             .unwrap_or_else(|| digest.clone())
     }
 
+    /// Lists `key` among [`Self::keys`] before its digest is known.
+    pub fn set_pending(&self, key: &str) {
+        let _ = symlink(key, self.pending(key));
+    }
+
+    pub fn clear_pending(&self, key: &str) {
+        let _ = fs::remove_file(self.pending(key));
+    }
+
+    fn pending(&self, key: &str) -> PathBuf {
+        self.0.join(format!("{key}{PENDING}"))
+    }
+
     pub fn remove(&self, key: &str) {
         Self::names(key).for_each(|name| drop(fs::remove_file(self.0.join(name))));
+        self.clear_pending(key);
     }
 
     pub fn keys(&self) -> impl Iterator<Item = String> + use<> {
-        readable_names_in(&self.0)
+        readable_names_in(&self.0).map(|name| name.trim_end_matches(PENDING).to_owned())
     }
 
     pub fn expire(&self) {

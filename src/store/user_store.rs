@@ -224,7 +224,7 @@ fn ensure_private_directory(path: &Path) -> Result<()> {
             if let Some(parent) = path.parent().filter(|_| uid == 0) {
                 pyxis_base::directories::make_open_to_all(parent)?;
             }
-            make_private_directory(path)?;
+            make_private_directory(path).context("it does not exist, and cannot be made")?;
             fs::symlink_metadata(path)?
         }
         other => other?,

@@ -176,3 +176,22 @@ fn no_node_waits_for_a_cancelled_pull_into_the_shared_cache() {
         assert_eq!(user.run("ls /shared/$UID/claims").success(), "");
     }
 }
+
+#[test]
+fn a_job_that_is_cancelled_between_its_two_pins_leaves_neither() {
+    let cluster = start(
+        Cluster::builder()
+            .nodes(1)
+            .settings("[store]\nshared_cache = '/shared'"),
+    );
+    let (image, user) = (Stalling::new(&cluster), cluster.new_user());
+    image.proxy.inject("/manifests/", [Fault::Stall]);
+    let job = user.sbatch(&image.srun().replace("srun", ""), "true");
+    wait_until("the tag's request stalls", || image.proxy.stalls() > 0);
+    // The node would write this next, and then the pin in its own store.
+    let pin = "cd /shared/$UID; ln -s sha256:0 pins/$(basename claims/* .0)";
+    user.run(&format!("{pin}; scancel {}", job.id)).success();
+    let list = format!("find {}/pins /shared/$UID/pins -type l", store_of(&user));
+    let on_node = user.on(cluster.node(1));
+    wait_until("no pin is left", || on_node.run(&list).success().is_empty());
+}

@@ -133,18 +133,24 @@ impl Pull<'_> {
         if let Some(digest) = self.store.pins().get(&key) {
             return Ok(digest);
         }
-        let digest = match self.shared() {
-            Some(directory) => {
-                let _shared_lock = self
-                    .lock_across_nodes(directory, &key, || directory.pins().get(&key).is_some());
-                match directory.pins().get(&key) {
-                    Some(digest) => digest,
-                    None => directory.pins().set(&key, &self.ask_origin()?),
-                }
-            }
-            None => self.ask_origin()?,
+        let pins = self.store.pins();
+        let Some(directory) = self.shared() else {
+            return Ok(pins.set(&key, &self.ask_origin()?));
         };
-        Ok(self.store.pins().set(&key, &digest))
+        // The job's epilog finds the shared pin by the store's, and a cancel may come between the two.
+        pins.set_pending(&key);
+        let digest = (self.pin_across_nodes(directory, &key)).map(|digest| pins.set(&key, &digest));
+        pins.clear_pending(&key);
+        digest
+    }
+
+    fn pin_across_nodes(&self, directory: &ImageDirectory, key: &str) -> Result<Digest> {
+        let pins = directory.pins();
+        let _shared_lock = self.lock_across_nodes(directory, key, || pins.get(key).is_some());
+        match pins.get(key) {
+            Some(digest) => Ok(digest),
+            None => Ok(pins.set(key, &self.ask_origin()?)),
+        }
     }
 
     fn unpin(&self) {
