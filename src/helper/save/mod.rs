@@ -32,9 +32,22 @@ struct Superseded;
 pub(super) fn run(channel: &Channel) -> Result<()> {
     let save: Save = channel.collect()?.context("no request came")?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(save.umask));
+    // A mistake in the site's settings is no reason to lose the user's work.
+    let settings = save.store.site().map(|site| site.settings);
+    let settings = settings.unwrap_or_else(|error| {
+        warn!("saving with the default settings: {error:#}");
+        Settings::default()
+    });
+    let store = save.store.open(&settings);
+    // This comes first, since the file server of the target or of the note may hang.
+    let kept = store.as_ref().ok().and_then(|store| save.keep(store));
+
     let peers = (save.node.as_ref()).map(|node| Peers::new(&save.directory, &save.path, node));
     let mut note = Note::open(&save);
-    let outcome = save.run(&mut note, peers.as_ref());
+    let outcome = match store {
+        Ok(store) => save.run(&store, kept, &settings.save, &mut note, peers.as_ref()),
+        Err(error) => Err(save.explain_store(error, &mut note)),
+    };
     match &outcome {
         Ok(()) => note.remove(),
         Err(_) => note.fail(),
@@ -43,52 +56,60 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     outcome
 }
 
+/// The step's container, which stays if this process is killed.
+struct Kept {
+    id: ContainerId,
+    /// Whether no other step runs in it.
+    is_idle: bool,
+}
+
 impl Save {
-    fn run(&self, note: &mut Note, peers: Option<&Peers>) -> Result<()> {
-        // A mistake in the site's settings is no reason to lose the user's work.
-        let settings = self.store.site().map(|site| site.settings);
-        let settings = settings.unwrap_or_else(|error| {
-            warn!("saving with the default settings: {error:#}");
-            Settings::default()
-        });
-        let store = self.store.open(&settings);
-        let store = store.map_err(|error| {
-            let advice = match is_store(&self.store.open_path()) {
-                true => self.advice(&self.container, advice::unless_deleted),
-                false => advice::lost(self.store.path()),
-            };
-            advised(error, advice, note)
-        })?;
-        peers.inspect(|peers| peers.confirm());
-        if peers.is_some_and(Peers::has_earlier_soon) {
-            store.container(&self.container).mark_saved(&self.step);
-            return Ok(());
-        }
+    /// Returns `None` if the container has been deleted, and another has its name.
+    fn keep(&self, store: &Store) -> Option<Kept> {
         if (self.container_use.in_use_lock).is_of_earlier(&store.container(&self.container)) {
-            return Err(self.lost(note));
+            return None;
         }
-        let kept = self.rescue(&store).unwrap_or_else(|error| {
+        let id = self.rescue(store).unwrap_or_else(|error| {
             warn!("{error:#}");
             self.container.clone()
         });
-        note.advise(self.advice(&kept, advice::unless_deleted));
-        let is_idle = self.quiesce(&store, &kept);
-        note.beat();
-        match self.write(&store, &kept, is_idle, &settings.save, note, peers) {
-            Ok(()) => info!(
-                "exported container {} to {}",
-                self.name(),
-                self.path.display()
-            ),
-            Err(error) if error.is::<Superseded>() => {}
-            Err(error) => return Err(self.explain(error, &store, &kept, note)),
+        let is_idle = self.quiesce(store, &id);
+        Some(Kept { id, is_idle })
+    }
+
+    fn run(
+        &self,
+        store: &Store,
+        kept: Option<Kept>,
+        settings: &SaveSettings,
+        note: &mut Note,
+        peers: Option<&Peers>,
+    ) -> Result<()> {
+        peers.inspect(|peers| peers.confirm());
+        let is_superseded = peers.is_some_and(Peers::has_earlier_soon);
+        let kept = match kept {
+            Some(kept) => kept,
+            None if is_superseded => return Ok(()),
+            None => return Err(self.lost(note)),
+        };
+        if !is_superseded {
+            note.advise(self.advice(&kept.id, advice::unless_deleted));
+            match self.write(store, &kept, settings, note, peers) {
+                Ok(()) => info!(
+                    "exported container {} to {}",
+                    self.name(),
+                    self.path.display()
+                ),
+                Err(error) if error.is::<Superseded>() => {}
+                Err(error) => return Err(self.explain(error, store, &kept.id, note)),
+            }
         }
-        store.container(&kept).mark_saved(&self.step);
+        store.container(&kept.id).mark_saved(&self.step);
         if self.lifetime == Lifetime::ThisStep
-            && let Ok(Some(setup_lock)) = SetupLock::acquire_existing(&store, &kept)
-            && let Err(error) = undo_rescue(&store, setup_lock, &self.container)
+            && let Ok(Some(setup_lock)) = SetupLock::acquire_existing(store, &kept.id)
+            && let Err(error) = undo_rescue(store, setup_lock, &self.container)
         {
-            warn!("cannot remove the container {}: {error:#}", kept.label());
+            warn!("cannot remove the container {}: {error:#}", kept.id.label());
         }
         Ok(())
     }
@@ -146,20 +167,19 @@ impl Save {
     fn write(
         &self,
         store: &Store,
-        id: &ContainerId,
-        is_idle: bool,
+        kept: &Kept,
         settings: &SaveSettings,
         note: &mut Note,
         peers: Option<&Peers>,
     ) -> Result<()> {
-        let container = store.container(id);
+        let container = store.container(&kept.id);
         let lower = match self.image.clone() {
             Some(image) => Lower::File(image).prefer_cached(store)?,
             None => Lower::of(store, &container)?,
         };
         let export = Export {
             container: &container,
-            is_idle,
+            is_idle: kept.is_idle,
             lower: &lower,
             settings,
             source_date_epoch: self.source_date_epoch,
@@ -201,6 +221,14 @@ impl Save {
                 let _ = image.copy_into(store);
             }
             self.advice(kept, |name| advice::kept(name, self.store.path()))
+        };
+        advised(error, advice, note)
+    }
+
+    fn explain_store(&self, error: anyhow::Error, note: &mut Note) -> anyhow::Error {
+        let advice = match is_store(&self.store.open_path()) {
+            true => self.advice(&self.container, advice::unless_deleted),
+            false => advice::lost(self.store.path()),
         };
         advised(error, advice, note)
     }

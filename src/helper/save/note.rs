@@ -114,7 +114,7 @@ impl Note {
         self.beat();
     }
 
-    pub fn beat(&self) {
+    fn beat(&self) {
         self.beater()(0);
     }
 
