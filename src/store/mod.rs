@@ -75,6 +75,7 @@ pub use self::snapshot::{Edit, Layer, Snapshot};
 pub(crate) use self::space::{DiskSpace, Usage};
 pub(crate) use self::squashfs_cache::has_same_files;
 pub use self::squashfs_cache::{copy_file, find_copy, find_unpacked, unpack};
+pub(crate) use self::trash::empty as empty_directory;
 pub(crate) use self::unpin::{unpin_expired, unpin_job};
 pub use self::user_store::Store;
 pub use self::users::prune_all_users;

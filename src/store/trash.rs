@@ -29,7 +29,8 @@ pub(super) fn put(path: &Path, trash: &Path) -> io::Result<()> {
     }
 }
 
-pub(super) fn empty(trash: &Path) -> io::Result<()> {
+/// Deletes all that is in `trash`, whatever its modes.
+pub(crate) fn empty(trash: &Path) -> io::Result<()> {
     let trash = File::open(trash)?;
     clear(trash.as_fd(), trash.as_fd(), 0)
 }

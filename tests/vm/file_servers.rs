@@ -52,6 +52,7 @@ fn a_store_under_root_squash_names_the_cause_and_the_fix_works() {
             .says("install -d -m 1777");
         root("pyxis doctor >&2").fails_with("root cannot make users' stores in /shared/stores");
         alice("pyxis doctor >&2").says("jobs use /shared/stores on a network file system");
+        assert_eq!(alice("find . -name '.pyxis-doctor-*'").success(), "");
         root("pyxis pull --site busybox").fails_with("root_squash");
     }
 

@@ -103,11 +103,13 @@ fn a_frozen_job_is_named_to_a_step_that_wants_its_container() {
 #[test]
 #[ignore = "`make test-vm`"]
 fn an_image_on_nfs_may_be_touched_while_its_step_runs() {
-    alice("rm -f touched.sqsh; pyxis import -o touched.sqsh busybox").success();
-    let srun = "srun --quiet --container-image=./touched.sqsh --container-save=touched.sqsh";
+    alice("mkdir touched; pyxis import -o touched/a.sqsh busybox").success();
+    let from_file = "srun --quiet --container-image=./touched/a.sqsh";
+    let srun = &format!("{from_file} --container-save=touched/a.sqsh");
     let step = hold(srun, "true", "md5sum /bin/busybox /etc/rc >/result");
-    alice("touch touched.sqsh; chmod 640 touched.sqsh").success();
+    alice("touch touched/a.sqsh; chmod 640 touched/a.sqsh").success();
     step.release().success();
-    alice("srun --quiet --container-image=./touched.sqsh md5sum -c /result; ! ls -A | grep '^.pyxis-'").success();
+    alice(&format!("{from_file} md5sum -c /result")).success();
+    assert_eq!(alice("ls -A touched").success(), "a.sqsh");
     assert_clean();
 }

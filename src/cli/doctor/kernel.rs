@@ -12,6 +12,7 @@ use super::store::Place;
 use crate::channel::{Channel, Fd};
 use crate::runtime::root_mount::{Overlay, mount_fuse};
 use crate::runtime::{namespaces, user_namespace};
+use crate::store::empty_directory;
 use crate::sys::calls::{Call, Missing};
 use crate::sys::process::{Credentials, Fork};
 
@@ -115,8 +116,8 @@ fn overlay() -> Finding {
         volatile: true,
     };
     let outcome = overlay.mount("root".as_ref());
-    // The kernel leaves a directory there that nobody outside this namespace can open.
-    let _ = fs::remove_dir_all("work");
+    // The kernel leaves a directory of mode 0 there.
+    let _ = empty_directory("work".as_ref());
     match outcome {
         Ok(()) => Kernel.ok("overlays work on the store's file system"),
         Err(error) => Kernel.warning(
