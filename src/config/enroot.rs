@@ -51,6 +51,27 @@ impl EnrootSettings {
         &self.values
     }
 
+    /// Each setting's value for the calling user, whose own variables outrank the files.
+    pub(crate) fn in_force(&self, environment: &Environment) -> Result<Environment> {
+        let mut variables = environment.clone();
+        if let Some(home) = environment.path("HOME") {
+            variables.set_default("XDG_CONFIG_HOME", home.join(".config"));
+            variables.set_default("XDG_DATA_HOME", home.join(".local/share"));
+        }
+        let mut settings = Environment::default();
+        for (name, text) in self.values.iter() {
+            let value = expand(&text.to_string_lossy(), &variables)?;
+            settings.set(name, value);
+        }
+        let is_setting = |name: &std::ffi::OsStr| {
+            let name = name.to_string_lossy();
+            let prefixes = ["ENROOT_", "NVIDIA_", "MELLANOX_", "SSL_CERT_"];
+            prefixes.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with("_proxy")
+        };
+        settings.extend(environment.iter().filter(|(name, _)| is_setting(name)));
+        Ok(settings)
+    }
+
     /// A yes-or-no setting: the job's, else `preferred` from `pyxis.toml`, else Enroot's.
     pub fn switch(
         &self,
