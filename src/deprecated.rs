@@ -407,8 +407,8 @@ pub mod runtime {
 
     impl Account {
         #[deprecated(note = "a start's plan adds the account entries")]
-        pub fn register(&self, rootfs: &Rootfs, remap_root: bool) -> Result<()> {
-            let entries = self.entries(rootfs.root(), remap_root);
+        pub fn register(&self, rootfs: &Rootfs, _remap_root: bool) -> Result<()> {
+            let entries = self.entries(rootfs.root());
             entries.iter().try_for_each(|list| list.add_to(rootfs))
         }
     }

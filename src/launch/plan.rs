@@ -55,26 +55,16 @@ pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
     let ContainerInputs { root, account, .. } = inputs;
     let (switches, unshare) = (inputs.request.switches, &inputs.request.unshare);
     let apt = switches.remap_root.then(|| accounts::keep_apt_root(root));
-    let entries = account.entries(root, switches.remap_root);
-    let home = match mounted_home(switches, account) {
-        Some(target) => SetupOp::HostMount(Mount::bind(&account.home, target).into()),
-        None => SetupOp::CreateHome(
-            inputs
-                .variables
-                .path("HOME")
-                .unwrap_or(&account.home)
-                .into(),
-        ),
-    };
     Ok([
         basic(drop_ins::image_mounts(root, switches.writable)?),
         basic(standard::system(unshare, inputs.tmp.as_deref())),
+        each(standard::run_directories(root), SetupOp::Attempt),
         basic(standard::per_step(inputs.terminal)),
         basic(standard::shared_in_dev(unshare)),
         basic(inputs.time_zone),
         basic(apt.flatten()),
-        each(entries, SetupOp::AddAccounts),
-        vec![home],
+        each(account.entries(root), SetupOp::AddAccounts),
+        homes(switches, account, inputs.variables),
         each(inputs.site_mounts, SetupOp::HostMount),
     ]
     .concat())
@@ -91,7 +81,9 @@ pub fn joined_container(
         each(shared_in_dev.clone(), SetupOp::SaveMount),
         each(mounts_in_dev.to_vec(), SetupOp::SaveMount),
         each(devices::driver_directories(), SetupOp::SaveMount),
-        vec![SetupOp::UnmountIfMounted("/proc/driver/nvidia".into())],
+        vec![SetupOp::Attempt(Operation::Detach {
+            target: "/proc/driver/nvidia".into(),
+        })],
         basic(standard::own_proc(root)),
         basic(standard::per_step(terminal)),
         each(shared_in_dev, SetupOp::RestoreMount),
@@ -145,9 +137,24 @@ pub fn step(inputs: StepInputs) -> Vec<SetupOp> {
 /// Where the user's home is mounted in the container, if it is mounted.
 pub fn mounted_home(switches: Switches, account: &Account) -> Option<&Path> {
     switches.mount_home.then_some(match switches.remap_root {
-        true => Path::new("/root"),
+        true => Path::new(accounts::ROOT_HOME),
         false => &account.home,
     })
+}
+
+/// Mounts or creates the directory that `HOME` names, and the one in the user's account entry.
+fn homes(switches: Switches, account: &Account, variables: &Environment) -> Vec<SetupOp> {
+    let mounted = mounted_home(switches, account);
+    let mut created = vec![&*account.listed_home];
+    created.extend(variables.path("HOME"));
+    created.dedup();
+    created.retain(|&home| Some(home) != mounted);
+    let mount = |target| SetupOp::HostMount(Mount::bind(&account.home, target).into());
+    [
+        each(created, |home| SetupOp::CreateHome(home.into())),
+        each(mounted, mount),
+    ]
+    .concat()
 }
 
 /// The image's working directory is created only if the tasks or the entrypoint start in it.

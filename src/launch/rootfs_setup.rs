@@ -77,10 +77,7 @@ impl<'a> RootfsSetup<'a> {
                     let in_dev = target.filter(|target| target.starts_with("/dev"));
                     self.mounts_in_dev.extend(in_dev);
                 }
-                SetupOp::UnmountIfMounted(target) => {
-                    let target = target.clone();
-                    let _ = self.rootfs.apply(&Operation::Detach { target });
-                }
+                SetupOp::Attempt(operation) => _ = self.rootfs.apply(operation),
                 SetupOp::AddAccounts(entries) => entries.add_to(&self.rootfs)?,
                 SetupOp::CreateHome(home) => {
                     // A job can run without the home that its HOME names.

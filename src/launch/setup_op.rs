@@ -10,11 +10,12 @@ use crate::runtime::plan::Operation;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SetupOp {
     Basic(Operation),
+    /// An operation that the container can do without.
+    Attempt(Operation),
     /// A mount whose source is recorded, so that the relay can translate paths under it.
     HostMount(Operation),
     /// As `HostMount`. A step that joins also restores it, if it is under `/dev`.
     UserMount(Operation),
-    UnmountIfMounted(PathBuf),
     AddAccounts(AccountEntries),
     /// Creates a persistent home from `/etc/skel`, unless the path exists or cannot be created.
     CreateHome(PathBuf),
@@ -55,9 +56,10 @@ impl fmt::Display for SetupOp {
             Self::Basic(operation) | Self::HostMount(operation) | Self::UserMount(operation) => {
                 operation.fmt(f)
             }
-            Self::UnmountIfMounted(path) => write!(f, "unmount {} if mounted", path.display()),
-            Self::AddAccounts(AccountEntries { path, lines }) => {
-                write!(f, "add {} to {path}", lines.join(" and "))
+            Self::Attempt(operation) => write!(f, "try to {operation}"),
+            Self::AddAccounts(entries) => {
+                let lines = [&*entries.lines, &entries.fallbacks].concat();
+                write!(f, "add {} to {}", lines.join(" and "), entries.path)
             }
             Self::CreateHome(path) => write!(f, "make the home {} if missing", path.display()),
             Self::SaveMount(path) => write!(f, "save the mount {}", path.display()),

@@ -171,7 +171,8 @@ impl Start<'_> {
         let is_idle = matches!(self.state, State::Idle(_));
         let running = &mut keep.running;
         let mut setup = RootfsSetup::open(self.container, is_idle, running, trace)?;
-        let mut variables = Variables::read(request, setup.root(), site, job)?;
+        let identity = (self.account).variables(setup.root(), self.account.is_remapped());
+        let mut variables = Variables::read(request, setup.root(), &identity, site, job)?;
         // The step that started a running container has run its `/etc/rc`.
         let mode = match joins {
             true => StartupMode::LeftToCaller,

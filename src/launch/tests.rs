@@ -101,7 +101,8 @@ impl Case {
 
     fn variables(&self) -> Environment {
         let job = Environment::default();
-        let variables = Variables::read(&self.request, &self.root(), &site(), &job);
+        let identity = Account::alice().variables(&self.root(), self.request.switches.remap_root);
+        let variables = Variables::read(&self.request, &self.root(), &identity, &site(), &job);
         variables.unwrap().merged().clone()
     }
 
@@ -172,9 +173,28 @@ fn file(path: &str, content: &str) -> SetupOp {
     })
 }
 
-fn accounts(path: &'static str, lines: &[&str]) -> SetupOp {
-    let lines = lines.iter().map(ToString::to_string).collect();
-    SetupOp::AddAccounts(AccountEntries { path, lines })
+fn accounts(path: &'static str, lines: &[&str], fallbacks: &[&str]) -> SetupOp {
+    let owned = |lines: &[&str]| lines.iter().map(ToString::to_string).collect();
+    SetupOp::AddAccounts(AccountEntries {
+        path,
+        lines: owned(lines),
+        fallbacks: owned(fallbacks),
+    })
+}
+
+fn users(shell: &str) -> SetupOp {
+    let root = format!("root:x:0:0::/root:{shell}");
+    let alice = format!("alice:x:7:8::/home/alice:{shell}");
+    let nobody = "nobody:x:98:99::/:/sbin/nologin";
+    accounts("/etc/passwd", &[&root, &alice], &[nobody])
+}
+
+fn groups() -> SetupOp {
+    accounts(
+        "/etc/group",
+        &["root:x:0:", "staff:x:8:"],
+        &["nogroup:x:99:"],
+    )
 }
 
 fn host_bind(source: &str, target: &str) -> SetupOp {
@@ -210,8 +230,6 @@ fn per_step() -> Vec<SetupOp> {
     ]
 }
 
-const ALICE: &str = "alice:x:7:8::/home/alice:/bin/sh";
-
 fn default_container() -> Vec<SetupOp> {
     let of_host = |path| basic(Mount::mirror(path).read_only().optional());
     let terminals = "newinstance,ptmxmode=0666,mode=0620";
@@ -235,8 +253,8 @@ fn default_container() -> Vec<SetupOp> {
         optional("/dev/shm"),
         optional("/dev/mqueue"),
         basic(symlink("/etc/localtime", "/zone")),
-        accounts("/etc/passwd", &[ALICE]),
-        accounts("/etc/group", &["staff:x:8:"]),
+        users("/bin/sh"),
+        groups(),
         SetupOp::CreateHome("/home/alice".into()),
         host_bind("/site", "/site"),
     ];
@@ -254,14 +272,15 @@ fn replacing(index: usize, count: usize, new: &[SetupOp]) -> Vec<SetupOp> {
 fn a_new_containers_plan() {
     let position = |op| default_container().iter().position(|o| *o == op).unwrap();
     let shm = position(optional("/dev/shm"));
-    let passwd = position(accounts("/etc/passwd", &[ALICE]));
+    let passwd = position(users("/bin/sh"));
     let home = position(SetupOp::CreateHome("/home/alice".into()));
     let as_root = |home| {
         let apt = "/etc/apt/apt.conf.d/99pyxis-sandbox";
         [
             file(apt, "APT::Sandbox::User \"root\";\n"),
-            accounts("/etc/passwd", &["root:x:0:0::/root:/bin/sh", ALICE]),
-            accounts("/etc/group", &["root:x:0:", "staff:x:8:"]),
+            users("/bin/sh"),
+            groups(),
+            SetupOp::CreateHome("/home/alice".into()),
             home,
         ]
     };
@@ -282,11 +301,7 @@ fn a_new_containers_plan() {
         (
             "remapped root",
             |case| case.request.switches.remap_root = true,
-            replacing(
-                passwd,
-                3,
-                &as_root(SetupOp::CreateHome("/home/alice".into())),
-            ),
+            replacing(passwd, 3, &as_root(SetupOp::CreateHome("/root".into()))),
         ),
         (
             "mounted home",
@@ -304,17 +319,23 @@ fn a_new_containers_plan() {
         (
             "the image's HOME",
             |case| case.add_file("etc/environment", "HOME=/app\n"),
-            replacing(home, 1, &[SetupOp::CreateHome("/app".into())]),
+            replacing(home + 1, 0, &[SetupOp::CreateHome("/app".into())]),
         ),
         (
             "an image that has bash, and lacks the user's shell",
             |case| case.add_file("bin/bash", ""),
+            replacing(passwd, 1, &[users("/bin/bash")]),
+        ),
+        (
+            "an image that has /etc/gshadow",
+            |case| case.add_file("etc/gshadow", ""),
             replacing(
-                passwd,
-                1,
+                home,
+                0,
                 &[accounts(
-                    "/etc/passwd",
-                    &["alice:x:7:8::/home/alice:/bin/bash"],
+                    "/etc/gshadow",
+                    &[],
+                    &["root:*::", "staff:*::", "nogroup:*::"],
                 )],
             ),
         ),
@@ -373,7 +394,9 @@ fn a_joining_step_saves_the_containers_mounts_before_it_covers_them() {
         let expected = [
             shared.map(|path| SetupOp::SaveMount(path.into())).into(),
             others.map(|path| SetupOp::SaveMount(path.into())).into(),
-            vec![SetupOp::UnmountIfMounted("/proc/driver/nvidia".into())],
+            vec![SetupOp::Attempt(Operation::Detach {
+                target: "/proc/driver/nvidia".into(),
+            })],
             proc,
             per_step(),
             shared.map(|path| SetupOp::RestoreMount(path.into())).into(),
@@ -506,6 +529,10 @@ fn the_image_replaces_neither_protected_nor_explicit_variables() {
         ("PMI_NEW", "image"),
         ("CUDA_VISIBLE_DEVICES", "job"),
         ("EXPLICIT", "option"),
+        ("HOME", "/home/alice"),
+        ("USER", "alice"),
+        ("LOGNAME", "alice"),
+        ("SHELL", "/bin/sh"),
     ];
     assert_eq!(case.variables(), expected.into_iter().collect());
 }

@@ -22,14 +22,22 @@ pub struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
-    /// Merges the request's variables with the image's `/etc/environment` and the site's files.
-    pub fn read(request: &'a Request, root: &Root, site: &Site, job: &Environment) -> Result<Self> {
+    /// Merges the request's variables with those of the user's `identity` in the container, the
+    /// image's `/etc/environment` and the site's files.
+    pub fn read(
+        request: &'a Request,
+        root: &Root,
+        identity: &Environment,
+        site: &Site,
+        job: &Environment,
+    ) -> Result<Self> {
         let mut variables = Self {
             request,
             merged: request.inherited_variables.clone(),
             own: BTreeSet::new(),
         };
         variables.apply(&setting(&request.explicit_variables));
+        variables.apply_from_site(setting(identity));
         let of_image = root.read("/etc/environment", MAX_SETTINGS_FILE)?;
         let of_image = parse_environment(&of_image.unwrap_or_default(), job);
         variables.apply_from_image(setting(&of_image));

@@ -9,6 +9,7 @@ pub mod root;
 pub mod root_mount;
 pub mod rootfs;
 pub mod standard;
+mod tree_copy;
 pub mod undo_log;
 pub mod user_namespace;
 

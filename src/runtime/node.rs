@@ -142,7 +142,13 @@ impl Node {
         match self {
             Self::Absent => Ok(()),
             Self::Directory { mode } => {
-                Ok(fs::mkdirat(directory, name, Mode::from_raw_mode(*mode))?)
+                let exact = Mode::from_raw_mode(*mode);
+                fs::mkdirat(directory, name, exact)?;
+                // The umask has taken some of the other bits, and `mkdir` ignores the rest.
+                if mode & !0o1755 != 0 {
+                    fs::chmodat(directory, name, exact, AtFlags::empty())?;
+                }
+                Ok(())
             }
             Self::Symlink { target, modified } => {
                 fs::symlinkat(target, directory, name)?;

@@ -98,14 +98,15 @@ impl Rootfs {
 
     /// Gives a text file a new `content`, which differs from the old by `lines`.
     pub fn add_lines(&self, path: &Path, content: Vec<u8>, lines: &[String]) -> Result<()> {
-        let node = Node::File {
+        let node = |place: &Place| Node::File {
             content,
-            mode: 0o644,
+            mode: place.found.map_or(0o644, |old| old.st_mode & 0o777),
             modified: self.modified,
         };
         let place = self.root.locate(path, Last::Follow);
         place
-            .and_then(|place| self.create(place, &node, lines))
+            .map(|place| (node(&place), place))
+            .and_then(|(node, place)| self.create(place, &node, lines))
             .with_context(|| format!("cannot add to the container's {}", path.display()))?;
         Ok(())
     }

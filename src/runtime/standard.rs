@@ -11,6 +11,7 @@ use pyxis_base::cgroup::{self, Membership};
 use super::namespaces::Isolation;
 use super::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY};
 use super::root::Root;
+use super::tree_copy::{Files, copy_tree};
 #[allow(deprecated)]
 pub use crate::deprecated::runtime::step;
 
@@ -18,6 +19,8 @@ const NOSUID_NODEV: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DATA_ONLY: MountFlags = NOSUID_NODEV.union(MountFlags::NOEXEC);
 
 const LOCALTIME: &str = "/etc/localtime";
+const RUN: &str = "/var/run";
+const LOCK: &str = "/var/lock";
 
 /// The mounts under `/dev` that belong to the container rather than to one step in it.
 pub const SHARED_IN_DEV: [&str; 3] = ["/dev/pts", "/dev/shm", "/dev/mqueue"];
@@ -40,7 +43,7 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
         mounts.push(Mount::mirror("/sys").read_only());
     }
     mounts.push(tmp.map_or_else(|| tmpfs("/tmp", "1777"), |tmp| Mount::bind(tmp, "/tmp")));
-    mounts.extend([tmpfs("/var/run", "755"), tmpfs("/var/lock", "1777")]);
+    mounts.extend([tmpfs(RUN, "755"), tmpfs(LOCK, "1777")]);
     for name in ["hosts", "hostname", "resolv.conf", "machine-id"] {
         mounts.push(
             Mount::mirror(Path::new("/etc").join(name))
@@ -49,6 +52,15 @@ pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
         );
     }
     mounts.into_iter().map(Operation::from).collect()
+}
+
+/// Makes the image's directories and links again on the mounts that [`system`] covers them with, since
+/// daemons expect theirs. Its files stay hidden: a pid file from the build would name a process of the host.
+pub(crate) fn run_directories(root: &Root) -> Vec<Operation> {
+    let (run, lock) = (root.canonicalize(RUN), root.canonicalize(LOCK));
+    let lock = lock.filter(|lock| !run.as_ref().is_some_and(|run| lock.starts_with(run)));
+    let copy = |top: PathBuf| copy_tree(root, &top, &top, Files::Skip);
+    run.into_iter().chain(lock).flat_map(copy).collect()
 }
 
 /// The `/proc` of a step that joins from another PID namespace, and so is not in the container's.

@@ -128,14 +128,15 @@ fn the_login_shell_is_the_users_so_that_bash_env_is_read() {
     let image = image.env("BASH_ENV=/etc/bash.bashrc");
     let user = user().env("ENROOT_LOGIN_SHELL", "y");
     let srun = srun_in("bash-env", &image);
-    let with_shell = srun_in("bash-env-shell", &image.env("SHELL=/bin/bash"));
+    let with_shell = srun_in("bash-env-shell", &image.env("SHELL=/bin/sh"));
+    let chosen = format!("{srun} --container-env=SHELL");
     for (srun, shell, expected) in [
-        (&srun, "/bin/bash", "read"),
-        (&srun, "/bin/sh", ""),
-        (&with_shell, "/bin/sh", "read"),
+        (&srun, "/bin/sh", "read"),
+        (&chosen, "/bin/sh", ""),
+        (&with_shell, "/bin/bash", ""),
         // The image lacks the first, and the second cannot run a command line.
-        (&srun, "/bin/zsh", "read"),
-        (&srun, "/bin/false", "read"),
+        (&chosen, "/bin/zsh", "read"),
+        (&chosen, "/bin/false", "read"),
     ] {
         let command = format!("{srun} sh -c 'echo $STARTUP'");
         let output = user.env("SHELL", shell).run(&command);

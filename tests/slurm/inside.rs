@@ -82,7 +82,7 @@ fn the_user_has_an_account_a_home_and_their_groups() {
     let (user, root) = (user(), cluster().user("root"));
     let (name, uid) = (user.name(), user.uid());
     root.run("mkdir -p /shared/team; echo shared >/shared/team/file; chgrp -R research /shared/team; chmod 750 /shared/team").success();
-    let script = "sh -c 'id -un; id -gn; echo $(cat /proc/self/uid_map); getent passwd $USER; ls -A ~ | grep bashrc; cat /team/file'";
+    let script = "sh -c 'id -un; id -gn; echo $(cat /proc/self/uid_map); getent passwd $LOGNAME; ls -A ~ | grep bashrc; cat /team/file'";
     let entry = format!("{name}:x:{uid}:{uid}::/home/{name}:/bin/bash");
     let run = |options| {
         user.run(&format!(
@@ -159,7 +159,7 @@ fn the_hosts_system_mounts_and_name_files_are_mounted() {
     );
     let lines = user
         .run(&format!(
-            "{DEBIAN} -w node1 --container-remap-root sh -ec 'rm /dev/shm/$USER; ls -A /tmp; stat -f -c %T /tmp /var/run/ /var/lock/ /proc
+            "{DEBIAN} -w node1 --container-remap-root sh -ec 'rm /dev/shm/$LOGNAME; ls -A /tmp; stat -f -c %T /tmp /var/run/ /var/lock/ /proc
             test ! -w /etc/hosts; grep \" /sys .*ro,\" /proc/mounts | wc -l; echo $(ls /dev | grep -v \"hugepages\\|log\\|mqueue\")'"
         ))
         .lines();

@@ -13,6 +13,7 @@ mod frameworks;
 mod gpus;
 mod gres;
 mod helpers;
+mod identity;
 mod images;
 mod in_flight;
 mod inside;

@@ -172,12 +172,7 @@ fn mount_spec(text: &OsStr) -> Result<MountSpec> {
 /// As under Enroot, a container gets few of the caller's variables.
 fn inherited_variables(environment: &Environment) -> Environment {
     let mut variables = environment.clone();
-    let is_personal = |name: &OsStr| {
-        ["TERM", "HOME", "USER", "LOGNAME"]
-            .iter()
-            .any(|known| name == *known)
-    };
-    variables.retain(|name| is_personal(name) || is_selection_variable(name));
+    variables.retain(|name| name == "TERM" || is_selection_variable(name));
     variables.set("PATH", launch::DEFAULT_PATH);
     variables
 }

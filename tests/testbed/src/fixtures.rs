@@ -69,6 +69,17 @@ pub fn open_mpi() -> Image {
         .env(&format!("PATH={SYSTEM_PATH}"))
 }
 
+/// Debian 12 with the servers and clients of OpenSSH and PostgreSQL.
+pub fn servers() -> Image {
+    let system = layer("debian-12-servers", |root| {
+        unpack_debian_system(root);
+        install(root, "openssh-server openssh-client postgresql");
+    });
+    Image::new()
+        .layer(system)
+        .env(&format!("PATH={SYSTEM_PATH}"))
+}
+
 /// Debian 12, python3 and `pip install torch` in five gzip layers. It takes minutes to make.
 ///
 /// Like NVIDIA's images, it sets `PYTORCH_VERSION`.
