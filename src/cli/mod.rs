@@ -4,6 +4,7 @@ mod containers;
 mod context;
 mod cuda_check;
 mod doctor;
+mod enroot_mount;
 mod images;
 mod manual;
 mod output;
@@ -50,7 +51,11 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::log::route_to(crate::log::to_stderr);
-    match run(parse()) {
+    let outcome = match enroot_mount::EnrootMount::if_called() {
+        Some(command) => command.run(),
+        None => run(parse()),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

@@ -4,6 +4,7 @@ pub mod container;
 pub mod devices;
 pub mod enroot;
 pub mod expand;
+pub(crate) mod fstab;
 pub mod mount;
 pub mod registries;
 pub mod save;

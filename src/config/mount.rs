@@ -1,10 +1,10 @@
-//! Mounts as users and sites write them: `SRC[:DST[:FLAGS]]`, and fstab lines.
+//! Mounts as users and sites write them: `SRC[:DST[:FLAGS]]`, and the words for their flags.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use serde::Deserialize;
 
@@ -40,6 +40,10 @@ pub enum FileSystem {
 impl FileSystem {
     const ALL: [Self; 4] = [Self::Tmpfs, Self::Devpts, Self::Mqueue, Self::Sysfs];
 
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Tmpfs => "tmpfs",
@@ -65,29 +69,79 @@ const FLAGS: [(MountFlags, &str, &str); 11] = [
     (MountFlags::DIRSYNC, "dirsync", "nodirsync"),
 ];
 
-/// Words that ask for what every mount gets anyway.
-const IMPLIED: [&str; 9] = [
-    "bind",
-    "rbind",
-    "defaults",
-    "silent",
-    "loud",
-    "auto",
-    "x-create=dir",
-    "x-create=file",
-    "x-create=auto",
-];
+/// Words that ask for what every mount gets anyway, or that change nothing in a user namespace.
+const IMPLIED: &str = "bind rbind defaults silent loud auto noauto x-create=dir x-create=file x-create=auto \
+    user nouser users nousers owner noowner group nogroup mand nomand iversion noiversion lazytime nolazytime";
+
+/// What the words after a mount's target say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Flags {
+    pub set: MountFlags,
+    pub propagation: Option<MountPropagationFlags>,
+    pub optional: bool,
+    pub detaches: bool,
+    /// The words that are no flags.
+    pub others: Vec<String>,
+}
+
+impl Flags {
+    pub(super) fn parse<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut flags = Self {
+            set: MountFlags::empty(),
+            propagation: None,
+            optional: false,
+            detaches: false,
+            others: Vec::new(),
+        };
+        for word in words {
+            if let Some((flag, on, _)) = FLAGS.iter().find(|f| word == f.1 || word == f.2) {
+                flags.set.set(*flag, word == *on);
+            } else if let Some(propagation) = propagation(word) {
+                flags.propagation = Some(propagation);
+            } else if word == "nofail" {
+                flags.optional = true;
+            } else if word == "x-detach" {
+                flags.detaches = true;
+            } else if !IMPLIED.split(' ').any(|implied| word == implied) {
+                flags.others.push(word.to_owned());
+            }
+        }
+        flags
+    }
+}
+
+/// The message for a word among flags that are joined by `separator`.
+pub(crate) fn unknown_flag(word: &str, separator: char) -> String {
+    format!(
+        "unknown mount flag {word:?}: use flags such as ro, nosuid or rprivate, joined by {separator:?}"
+    )
+}
 
 impl MountSpec {
-    fn new(source: MountSource, target: Option<PathBuf>) -> Self {
-        Self {
+    /// Only a new file system takes words that are no flags.
+    pub(super) fn with_flags(
+        source: MountSource,
+        target: Option<PathBuf>,
+        flags: Flags,
+        separator: char,
+    ) -> Result<Self> {
+        let source = if flags.detaches {
+            MountSource::Detach
+        } else {
+            source
+        };
+        let is_refused = |word: &&String| word.is_empty() || !matches!(source, MountSource::New(_));
+        if let Some(word) = flags.others.iter().find(is_refused) {
+            bail!(unknown_flag(word, separator));
+        }
+        Ok(Self {
             source,
             target,
-            flags: MountFlags::empty(),
-            propagation: None,
-            options: Vec::new(),
-            optional: false,
-        }
+            flags: flags.set,
+            propagation: flags.propagation,
+            options: flags.others,
+            optional: flags.optional,
+        })
     }
 
     /// Parses one item of `--container-mounts`.
@@ -108,57 +162,9 @@ impl MountSpec {
             None if matches!(source, MountSource::Path(_)) => None,
             None => bail!("{text:?} needs a target, as in {}:/path", text.display()),
         };
-        let mut spec = Self::new(source, target);
-        if let Some(words) = fields.next() {
-            spec.take_flags(&String::from_utf8_lossy(words), '+')?;
-        }
-        Ok(spec)
-    }
-
-    /// Parses an fstab line in which every field after the first is optional.
-    pub fn parse_fstab(line: &str) -> Result<Self> {
-        let mut fields = line.split_ascii_whitespace();
-        let source = fields.next().context("the mount is empty")?;
-        let target = fields.next().map(unescape);
-        let (kind, words) = match (fields.next(), fields.next()) {
-            (Some(kind), Some(words)) => (kind, Some(words)),
-            (Some(word), None) if is_file_system_type(word) => (word, None),
-            (words, _) => (source, words),
-        };
-        let source = match FileSystem::ALL.into_iter().find(|fs| fs.name() == kind) {
-            Some(file_system) => MountSource::New(file_system),
-            None => MountSource::Path(unescape(source)),
-        };
-        let mut spec = Self::new(source, target);
-        if let Some(words) = words {
-            spec.take_flags(words, ',')?;
-        }
-        let is_bind = matches!(spec.source, MountSource::Path(_));
-        ensure!(is_bind || spec.target.is_some(), "{line:?} needs a target");
-        Ok(spec)
-    }
-
-    fn take_flags(&mut self, words: &str, separator: char) -> Result<()> {
-        for word in words.split(separator) {
-            if let Some((flag, on, _)) = FLAGS.iter().find(|f| word == f.1 || word == f.2) {
-                self.flags.set(*flag, word == *on);
-            } else if let Some(propagation) = propagation(word) {
-                self.propagation = Some(propagation);
-            } else if word == "nofail" {
-                self.optional = true;
-            } else if word == "x-detach" {
-                self.source = MountSource::Detach;
-            } else if IMPLIED.contains(&word) {
-            } else if matches!(self.source, MountSource::New(_)) && !word.is_empty() {
-                self.options.push(word.to_owned());
-            } else {
-                bail!(
-                    "unknown mount flag {word:?}: use flags such as ro, nosuid or rprivate, \
-                     joined by {separator:?}"
-                );
-            }
-        }
-        Ok(())
+        let words = fields.next().map(String::from_utf8_lossy);
+        let flags = Flags::parse(words.iter().flat_map(|words| words.split('+')));
+        Self::with_flags(source, target, flags, '+')
     }
 
     /// Makes a relative source absolute.
@@ -180,10 +186,6 @@ impl TryFrom<String> for MountSpec {
     }
 }
 
-fn is_file_system_type(word: &str) -> bool {
-    word == "none" || FileSystem::ALL.iter().any(|fs| fs.name() == word)
-}
-
 fn propagation(word: &str) -> Option<MountPropagationFlags> {
     let plain = |word| match word {
         "private" => Some(MountPropagationFlags::PRIVATE),
@@ -199,17 +201,21 @@ fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
-/// Undoes fstab's octal escapes, such as `\040` for a space.
+/// Undoes fstab's escapes: octal ones such as `\040` for a space, and `\\` for a backslash.
 pub fn unescape(field: &str) -> PathBuf {
-    let mut pieces = field.split('\\');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        match piece.get(..3).and_then(|n| u8::from_str_radix(n, 8).ok()) {
-            Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[3..])),
-            None => bytes.extend(b"\\".iter().chain(piece.as_bytes())),
+    let without_octal = |part: &str| {
+        let mut pieces = part.split('\\');
+        let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+        for piece in pieces {
+            match piece.get(..3).and_then(|n| u8::from_str_radix(n, 8).ok()) {
+                Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[3..])),
+                None => bytes.extend(b"\\".iter().chain(piece.as_bytes())),
+            }
         }
-    }
-    std::ffi::OsString::from_vec(bytes).into()
+        bytes
+    };
+    let parts = Vec::from_iter(field.split("\\\\").map(without_octal));
+    std::ffi::OsString::from_vec(parts.join(&b'\\')).into()
 }
 
 #[cfg(test)]
@@ -217,7 +223,8 @@ mod tests {
     use super::*;
 
     fn bind(source: &str, target: Option<&str>) -> MountSpec {
-        MountSpec::new(MountSource::Path(source.into()), target.map(Into::into))
+        let (source, target) = (MountSource::Path(source.into()), target.map(Into::into));
+        MountSpec::with_flags(source, target, Flags::parse([]), '+').unwrap()
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Starting helpers from a user's process. `pyxis_stepd` starts those of root.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command, Stdio};
 
@@ -102,6 +102,12 @@ impl Program {
             parent: spawned
                 .with_context(|| format!("cannot start the {} helper", helper.name()))?,
         })
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.executable.as_fd()
     }
 }
 

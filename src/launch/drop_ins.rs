@@ -1,13 +1,15 @@
 //! The mounts and variables that a site, a user's own Enroot directory and an image add.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tracing::warn;
 
 use crate::config::enroot::{self, DropIn};
-use crate::config::mount::{FileSystem, MountSource, MountSpec};
+use crate::config::fstab::FstabEntry;
+use crate::config::mount::{FileSystem, MountSource, MountSpec, unknown_flag};
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::settings_files::{fill_variables, parse_environment};
@@ -17,54 +19,75 @@ use crate::runtime::root::Root;
 pub const ROOT_VARIABLE: &str = "ENROOT_ROOTFS";
 pub const MAX_SETTINGS_FILE: u64 = 16 << 20;
 
-pub fn site_variables(site: &Site, job: &Environment) -> Result<Environment> {
+/// `exported` has the variables that the files may name.
+pub fn site_variables(site: &Site, exported: &Environment) -> Result<Environment> {
     let mut variables: Environment = site.settings.container.environment.iter().collect();
-    for path in site.enroot.drop_ins(DropIn::Variables, job)? {
-        variables.extend(parse_environment(enroot::read(&path)?.as_bytes(), job).iter());
+    for path in site.enroot.drop_ins(DropIn::Variables, exported)? {
+        variables.extend(parse_environment(enroot::read(&path)?.as_bytes(), exported).iter());
     }
     Ok(variables)
 }
 
-/// `root` is where the container's root is mounted.
-pub fn site_mounts(site: &Site, job: &Environment, root: &Path) -> Result<Vec<Operation>> {
-    let operation = |spec| Operation::from_spec(spec, job.path("HOME"));
-    let mut operations: Vec<_> = site
-        .settings
-        .container
-        .mounts
-        .iter()
-        .map(operation)
-        .collect::<Result<_>>()?;
-    for path in site.enroot.drop_ins(DropIn::Mounts, job)? {
-        let listed = fstab(&enroot::read(&path)?, job, root);
-        operations.extend(listed.with_context(|| path.display().to_string())?);
-    }
-    Ok(operations)
+/// The mounts of `pyxis.toml` and `mounts.d`.
+pub struct SiteMounts {
+    pub before_hooks: Vec<FstabEntry>,
+    pub after_hooks: Vec<FstabEntry>,
 }
 
-/// Variables are filled in after a line has been split, so that no value becomes a mount flag.
-pub fn fstab(text: &str, job: &Environment, root: &Path) -> Result<Vec<Operation>> {
-    let mut variables = job.clone();
-    variables.set(ROOT_VARIABLE, root);
-    let fill = |path: &mut std::path::PathBuf| {
-        *path = OsStr::from_bytes(&fill_variables(path.as_os_str().as_bytes(), &variables)).into();
-    };
-    let operation = |line| {
-        let mut spec = MountSpec::parse_fstab(line)?;
-        if let MountSource::Path(source) = &mut spec.source {
-            fill(source);
-            spec.target.get_or_insert_with(|| source.clone());
+impl SiteMounts {
+    /// A relative source starts at `directory`.
+    pub fn read(site: &Site, exported: &Environment, directory: &Path) -> Result<Self> {
+        let ours = site.settings.container.mounts.iter().cloned();
+        let ours =
+            ours.map(|spec| FstabEntry::from(spec).relative_to(directory, exported.path("HOME")));
+        let mut mounts = Self {
+            before_hooks: ours.collect(),
+            after_hooks: Vec::new(),
+        };
+        for path in site.enroot.drop_ins(DropIn::Mounts, exported)? {
+            let (name, text) = (path.to_string_lossy(), enroot::read(&path)?);
+            for mut entry in read_fstab(&name, &text, Some(exported), directory)? {
+                // Enroot never mounts the other passes, so such a line must not fail a job.
+                entry.flags.optional |= !matches!(entry.pass, -1 | 0);
+                match entry.pass {
+                    ..0 => mounts.before_hooks.push(entry),
+                    0.. => mounts.after_hooks.push(entry),
+                }
+            }
         }
-        if let Some(target) = &mut spec.target {
-            fill(target);
-            *target = Path::new("/").join(target.strip_prefix(root).unwrap_or(target));
+        Ok(mounts)
+    }
+}
+
+/// Parses the fstab file `name`, and fills in `variables` if there are any. An unknown flag gets a
+/// warning, since Enroot passes it to the kernel, which ignores it.
+pub fn read_fstab(
+    name: &str,
+    text: &str,
+    variables: Option<&Environment>,
+    directory: &Path,
+) -> Result<Vec<FstabEntry>> {
+    let fill = |field: PathBuf| match variables {
+        Some(variables) => {
+            OsString::from_vec(fill_variables(field.as_os_str().as_bytes(), variables)).into()
         }
-        Operation::from_spec(&spec, job.path("HOME"))
+        None => field,
     };
-    let lines = enroot::lines(text);
-    lines
-        .map(|(number, line)| operation(line).with_context(|| format!("line {number}")))
-        .collect()
+    let home = variables.and_then(|variables| variables.path("HOME"));
+    let entry = |(number, line)| {
+        let entry = FstabEntry::parse_filling(line, fill);
+        let entry = entry.with_context(|| format!("{name}: line {number}"))?;
+        for word in entry.unknown_flags() {
+            warn!(
+                "{name}: line {number}: ignoring the {}",
+                unknown_flag(word, ',')
+            );
+        }
+        Ok(entry.relative_to(directory, home))
+    };
+    let is_blank = |line: &str| fill(line.into()).to_string_lossy().trim().is_empty();
+    let lines = enroot::lines(text).filter(|(_, line)| !is_blank(line));
+    lines.map(entry).collect()
 }
 
 /// The lines of the image's `/etc/fstab` that name nothing of the host.

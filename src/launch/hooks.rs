@@ -1,90 +1,167 @@
 //! Runs Enroot's `hooks.d`: programs of the site or the user that see the rootfs before `pivot_root`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::drop_ins::{ROOT_VARIABLE, fstab};
-use crate::config::enroot::DropIn;
-use crate::config::site::Site;
-use crate::environment::Environment;
+use super::drop_ins::read_fstab;
+use super::enroot_variables::is_enroots;
+use super::launcher::Launcher;
+use super::startup::DEFAULT_PATH;
+use crate::config::enroot::{self, DropIn};
+use crate::config::fstab::FstabEntry;
+use crate::environment::{Change, Environment};
 use crate::helper::without_loader_variables;
 use crate::image::settings_files::parse_environment;
-use crate::runtime::plan::Operation;
+use crate::runtime::root::descriptor_path;
 use crate::store::container::Container;
-use crate::sys::process::CommandSetup;
+use crate::sys::process::{CommandSetup, pass_descriptor};
 
-/// What the hooks have appended to their two files.
+pub const MOUNT_PROGRAM: &str = "enroot-mount";
+/// Tells [`MOUNT_PROGRAM`] where to record the mount points that it creates.
+pub const UNDO_LOG_VARIABLE: &str = "PYXIS_UNDO_LOG";
+const LIBRARY_VARIABLE: &str = "ENROOT_LIBRARY_PATH";
+const BASH: &str = "/bin/bash";
+
+/// What the hooks have made of their two files.
 #[derive(Default)]
-pub struct HookOutput {
-    pub mounts: Vec<Operation>,
-    pub variables: Environment,
+pub(super) struct HookOutput {
+    pub mounts: Vec<FstabEntry>,
+    pub variables: Vec<Change>,
 }
 
-/// The hooks find `container_variables` in the file that `ENROOT_ENVIRON` names.
-pub fn run(
-    site: &Site,
-    job: &Environment,
+/// The hooks get the `exported` variables, and find `container_variables` in the file that
+/// `ENROOT_ENVIRON` names.
+pub(super) fn run(
+    launcher: &Launcher,
+    exported: &Environment,
     container: &Container,
     container_variables: &Environment,
 ) -> Result<HookOutput> {
-    let mut hooks = site.enroot.drop_ins(DropIn::Hooks, job)?;
+    let mut hooks = launcher.site.enroot.drop_ins(DropIn::Hooks, exported)?;
     hooks.retain(|hook| rustix::fs::access(hook, rustix::fs::Access::EXEC_OK).is_ok());
     if hooks.is_empty() {
         return Ok(HookOutput::default());
     }
-    let directory = container.temporary_directory()?;
-    let (mounts, environ) = (directory.join("fstab"), directory.join("environment"));
+    let runner = Runner::new(launcher, exported, container)?;
     let lines = container_variables
         .iter()
         .filter(|(_, value)| !value.as_bytes().contains(&b'\n'));
     let lines =
         lines.flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\n"].concat());
     let before: Vec<u8> = lines.collect();
-    fs::write(&environ, &before)?;
-    fs::write(&mounts, "")?;
+    fs::write(runner.environ(), &before)?;
 
-    let root = container.mount_point();
-    let mut variables = without_loader_variables(job);
-    for (name, value) in site.enroot.values().iter() {
-        let path = name
-            .to_str()
-            .and_then(|name| site.enroot.path(name, job).ok()?);
-        variables.set_default(name, path.map_or_else(|| value.to_owned(), Into::into));
-    }
-    variables.set_default("ENROOT_LIBRARY_PATH", "/usr/lib/enroot");
-    variables.set("ENROOT_PID", std::process::id().to_string());
-    variables.extend([
-        (ROOT_VARIABLE, &root),
-        ("ENROOT_MOUNTS", &mounts),
-        ("ENROOT_ENVIRON", &environ),
-    ]);
     for hook in hooks {
-        let mut command = Command::new(&hook);
-        command.env_clear().envs(variables.iter()).current_dir("/");
-        command
-            .stdin(Stdio::null())
-            .stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
-        let status = command
-            .afresh()
-            .keeping_capabilities()
-            .dying_with_parent()
-            .status();
-        let status = status.with_context(|| format!("cannot run the hook {}", hook.display()))?;
-        ensure!(
-            status.success(),
-            "the hook {} failed ({status})",
-            hook.display()
-        );
+        runner.run_hook(&hook)?;
     }
 
-    let after = fs::read(&environ)?;
-    Ok(HookOutput {
-        variables: parse_environment(after.strip_prefix(&*before).unwrap_or(&after), job),
-        mounts: fstab(&fs::read_to_string(&mounts)?, job, &root)
-            .context("the mounts of the hooks")?,
-    })
+    let (after, text) = (fs::read(runner.environ())?, enroot::read(&runner.mounts())?);
+    let parse = |text| parse_environment(text, exported);
+    let mut variables = match after.strip_prefix(&*before) {
+        Some(added) => Environment::default().changes_to(&parse(added)),
+        None => parse(&before).changes_to(&parse(&after)),
+    };
+    variables.retain(|change| !is_enroots(change.name()));
+    let name = "the mounts of the hooks";
+    let mounts = read_fstab(name, &text, Some(exported), &launcher.directory)?;
+    Ok(HookOutput { mounts, variables })
+}
+
+/// A directory with the hooks' files and tools, and the variables that lead to them.
+struct Runner<'a> {
+    launcher: &'a Launcher<'a>,
+    directory: PathBuf,
+    variables: Environment,
+}
+
+impl<'a> Runner<'a> {
+    fn new(launcher: &'a Launcher, exported: &Environment, container: &Container) -> Result<Self> {
+        let mut runner = Self {
+            launcher,
+            directory: container.temporary_directory()?,
+            variables: without_loader_variables(exported),
+        };
+        let (mounts, environ) = (runner.mounts(), runner.environ());
+        fs::write(&mounts, "")?;
+        // This is the host's number for the process, also in a new PID namespace.
+        let pid = fs::read_link("/proc/self")?;
+        runner.variables.extend([
+            ("ENROOT_MOUNTS", mounts),
+            ("ENROOT_ENVIRON", environ),
+            ("ENROOT_RUNTIME_PATH", runner.directory.clone()),
+            ("ENROOT_PID", pid),
+            (UNDO_LOG_VARIABLE, container.undo_log()),
+        ]);
+        runner.provide_tools()?;
+        Ok(runner)
+    }
+
+    fn environ(&self) -> PathBuf {
+        self.directory.join("environment")
+    }
+
+    fn mounts(&self) -> PathBuf {
+        self.directory.join("fstab")
+    }
+
+    /// Stands in for what hooks use of Enroot's package.
+    fn provide_tools(&mut self) -> Result<()> {
+        let tools = self.directory.join("tools");
+        fs::create_dir(&tools)?;
+        let library = self.variables.path(LIBRARY_VARIABLE);
+        if !library.is_some_and(|library| library.join("common.sh").exists()) {
+            fs::write(tools.join("common.sh"), include_str!("common.sh"))?;
+            self.variables.set(LIBRARY_VARIABLE, &tools);
+        }
+        // The descriptor serves if the program has been replaced, or lies outside this root.
+        let open = descriptor_path(&self.launcher.program);
+        let installed = fs::read_link(&open).ok().filter(|path| path.is_file());
+        symlink(installed.unwrap_or(open), tools.join(MOUNT_PROGRAM))?;
+
+        // A job's `PATH` may be meant for its image, so slurmd's comes first.
+        let own = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+        let of_job = self.variables.get("PATH").filter(|path| *path != own);
+        let lists = [tools.as_os_str(), &own].into_iter().chain(of_job);
+        let path = Vec::from_iter(lists).join(":".as_ref());
+        self.variables.set("PATH", path);
+        Ok(())
+    }
+
+    fn run_hook(&self, hook: &Path) -> Result<()> {
+        let mut command = match names_no_interpreter(hook) {
+            true => Command::new(BASH),
+            false => Command::new(hook),
+        };
+        if command.get_program() == BASH {
+            command.arg(hook);
+        }
+        command.stdin(Stdio::null());
+        command.stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
+        self.run(command, &format!("the hook {}", hook.display()))
+    }
+
+    fn run(&self, mut command: Command, name: &str) -> Result<()> {
+        let directory = Some(&*self.launcher.directory).filter(|path| path.join(".").is_dir());
+        command.current_dir(directory.unwrap_or(Path::new("/")));
+        command.env_clear().envs(self.variables.iter());
+        command.afresh().keeping_capabilities().dying_with_parent();
+        pass_descriptor(&mut command, self.launcher.program.as_fd());
+        let status = (command.status()).with_context(|| format!("cannot run {name}"))?;
+        ensure!(status.success(), "{name} failed ({status})");
+        Ok(())
+    }
+}
+
+/// Enroot starts hooks from bash, which runs such a file itself.
+fn names_no_interpreter(hook: &Path) -> bool {
+    let mut start = [0; 2];
+    let read = File::open(hook).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && ![b"#!", b"\x7fE"].contains(&&start)
 }

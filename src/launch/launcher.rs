@@ -1,5 +1,7 @@
 //! The settings, the store and the helpers that a start works with.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use pyxis_base::step_ipc::{Lifeline, StepIpc};
 use rustix::process::Pid;
@@ -16,6 +18,8 @@ pub struct Launcher<'a> {
     pub(super) site: &'a Site,
     /// The user's variables, as they are outside the container.
     pub(super) job: &'a Environment,
+    /// The caller's working directory, which a start changes.
+    pub(super) directory: PathBuf,
     pub(super) store: Store,
     pub(super) store_handle: StoreHandle,
     pub(super) program: Program,
@@ -35,6 +39,7 @@ impl<'a> Launcher<'a> {
         let launcher = Self {
             site,
             job,
+            directory: std::env::current_dir().unwrap_or_else(|_| "/".into()),
             store_handle: StoreHandle::new(&store, site)?,
             store,
             program,

@@ -3,9 +3,10 @@
 //! `start` has the sequence. A [`Request`] becomes a list of operations in `plan`, and
 //! `rootfs_setup` applies that list.
 
-mod drop_ins;
+pub mod drop_ins;
+mod enroot_variables;
 pub mod enter;
-mod hooks;
+pub mod hooks;
 pub mod host_programs;
 mod image;
 mod launcher;

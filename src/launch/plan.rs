@@ -4,7 +4,7 @@
 //! decides the devices:
 //!
 //! 1. [`new_container`], or [`joined_container`] for a step that joins a running container.
-//! 2. [`hook_mounts`], which a step that joins does not have.
+//! 2. [`after_hooks`], which a step that joins does not have.
 //! 3. [`step`].
 //!
 //! The functions here read the rootfs, and change nothing.
@@ -17,9 +17,11 @@ use super::request::{Request, Switches};
 use super::setup_op::SetupOp;
 use super::startup::Startup;
 use super::{drop_ins, host_programs};
+use crate::config::fstab::FstabEntry;
 use crate::devices;
 use crate::environment::Environment;
 use crate::runtime::accounts::{self, Account};
+use crate::runtime::namespaces::Isolation;
 use crate::runtime::plan::{Mount, Operation};
 use crate::runtime::root::Root;
 use crate::runtime::standard::{self, SHARED_IN_DEV};
@@ -34,7 +36,9 @@ pub struct ContainerInputs<'a> {
     /// The host's directory for `/tmp`, if that is not a tmpfs.
     pub tmp: Option<PathBuf>,
     pub time_zone: Option<Operation>,
-    pub site_mounts: Vec<Operation>,
+    pub isolated: &'a [Isolation],
+    /// Those that come before the hooks.
+    pub site_mounts: Vec<FstabEntry>,
 }
 
 pub struct StepInputs<'a> {
@@ -53,7 +57,7 @@ pub struct StepInputs<'a> {
 /// Plans what a container has whichever step runs in it.
 pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
     let ContainerInputs { root, account, .. } = inputs;
-    let (switches, unshare) = (inputs.request.switches, &inputs.request.unshare);
+    let (switches, unshare) = (inputs.request.switches, inputs.isolated);
     let apt = switches.remap_root.then(|| accounts::keep_apt_root(root));
     Ok([
         basic(drop_ins::image_mounts(root, switches.writable)?),
@@ -65,7 +69,7 @@ pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
         basic(apt.flatten()),
         each(account.entries(root), SetupOp::AddAccounts),
         homes(switches, account, inputs.variables),
-        each(inputs.site_mounts, SetupOp::HostMount),
+        each(inputs.site_mounts, SetupOp::Fstab),
     ]
     .concat())
 }
@@ -91,8 +95,9 @@ pub fn joined_container(
     .concat()
 }
 
-pub fn hook_mounts(mounts: Vec<Operation>) -> Vec<SetupOp> {
-    each(mounts, SetupOp::HostMount)
+/// A hook may have made the source of one of the site's mounts.
+pub fn after_hooks(of_hooks: Vec<FstabEntry>, of_site: Vec<FstabEntry>) -> Vec<SetupOp> {
+    each(of_hooks.into_iter().chain(of_site), SetupOp::Fstab)
 }
 
 /// Plans what each step has for itself, and then the user's mounts.
@@ -111,7 +116,11 @@ pub fn step(inputs: StepInputs) -> Vec<SetupOp> {
         ),
         None => {
             let mounts = each(request.mounts.clone(), SetupOp::UserMount);
-            (Vec::new(), [basic(startup.operations()), mounts].concat())
+            let lines = each(request.fstab.clone(), SetupOp::Fstab);
+            (
+                Vec::new(),
+                [basic(startup.operations()), mounts, lines].concat(),
+            )
         }
     };
     // A container without the host's network is meant to reach nothing outside.

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 
 use super::host_programs::HostPrograms;
 use crate::channel::Fd;
+use crate::config::fstab::FstabEntry;
 use crate::config::site::Site;
 use crate::devices::{Allocation, Binding};
 use crate::environment::Environment;
@@ -29,6 +30,8 @@ pub struct Request<'a> {
     /// Host files that this step needs in whichever container it runs.
     pub step_mounts: Vec<Operation>,
     pub mounts: Vec<Operation>,
+    /// The user's mounts that are written as fstab lines.
+    pub fstab: Vec<FstabEntry>,
     /// Whether a step that joins is told that `mounts` have no effect, even if the container has them.
     pub has_explicit_mounts: bool,
     pub host_programs: HostPrograms,
@@ -44,6 +47,8 @@ pub struct Request<'a> {
     pub explicit_variables: Environment,
     /// The changes that a containerised script has made to lists such as `PATH`.
     pub search_paths: Vec<SearchPath>,
+    /// What the front end tells the hooks, beside the job's variables.
+    pub hook_variables: Environment,
     pub startup: StartupMode,
     pub progress: Style,
     /// The batch system's job, which other steps name if they must wait for it.

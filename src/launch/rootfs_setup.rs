@@ -11,6 +11,7 @@ use super::host_programs::stub_at;
 use super::setup_op::SetupOp;
 use super::trace::Trace;
 use crate::channel::Fd;
+use crate::config::fstab::{Action, FstabEntry};
 use crate::messages::{Bind, HostProgram, Relay, RunningContainer};
 use crate::runtime::accounts;
 use crate::runtime::plan::{Mount, Operation, STEP_DIRECTORY, Source};
@@ -28,7 +29,7 @@ pub struct RootfsSetup<'a> {
     programs: Vec<HostProgram>,
     /// The host's paths that are mounted.
     pub binds: Vec<Bind>,
-    /// The targets of the user's mounts under `/dev`.
+    /// The targets of the site's and the user's mounts under `/dev`.
     pub mounts_in_dev: Vec<PathBuf>,
     /// Whether the stub of some command is in no directory of the container's `PATH`.
     pub has_unlinked_command: bool,
@@ -74,9 +75,9 @@ impl<'a> RootfsSetup<'a> {
                 SetupOp::HostMount(operation) => _ = self.mount_and_record(operation)?,
                 SetupOp::UserMount(operation) => {
                     let target = self.mount_and_record(operation)?;
-                    let in_dev = target.filter(|target| target.starts_with("/dev"));
-                    self.mounts_in_dev.extend(in_dev);
+                    self.note_if_in_dev(target);
                 }
+                SetupOp::Fstab(entry) => self.apply_entry(entry)?,
                 SetupOp::Attempt(operation) => _ = self.rootfs.apply(operation),
                 SetupOp::AddAccounts(entries) => entries.add_to(&self.rootfs)?,
                 SetupOp::CreateHome(home) => {
@@ -154,6 +155,24 @@ impl<'a> RootfsSetup<'a> {
             self.binds.push(Bind { source, target });
         }
         Ok(target)
+    }
+
+    fn apply_entry(&mut self, entry: &FstabEntry) -> Result<()> {
+        self.rootfs.apply_entry(entry)?;
+        let target = self.root().canonicalize(self.rootfs.target_of(entry));
+        match (entry.action.clone(), target.clone()) {
+            (Action::Bind(source), Some(target)) => self.binds.push(Bind { source, target }),
+            // A step that joins must not get the first step's GPUs with a new `/dev`.
+            (Action::New { .. } | Action::Move(_), Some(path)) if path != Path::new("/dev") => {}
+            _ => return Ok(()),
+        }
+        self.note_if_in_dev(target);
+        Ok(())
+    }
+
+    fn note_if_in_dev(&mut self, target: Option<PathBuf>) {
+        let in_dev = target.filter(|target| target.starts_with("/dev"));
+        self.mounts_in_dev.extend(in_dev);
     }
 
     fn restore(&self, path: &Path) -> Result<()> {

@@ -15,7 +15,6 @@ use super::request::{ContainerRequest, Mode, Request};
 use crate::channel::Fd;
 use crate::config::container::RootForm;
 use crate::helper::{Daemon, Helper};
-use crate::image::Digest;
 use crate::messages::{Copy, Serve};
 use crate::progress::display::Style;
 use crate::runtime::root::Root;
@@ -63,13 +62,13 @@ impl RootfsSource {
             .transpose()
     }
 
-    /// Call this in the host's namespaces. It also returns the image's digest, if that is known.
+    /// Call this in the host's namespaces. It also returns the container's record.
     pub fn open(
         launcher: &Launcher,
         locked: &LockedContainer,
         request: &Request,
         fetched: Option<(Lower, Record)>,
-    ) -> Result<(Self, Option<Digest>)> {
+    ) -> Result<(Self, Record)> {
         let setup_lock = &locked.setup_lock;
         match &locked.state {
             State::New { creator } => {
@@ -82,7 +81,7 @@ impl RootfsSource {
             }
             State::Idle(record) => {
                 let lower = open_base(launcher, setup_lock, record, request.progress)?;
-                Ok((Self::Base(lower, None), record.digest.clone()))
+                Ok((Self::Base(lower, None), record.clone()))
             }
             State::Running {
                 record,
@@ -96,7 +95,7 @@ impl RootfsSource {
                     );
                 }
                 let tree = running.namespaces.copy_root(*joins)?;
-                Ok((Self::Running(tree), record.digest.clone()))
+                Ok((Self::Running(tree), record.clone()))
             }
         }
     }
@@ -108,7 +107,7 @@ impl RootfsSource {
         lower: Lower,
         record: Record,
         style: Style,
-    ) -> Result<(Self, Option<Digest>)> {
+    ) -> Result<(Self, Record)> {
         let mut lower = match root_form(launcher)? {
             RootForm::Copy => copy(launcher, setup_lock, lower, style)?,
             RootForm::Overlay => lower,
@@ -126,7 +125,7 @@ impl RootfsSource {
         let server = lower
             .file()
             .map(|_| FuseServer::start(launcher, may_change));
-        Ok((Self::Base(lower, server.transpose()?), record.digest))
+        Ok((Self::Base(lower, server.transpose()?), record))
     }
 
     /// Mounts the rootfs, writable. Returns the container's base, if that is a file.

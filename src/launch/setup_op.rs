@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::config::fstab::FstabEntry;
 use crate::runtime::accounts::AccountEntries;
 use crate::runtime::plan::Operation;
 
@@ -16,6 +17,8 @@ pub enum SetupOp {
     HostMount(Operation),
     /// As `HostMount`. A step that joins also restores it, if it is under `/dev`.
     UserMount(Operation),
+    /// As `UserMount`, for a line of an fstab file.
+    Fstab(FstabEntry),
     AddAccounts(AccountEntries),
     /// Creates a persistent home from `/etc/skel`, unless the path exists or cannot be created.
     CreateHome(PathBuf),
@@ -56,6 +59,7 @@ impl fmt::Display for SetupOp {
             Self::Basic(operation) | Self::HostMount(operation) | Self::UserMount(operation) => {
                 operation.fmt(f)
             }
+            Self::Fstab(entry) => entry.fmt(f),
             Self::Attempt(operation) => write!(f, "try to {operation}"),
             Self::AddAccounts(entries) => {
                 let lines = [&*entries.lines, &entries.fallbacks].concat();

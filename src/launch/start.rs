@@ -8,6 +8,8 @@ use anyhow::Result;
 use rustix::fs::Mode;
 use tracing::warn;
 
+use super::drop_ins::SiteMounts;
+use super::enroot_variables::{self, DIGEST_VARIABLE, Facts};
 use super::launcher::Launcher;
 use super::locking::{LockedContainer, State};
 use super::plan::{self, ContainerInputs, StepInputs};
@@ -16,21 +18,19 @@ use super::rootfs_setup::RootfsSetup;
 use super::rootfs_source::RootfsSource;
 use super::startup::Startup;
 use super::variables::{Variables, setting};
-use super::{drop_ins, enter, hooks, host_programs};
+use super::{enter, hooks, host_programs};
 use crate::config::container::TmpPlace;
 use crate::devices;
-use crate::environment::Change;
+use crate::environment::{Change, Environment};
 use crate::helper::{Daemon, Helper};
 use crate::image::Digest;
 use crate::messages::{Cleanup, ContainerUse, JoinInfo, KeeperRequest, Listener, RunningContainer};
 use crate::runtime::accounts::Account;
-use crate::runtime::namespaces::Namespaces;
+use crate::runtime::namespaces::{Isolation, Namespaces};
 use crate::runtime::plan::{Mount, Operation, Source};
 use crate::runtime::standard;
 use crate::store::container::{Container, ImageFile, SetupLock};
 use crate::store::location::share_a_disk;
-
-const DIGEST_VARIABLE: &str = "PYXIS_IMAGE_DIGEST";
 
 /// A container that this process is inside of. Other steps wait for its setup lock until
 /// [`Launched::hand_over`].
@@ -79,7 +79,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     let image = RootfsSource::fetch_unlocked(launcher, request)?;
     let locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
     trace.phase("locking the container");
-    let (source, digest) = RootfsSource::open(launcher, &locked, request, image)?;
+    let (source, record) = RootfsSource::open(launcher, &locked, request, image)?;
     // The keeper starts after the FUSE server, which is needed sooner.
     let shares_spool_disk =
         (request.spool.as_ref()).is_some_and(|spool| share_a_disk(spool, store.path()));
@@ -91,6 +91,8 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     };
     let keeper = launcher.program.start_daemon(Helper::Keeper, errors)?;
     let account = Account::current(launcher.job);
+    // A value such as `$(id -u)` must be evaluated outside the user namespace.
+    let settings = launcher.site.enroot.in_force(launcher.job)?;
     trace.phase("finding the image");
 
     let joined = locked.state.joined();
@@ -121,13 +123,25 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     };
     trace.phase("mounting the root");
 
+    let isolated = Vec::from_iter(namespaces.isolated.iter().map(|(kind, _)| *kind));
+    let exported = enroot_variables::exported(Facts {
+        request,
+        job: launcher.job,
+        settings: &settings,
+        isolated: &isolated,
+        root: &locked.setup_lock.container.mount_point(),
+        record: &record,
+    });
     let start = Start {
         launcher,
         request,
         container: &locked.setup_lock.container,
         state: &locked.state,
         account,
-        digest: digest.as_ref(),
+        digest: record.digest.as_ref(),
+        isolated,
+        settings,
+        exported,
         terminal: standard::terminal(),
     };
     let entered = start.set_up_and_enter(namespaces, &mut keep);
@@ -138,7 +152,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         own_gpus,
         startup,
         image,
-        digest,
+        digest: record.digest,
         is_new,
         setup_lock: locked.setup_lock,
         keeper,
@@ -153,6 +167,11 @@ struct Start<'a> {
     state: &'a State,
     account: Account,
     digest: Option<&'a Digest>,
+    isolated: Vec<Isolation>,
+    /// Enroot's settings in force.
+    settings: Environment,
+    /// The variables for hooks, and for `${NAME}` in the site's and the image's files.
+    exported: Environment,
     terminal: Option<PathBuf>,
 }
 
@@ -172,13 +191,8 @@ impl Start<'_> {
         let running = &mut keep.running;
         let mut setup = RootfsSetup::open(self.container, is_idle, running, trace)?;
         let identity = (self.account).variables(setup.root(), self.account.is_remapped());
-        let mut variables = Variables::read(request, setup.root(), &identity, site, job)?;
-        // The step that started a running container has run its `/etc/rc`.
-        let mode = match joins {
-            true => StartupMode::LeftToCaller,
-            false => request.startup,
-        };
-        let startup = Startup::read(setup.root(), mode, site, job, variables.merged())?;
+        let mut variables =
+            Variables::read(request, setup.root(), &identity, site, &self.exported)?;
         variables.apply(&[self.digest_variable()]);
 
         if joins {
@@ -189,13 +203,20 @@ impl Start<'_> {
         } else {
             self.set_up_container(&mut setup, &mut variables, running)?;
         }
+        // The step that started a running container has run its `/etc/rc`.
+        let mode = match joins {
+            true => StartupMode::LeftToCaller,
+            false => request.startup,
+        };
+        // A hook may have changed that script.
+        let startup = Startup::read(setup.root(), mode, &self.exported, variables.merged())?;
         trace.phase("the container's mounts");
 
         // The devices depend on the variables and mounts that the hooks have added.
         let devices = devices::additions(&devices::Request {
             allocation: request.allocation,
             job,
-            container: variables.merged(),
+            container: &enroot_variables::for_devices(request, &self.settings, variables.merged()),
             root: setup.root(),
             settings: &site.settings.devices,
         })?;
@@ -250,14 +271,17 @@ impl Start<'_> {
         Ok((join_info, own_gpus, startup))
     }
 
-    /// Applies the container's part of the plan, runs the hooks, and applies the hooks' mounts.
+    /// Applies the container's part of the plan, runs the hooks, and applies the mounts that follow them.
     fn set_up_container(
         &self,
         setup: &mut RootfsSetup,
         variables: &mut Variables,
         running: &mut RunningContainer,
     ) -> Result<()> {
-        let Launcher { site, job, .. } = self.launcher;
+        let Launcher {
+            site, directory, ..
+        } = self.launcher;
+        let site_mounts = SiteMounts::read(site, &self.exported, directory)?;
         let (root, switches) = (setup.root(), self.request.switches);
         if let Some(home) = plan::mounted_home(switches, &self.account) {
             running.variables.set("HOME", home);
@@ -271,13 +295,19 @@ impl Start<'_> {
             terminal: self.terminal.as_deref(),
             tmp: self.tmp_on_disk()?,
             time_zone: standard::time_zone(root),
-            site_mounts: drop_ins::site_mounts(site, job, &self.container.mount_point())?,
+            isolated: &self.isolated,
+            site_mounts: site_mounts.before_hooks,
         })?)?;
 
-        let output = hooks::run(site, job, self.container, &variables.own())?;
-        setup.apply(&plan::hook_mounts(output.mounts))?;
-        variables.apply_from_site(setting(&output.variables));
-        running.variables.extend(output.variables.iter());
+        let output = hooks::run(
+            self.launcher,
+            &self.exported,
+            self.container,
+            &variables.own(),
+        )?;
+        setup.apply(&plan::after_hooks(output.mounts, site_mounts.after_hooks))?;
+        running.variables.apply(&output.variables);
+        variables.apply_from_hooks(output.variables);
         Ok(())
     }
 

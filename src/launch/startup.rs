@@ -13,7 +13,6 @@ use super::drop_ins::MAX_SETTINGS_FILE;
 use super::host_programs::stub_at;
 use super::request::StartupMode;
 use crate::channel::{memory_file, read_whole};
-use crate::config::site::Site;
 use crate::environment::{Change, Environment, parse_switch};
 use crate::helper::relay::exports::is_shell_state;
 use crate::image::settings_files::{Rc, parse_rc};
@@ -58,12 +57,11 @@ fn users_shell<'a>(root: &Root, container: &'a Environment) -> &'a str {
 }
 
 impl Startup {
-    /// `container` has the job's variables merged with the image's.
+    /// `container` has the job's variables merged with the image's, and `exported` has Enroot's.
     pub fn read(
         root: &Root,
         mode: StartupMode,
-        site: &Site,
-        job: &Environment,
+        exported: &Environment,
         container: &Environment,
     ) -> Result<Self> {
         let script = root.read(RC, MAX_SETTINGS_FILE)?;
@@ -78,11 +76,7 @@ impl Startup {
         let has_shell = || root.kind(SHELL).is_some();
         let needs_shell = script.is_some() && (!rc.is_stock || has_local) && has_shell();
 
-        let asked = "ENROOT_LOGIN_SHELL";
-        let asked = job
-            .text(asked)
-            .or(site.enroot.values().text(asked))
-            .unwrap_or_default();
+        let asked = exported.text("ENROOT_LOGIN_SHELL").unwrap_or_default();
         let login_shell = match parse_switch(asked) {
             Some(on) => on.then(|| users_shell(root, container)),
             None => Some(asked).filter(|path| path.starts_with('/')),

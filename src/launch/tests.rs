@@ -13,6 +13,7 @@ use super::request::{ContainerRequest, Request, StartupMode, Switches, UserNames
 use super::setup_op::SetupOp;
 use super::startup::Startup;
 use super::variables::Variables;
+use crate::config::fstab::FstabEntry;
 use crate::config::site::Site;
 use crate::devices::Allocation;
 use crate::environment::Environment;
@@ -54,6 +55,7 @@ impl Case {
             gpu_binding: Default::default(),
             step_mounts: vec![Mount::mirror("/spool/script").into()],
             mounts: vec![Mount::bind("/data", "/dev/data").into()],
+            fstab: Vec::new(),
             has_explicit_mounts: true,
             host_programs: HostPrograms::default(),
             workdir: None,
@@ -62,6 +64,7 @@ impl Case {
             protected_prefixes: &[],
             explicit_variables: Environment::default(),
             search_paths: Vec::new(),
+            hook_variables: Environment::default(),
             startup: StartupMode::WithoutEntrypoint,
             progress: Style::Hidden,
             job: None,
@@ -115,14 +118,15 @@ impl Case {
             terminal: self.terminal,
             tmp: self.tmp.clone(),
             time_zone: Some(symlink("/etc/localtime", "/zone")),
-            site_mounts: vec![Mount::mirror("/site").into()],
+            isolated: &self.request.unshare,
+            site_mounts: vec![site_mount()],
         };
         plan::new_container(inputs).unwrap()
     }
 
     fn step_plan(&self) -> Vec<SetupOp> {
         let (request, variables) = (&self.request, &self.variables());
-        let startup = Startup::read(&self.root(), request.startup, &site(), variables, variables);
+        let startup = Startup::read(&self.root(), request.startup, variables, variables);
         plan::step(StepInputs {
             request,
             startup: &startup.unwrap(),
@@ -142,6 +146,10 @@ fn site() -> Site {
         settings: Default::default(),
         enroot: Default::default(),
     }
+}
+
+fn site_mount() -> FstabEntry {
+    FstabEntry::parse("/site /site").unwrap()
 }
 
 fn basic(operation: impl Into<Operation>) -> SetupOp {
@@ -256,7 +264,7 @@ fn default_container() -> Vec<SetupOp> {
         users("/bin/sh"),
         groups(),
         SetupOp::CreateHome("/home/alice".into()),
-        host_bind("/site", "/site"),
+        SetupOp::Fstab(site_mount()),
     ];
     [system, per_step(), rest].concat()
 }

@@ -68,6 +68,17 @@ impl<'a> Variables<'a> {
         self.apply(&changes);
     }
 
+    /// As [`Self::apply_from_site`]. A variable whose line a hook has deleted gets the job's value back.
+    pub fn apply_from_hooks(&mut self, changes: Vec<Change>) {
+        let inherited = &self.request.inherited_variables;
+        self.apply_from_site(changes.into_iter().map(|change| {
+            match (&change, inherited.get(change.name())) {
+                (Change::Unset(name), Some(value)) => Change::set(name, value),
+                _ => change,
+            }
+        }));
+    }
+
     /// Applies changes that describe the container itself, and so replace any value.
     pub fn apply(&mut self, changes: &[Change]) {
         self.merged.apply(changes);

@@ -1,6 +1,7 @@
 //! The parts of a container runtime: namespaces, the rootfs, and the operations that set it up.
 
 pub mod accounts;
+mod fstab;
 pub mod namespaces;
 pub mod node;
 pub mod plan;

@@ -144,14 +144,38 @@ pub fn set_writable(mounted: BorrowedFd, writable: bool) -> io::Result<()> {
     }
 }
 
-/// A remount must repeat the flags that the mount has.
+/// Adds to one mount those of `flags` that a bind can have.
+pub(super) fn add_flags(mounted: BorrowedFd, flags: MountFlags) -> io::Result<()> {
+    let possible: MountFlags = RESTRICTIONS.iter().map(|names| names.0).collect();
+    remount(
+        &descriptor_path(&mounted),
+        flags & possible,
+        MountFlags::empty(),
+    )
+}
+
+/// Gives a mount's file system more flags, and new options.
+pub(super) fn reconfigure(mounted: BorrowedFd, flags: MountFlags, options: &str) -> io::Result<()> {
+    let path = descriptor_path(&mounted);
+    Ok(mount::mount_remount(
+        &path,
+        restrictions(&path)? | flags,
+        options,
+    )?)
+}
+
 fn remount(path: &Path, add: MountFlags, remove: MountFlags) -> io::Result<()> {
+    let flags = (restrictions(path)? | add) - remove;
+    Ok(mount::mount_remount(path, flags | MountFlags::BIND, "")?)
+}
+
+/// The flags that a mount has, which a remount must repeat.
+fn restrictions(path: &Path) -> io::Result<MountFlags> {
     let present = rustix::fs::statvfs(path)?.f_flag;
     let kept = RESTRICTIONS
         .iter()
         .filter(|names| present.intersects(names.2));
-    let flags = (kept.map(|names| names.0).collect::<MountFlags>() | add) - remove;
-    Ok(mount::mount_remount(path, flags | MountFlags::BIND, "")?)
+    Ok(kept.map(|names| names.0).collect())
 }
 
 fn mounts_under(top: &Path) -> io::Result<Vec<PathBuf>> {

@@ -20,6 +20,8 @@ use super::undo_log::{Persistence, UndoEntry, UndoLog};
 
 pub struct Rootfs {
     root: Root,
+    /// Where the root is mounted until `pivot_root`.
+    path: PathBuf,
     /// The root's device number, which tells the container's own files from mounted ones.
     device: u64,
     undo_log: UndoLog,
@@ -35,6 +37,7 @@ impl Rootfs {
         Ok(Self {
             device: rustix::fs::fstat(&root)?.st_dev,
             root,
+            path: path.to_owned(),
             undo_log,
             modified: Time {
                 seconds: now.as_secs() as i64 - 2,
@@ -46,6 +49,10 @@ impl Rootfs {
 
     pub fn root(&self) -> &Root {
         &self.root
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn undo_earlier_starts(&self) -> Result<()> {
@@ -240,7 +247,12 @@ impl Rootfs {
     }
 
     /// Finds the mount point `target`, or creates it.
-    fn mount_point(&self, target: &Path, last: Last, is_directory: bool) -> Result<Place> {
+    pub(super) fn mount_point(
+        &self,
+        target: &Path,
+        last: Last,
+        is_directory: bool,
+    ) -> Result<Place> {
         let mut place = self.root.locate(target, last)?;
         if place.name == "." {
             let path = place.path();

@@ -3,7 +3,9 @@
 use std::ffi::{OsStr, c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::CommandExt;
 use std::panic::catch_unwind;
+use std::process::Command;
 
 use nix::errno::Errno;
 pub(crate) use pyxis_base::sys::HelperSetup;
@@ -40,6 +42,16 @@ pub fn redirect_descriptor(number: RawFd, file: BorrowedFd) -> io::Result<()> {
     // SAFETY: the number stays open throughout, so its owner never holds a closed descriptor.
     Errno::result(unsafe { libc::dup3(file.as_raw_fd(), number, libc::O_CLOEXEC) })?;
     Ok(())
+}
+
+/// Has the new process inherit `file` under the same number. Call this after `afresh`.
+pub(crate) fn pass_descriptor(command: &mut Command, file: BorrowedFd) {
+    let number = file.as_raw_fd();
+    // SAFETY: the step is one system call, which changes only a flag, and only in the child.
+    unsafe {
+        command
+            .pre_exec(move || Ok(Errno::result(libc::fcntl(number, libc::F_SETFD, 0)).map(drop)?))
+    };
 }
 
 /// How many words of its command line a C program's `getopt` has taken, the program's name included.

@@ -5,12 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 
 use super::lookup::{find_named, image_request};
 use crate::cli::Context;
-use crate::config::mount::MountSpec;
+use crate::config::fstab::FstabEntry;
+use crate::config::mount::{MountSpec, unknown_flag};
 use crate::devices::{Allocation, is_selection_variable};
 use crate::environment::Environment;
 use crate::helper::Program;
@@ -23,7 +24,6 @@ use crate::plugin::gres;
 use crate::plugin::job::is_in_job;
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Namespaces;
-use crate::runtime::plan::Operation;
 use crate::store::Store;
 
 #[derive(Args)]
@@ -65,8 +65,7 @@ impl Start {
         } else {
             gres::of_caller(environment, &site.settings.devices)
         };
-        let mount =
-            |text: &OsString| Operation::from_spec(&mount_spec(text)?, environment.path("HOME"));
+        let mount = |text: &OsString| mount_entry(text, environment).context("--mount");
         let request = Request {
             image,
             container,
@@ -87,7 +86,8 @@ impl Start {
             allocation: &allocation,
             gpu_binding: gres::binding(environment),
             step_mounts: Vec::new(),
-            mounts: self.mount.iter().map(mount).collect::<Result<_>>()?,
+            mounts: Vec::new(),
+            fstab: self.mount.iter().map(mount).collect::<Result<_>>()?,
             has_explicit_mounts: false,
             host_programs: Default::default(),
             workdir: None,
@@ -100,6 +100,7 @@ impl Start {
                 .filter_map(|item| explicit_variable(item, environment))
                 .collect(),
             search_paths: Vec::new(),
+            hook_variables: Environment::default(),
             startup: StartupMode::LeftToCaller,
             progress: Style::Auto,
             job: None,
@@ -158,15 +159,19 @@ fn resolve(
     ))
 }
 
-/// Also takes Enroot's form, the fields of an fstab line joined by colons.
-fn mount_spec(text: &OsStr) -> Result<MountSpec> {
-    let as_fstab = |error| {
-        MountSpec::parse_fstab(&text.to_string_lossy().replace(':', " ")).map_err(|_| error)
+/// Takes an item of `--container-mounts`, or Enroot's form, the fields of an fstab line joined by colons.
+fn mount_entry(text: &OsStr, environment: &Environment) -> Result<FstabEntry> {
+    let directory = std::env::current_dir()?;
+    // A tmpfs would take the later fields of a line for its options.
+    let is_item = |spec: &MountSpec| spec.options.is_empty() || text.as_bytes().contains(&b'+');
+    let entry = match MountSpec::parse(text).ok().filter(is_item) {
+        Some(spec) => spec.relative_to(&directory).into(),
+        None => FstabEntry::parse(&text.to_string_lossy().replace(':', " "))?,
     };
-    let spec = MountSpec::parse(text)
-        .or_else(as_fstab)
-        .context("--mount")?;
-    Ok(spec.relative_to(&std::env::current_dir()?))
+    if let Some(word) = entry.unknown_flags().first() {
+        bail!(unknown_flag(word, ','));
+    }
+    Ok(entry.relative_to(&directory, environment.path("HOME")))
 }
 
 /// As under Enroot, a container gets few of the caller's variables.

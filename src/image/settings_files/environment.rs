@@ -59,7 +59,7 @@ pub fn parse_environment(content: &[u8], job: &Environment) -> Environment {
             variables.extend(entry.split_once('='));
         } else if let Some(json) = text.strip_prefix(EXACT) {
             exact = serde_json::from_str(json).ok();
-        } else if let Some(name) = assigned_name(text.as_bytes())
+        } else if let Some(name) = assigned_name(text.trim_ascii_start().as_bytes())
             && let Some(value) = line.splitn(2, |&b| b == b'=').nth(1)
         {
             let value = fill_variables(unquote(value), job);

@@ -19,6 +19,7 @@ use crate::plugin::job::{job_key, restarts, spool_directory};
 use crate::plugin::options::{JobFacts, Setting};
 use crate::progress::display::Style;
 use crate::runtime::plan::{Mount, Operation};
+use crate::runtime::user_namespace::Ids;
 use crate::store::PullRequest;
 use crate::store::container::{ContainerName, JobRun};
 
@@ -82,6 +83,7 @@ impl<'a> StepContext<'a> {
             gpu_binding: gres::binding(self.job),
             step_mounts: self.step_mounts()?,
             mounts,
+            fstab: Vec::new(),
             has_explicit_mounts: self.is_own(Setting::Mounts),
             host_programs: host_programs::find(self.step, self.job, self.task.local_task_count()?),
             workdir,
@@ -90,6 +92,7 @@ impl<'a> StepContext<'a> {
             protected_prefixes: &["SLURM_", "PMI"],
             explicit_variables: self.explicit_variables(&exports),
             search_paths: exports.search_paths,
+            hook_variables: self.hook_variables(),
             startup: match entrypoint.into_iter().flatten().next() {
                 Some(true) => StartupMode::ProbeEntrypoint {
                     show_output: options.entrypoint_log == Some(true),
@@ -100,6 +103,17 @@ impl<'a> StepContext<'a> {
             job: Some(self.step.id.job),
             spool: spool_directory(self.job),
         })
+    }
+
+    fn hook_variables(&self) -> Environment {
+        let Ids { uid, gid } = Ids::current();
+        let mut variables = Environment::from_iter([
+            ("SLURM_JOB_UID", uid.to_string()),
+            ("SLURM_JOB_GID", gid.to_string()),
+            ("PYXIS_VERSION", env!("CARGO_PKG_VERSION").into()),
+        ]);
+        variables.set("PYXIS_RUNTIME_PATH", &self.step.arguments.runtime_path);
+        variables
     }
 
     fn is_own(&self, setting: Setting) -> bool {
