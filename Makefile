@@ -28,7 +28,7 @@ TEST = RUST_TEST_THREADS=$(TEST_THREADS) $(CARGO) test $(CARGO_FLAGS) --no-fail-
 VM_PLATFORMS ?= 24.11 26.05 linux-5.10
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
-TEST_PACKAGES = apache2-utils busybox-static curl debian-archive-keyring debootstrap docker-registry \
+TEST_PACKAGES = apache2-utils bindfs busybox-static curl debian-archive-keyring debootstrap docker-registry \
 	iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
 	squashfs-tools squashfuse
 PACKAGING_PACKAGES = lintian rpm rpmlint

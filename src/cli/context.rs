@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
+use crate::config::enroot::Caller;
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
 use crate::image::Source;
-use crate::store::{Store, location};
+use crate::store::{Placement, Store};
 
 pub struct Context {
     pub site: Site,
@@ -15,7 +16,8 @@ pub struct Context {
 impl Context {
     pub(super) fn load() -> Result<Self> {
         let environment = Environment::of_process();
-        let site = Site::load(SitePaths::chosen_by(&environment))?;
+        let mut site = Site::load(SitePaths::chosen_by(&environment))?;
+        site.enroot.set_caller(Caller::Command);
         Ok(Self { site, environment })
     }
 
@@ -27,7 +29,6 @@ impl Context {
 
     /// Opens the caller's store.
     pub fn store(&self) -> Result<Store> {
-        let directory = location::for_commands(&self.site, &self.environment)?;
-        Store::open(&directory, &self.site.settings)
+        Placement::for_commands(&self.site, &self.environment)?.open()
     }
 }

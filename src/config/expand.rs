@@ -1,4 +1,4 @@
-//! Fills in the `$` forms that Enroot's files use, without a shell.
+//! Fills in `$` forms as release 0.1.0 did for enroot.conf, which tells where its stores are.
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{Group, User, getegid, geteuid, gethostname};
@@ -45,7 +45,7 @@ fn bracketed(text: &str, open: char, close: char) -> Option<(&str, &str)> {
     Some((&text[..end], &text[end + 1..]))
 }
 
-fn output_of(command: &str) -> Result<String> {
+pub(super) fn output_of(command: &str) -> Result<String> {
     let host = || anyhow::Ok(gethostname()?.to_string_lossy().into_owned());
     Ok(match command.split_whitespace().collect::<Vec<_>>()[..] {
         ["id", "-u"] => geteuid().to_string(),

@@ -3,6 +3,7 @@
 pub mod container;
 pub mod devices;
 pub mod enroot;
+mod enroot_value;
 pub mod expand;
 pub(crate) mod fstab;
 pub mod mount;

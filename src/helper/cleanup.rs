@@ -7,12 +7,10 @@ use tracing::warn;
 
 use crate::channel::Channel;
 use crate::config::site::{Site, SitePaths};
-use crate::environment::Environment;
 use crate::messages::{Cleanup, ContainerUse};
-use crate::runtime::accounts::Account;
 use crate::runtime::processes;
 use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
-use crate::store::{Selection, Store, location, prune_own, sweep, unpin_job};
+use crate::store::{Placement, Selection, epilog_lock, prune_own, sweep, unpin_job};
 
 /// How long the end of a job waits for its steps to let go of a container.
 const IN_USE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +21,10 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     while let Some(cleanup) = channel.collect::<Cleanup>()? {
         cleanups.push(cleanup);
     }
+    let _lock = cleanups.iter().find_map(|cleanup| match cleanup {
+        Cleanup::Sweep(store) => epilog_lock::hold(&store.open_path()),
+        Cleanup::Unmount(_) | Cleanup::Release(_) => None,
+    });
     while let Some(cleanup) = cleanups.pop() {
         if let Err(error) = cleanup.run() {
             warn!("cannot clean up: {error:#}");
@@ -46,6 +48,7 @@ impl Cleanup {
                 Ok(())
             }
             Self::Release(importer) => importer.release(),
+            Self::Sweep(handle) if epilog_lock::is_being_deleted(&handle.open_path()) => Ok(()),
             Self::Sweep(handle) => {
                 let store = handle.open(&handle.site()?.settings)?;
                 let swept = sweep_containers(&store);
@@ -58,29 +61,18 @@ impl Cleanup {
 
 /// Applies the site's limits to the caller's store.
 pub(super) fn prune() -> Result<()> {
-    prune_own(
-        &Site::load(SitePaths::default())?.settings,
-        &Selection::OverLimits,
-    )
+    prune_own(&Site::load(SitePaths::default())?, &Selection::OverLimits)
 }
 
 /// Removes the digest pins of a job, and its named containers under `container_scope=job`.
 pub(super) fn end_job(channel: &Channel) -> Result<()> {
     let (job, owns_containers): (u32, bool) = channel.receive()?.context("no request came")?;
     let site = Site::load(SitePaths::default())?;
-    // An epilog is not told the job's variables.
-    let mut variables = Environment::default();
-    let account = Account::current(&variables);
-    variables.extend([
-        ("HOME", account.home.as_os_str()),
-        ("USER", account.name.as_ref()),
-    ]);
-    let directory = location::for_jobs(&site, &variables)?;
-    if !location::is_store(&directory) {
+    let Some(store) = Placement::for_account(&site)?.open_existing()? else {
         return Ok(());
-    }
-    let store = Store::open(&directory, &site.settings)?;
+    };
     unpin_job(&store, job);
+    epilog_lock::wait_for_cleanups(store.path());
     if !owns_containers {
         return Ok(());
     }

@@ -93,7 +93,8 @@ impl LockedContainer {
                 return Self::create(store, setup_lock, run);
             }
             _ => bail!(
-                "the container {given} does not exist on this node: name an image to create it"
+                "the container {given} does not exist on this node: {}",
+                (store.whereabouts(name)).unwrap_or("name an image to create it".into())
             ),
         };
 

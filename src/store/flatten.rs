@@ -9,7 +9,7 @@ use crate::progress::Progress;
 
 /// Makes a private copy of `layers`, which has the bottom one first.
 pub fn copy_layers(store: &Store, layers: Vec<Layer>, progress: &Progress) -> Result<Scratch> {
-    let scratch = store.scratch()?;
+    let scratch = store.on_containers_disk().scratch()?;
     let copied = Snapshot::of(layers).copy_into(scratch.path(), progress);
     copied.map_err(|error| store.explain_full_disk(error))?;
     Ok(scratch)

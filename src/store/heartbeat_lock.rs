@@ -132,5 +132,5 @@ fn read_beats(directory: &Path, work: &str) -> Vec<Vec<u8>> {
 
 /// The end of the lines that the processes of `store` write.
 fn signature(store: &Store) -> String {
-    hashed_name(&[&host_name(), &store.path().to_string_lossy()]) + "\n"
+    hashed_name(&[&host_name(), &store.cache_path().to_string_lossy()]) + "\n"
 }

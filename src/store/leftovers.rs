@@ -2,15 +2,16 @@
 
 use anyhow::Result;
 
-use super::Store;
 use super::disk::readable_names_in;
 use super::heartbeat_lock::HeartbeatLock;
 use super::image_directory::ImageDirectory;
 use super::layout::Area;
 use super::lock::LockFile;
+use super::{Store, links};
 
 pub(super) fn delete_leftovers(store: &Store) -> Result<()> {
     release_dead_locks(store);
+    links::remove_dead(store.cache_path());
     store.discard_dead_scratch()?;
     store.empty_trash()
 }

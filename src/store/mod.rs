@@ -7,16 +7,21 @@
 mod ballast;
 mod base;
 mod disk;
+mod elsewhere;
+pub(crate) mod epilog_lock;
+mod file_system;
 mod heartbeat;
 mod heartbeat_lock;
 mod image_directory;
 mod image_id;
 mod layout;
 mod lease;
+mod links;
 pub mod location;
 pub mod lock;
 mod names;
 mod own_directory;
+mod placement;
 mod records;
 mod request;
 pub(crate) mod root_squash;
@@ -64,6 +69,7 @@ pub use self::layout::FORMAT_VERSION;
 pub(crate) use self::lease::ImageLost;
 pub use self::lease::Lease;
 pub use self::lookup::{find_available, open_pulled, pin_known_digest};
+pub(crate) use self::placement::Placement;
 pub use self::prune::{Selection, prune, prune_shared};
 pub use self::pull::pull;
 pub(crate) use self::pull::reply::PullReply;
@@ -82,6 +88,7 @@ pub use self::users::prune_all_users;
 pub(crate) use self::users::prune_own;
 pub(crate) use self::users::{PRUNE_TIMEOUT, prune_all_users_within};
 pub(crate) use self::walk::count_names;
+pub(crate) use self::worker::work_as;
 #[allow(deprecated)]
 pub use crate::deprecated::root::is_node_sweep_due;
 #[allow(deprecated)]

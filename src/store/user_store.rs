@@ -10,27 +10,34 @@ use anyhow::{Context, Result, bail, ensure};
 use super::cache::record::RECORD;
 use super::container::{Container, ContainerId, ContainerName};
 use super::disk::{is_full_disk, make_private_directory, names_in};
+use super::elsewhere::Elsewhere;
 use super::layout::{Area, FORMAT_MARKER, FORMAT_VERSION};
 use super::location::nearest_existing;
 use super::names::{Names, Pins};
 use super::space::DiskSpace;
 use super::work_lock::WorkLock;
-use super::{ImageId, Lease, Scratch, root_squash, trash};
+use super::{ImageId, Lease, Scratch, links, root_squash, trash};
 use crate::config::Settings;
 use crate::squashfs::FileIdentity;
 
 #[derive(Clone, Debug)]
 pub struct Store {
     path: PathBuf,
+    /// The store that has the images, and all else but the containers. It may be `path`.
+    cache: PathBuf,
     settings: Settings,
+    elsewhere: Elsewhere,
 }
 
 impl Store {
     /// Opens the calling user's store, and creates the directories that it lacks.
     pub fn open(directory: &Path, settings: &Settings) -> Result<Self> {
+        let path = std::path::absolute(directory)?;
         let store = Self {
-            path: std::path::absolute(directory)?,
+            cache: path.clone(),
+            path,
             settings: settings.clone(),
+            elsewhere: Elsewhere::default(),
         };
         let prepare = || -> Result<()> {
             ensure_private_directory(&store.path)?;
@@ -51,12 +58,41 @@ impl Store {
         &self.path
     }
 
-    pub(super) fn settings(&self) -> &Settings {
+    /// This store's containers with the images of the store at `cache`.
+    pub(crate) fn with_cache(&self, cache: &Path) -> Self {
+        Self {
+            cache: cache.to_owned(),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn cache_path(&self) -> &Path {
+        &self.cache
+    }
+
+    /// The store that a copy for one of the containers is made in, and makes room in.
+    pub(super) fn on_containers_disk(&self) -> Self {
+        self.with_cache(&self.path)
+    }
+
+    pub(super) fn looking_also(self, elsewhere: Elsewhere) -> Self {
+        Self { elsewhere, ..self }
+    }
+
+    /// Where a container that this store lacks is instead, as the end of an error.
+    pub(crate) fn whereabouts(&self, name: &ContainerName) -> Option<String> {
+        self.elsewhere.describe(&self.path, name.as_str())
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }
 
     pub(super) fn area(&self, area: Area) -> PathBuf {
-        self.path.join(area.name())
+        match area {
+            Area::Containers | Area::Steps => self.path.join(area.name()),
+            _ => self.cache.join(area.name()),
+        }
     }
 
     pub(super) fn names(&self) -> Names {
@@ -82,6 +118,15 @@ impl Store {
     /// Keeps an image from eviction. Returns `None` if it has been evicted, or has lost files.
     pub fn lease(&self, id: &ImageId) -> Result<Option<Lease>> {
         Lease::acquire(self.image_path(id))
+    }
+
+    /// As [`Self::lease`], for the image of a container, which may have been made with another cache.
+    pub(super) fn lease_base(&self, id: &ImageId) -> Result<Option<Lease>> {
+        if let Some(lease) = self.lease(id)? {
+            return Ok(Some(lease));
+        }
+        let mut caches = links::of(&self.path).chain([self.path.clone()]);
+        Ok(caches.find_map(|cache| self.with_cache(&cache).lease(id).ok()?))
     }
 
     pub fn container(&self, id: &ContainerId) -> Container {
@@ -114,26 +159,38 @@ impl Store {
         Ok(names.into_iter().map(ContainerId::Unnamed).collect())
     }
 
-    /// Makes a temporary directory on the store's file system.
+    /// Makes a temporary directory on the file system of the store's images.
     pub fn scratch(&self) -> Result<Scratch> {
         Scratch::create(&self.area(Area::Scratch), self.area(Area::Trash))
             .map_err(|error| self.explain_full_disk(error.into()))
-            .with_context(|| format!("cannot make a directory in {}", self.path.display()))
+            .with_context(|| format!("cannot make a directory in {}", self.cache.display()))
     }
 
     /// Moves the temporary directories of dead processes into the trash.
     pub(super) fn discard_dead_scratch(&self) -> Result<()> {
-        Scratch::for_each_dead(&self.area(Area::Scratch), |path| self.discard(path))
+        self.directories().try_for_each(|top| {
+            Scratch::for_each_dead(&top.join(Area::Scratch.name()), |path| self.discard(path))
+        })
     }
 
     /// Moves a file or a tree into the trash. A missing one is no error.
     pub fn discard(&self, path: &Path) -> Result<()> {
-        trash::put(path, &self.area(Area::Trash))
+        let top = self.directories().find(|top| path.starts_with(top));
+        trash::put(path, &top.unwrap_or(&self.path).join(Area::Trash.name()))
             .with_context(|| format!("cannot remove {}", path.display()))
     }
 
     /// Deletes what is in the trash.
     pub fn empty_trash(&self) -> Result<()> {
+        (self.directories()).try_for_each(|top| self.with_cache(top).empty_own_trash())
+    }
+
+    fn directories(&self) -> impl Iterator<Item = &Path> {
+        let cache = (self.cache != self.path).then_some(&*self.cache);
+        cache.into_iter().chain([&*self.path])
+    }
+
+    fn empty_own_trash(&self) -> Result<()> {
         let path = self.area(Area::Trash);
         let empty = || -> io::Result<()> {
             if fs::read_dir(&path)?.next().is_none() {
@@ -201,7 +258,10 @@ impl Store {
             return error;
         }
         let lacks_inodes = |disk: DiskSpace| disk.free.inodes < disk.floor().inodes;
-        let cause = match DiskSpace::of(nearest_existing(&self.path)).is_ok_and(lacks_inodes) {
+        let has_room = |top: &&Path| DiskSpace::of(top).is_ok_and(|disk| !disk.is_below_floor());
+        let path = self.directories().find(|top| !has_room(top));
+        let path = path.unwrap_or(&self.cache);
+        let cause = match DiskSpace::of(nearest_existing(path)).is_ok_and(lacks_inodes) {
             true => ", for lack of inodes",
             false => "",
         };
@@ -209,7 +269,7 @@ impl Store {
         error.context(format!(
             "the disk of {} is full{cause} (remove containers that `pyxis list` shows, or have \
              `path` under [store] in pyxis.toml name a larger disk)",
-            self.path.display()
+            path.display()
         ))
     }
 }

@@ -23,7 +23,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 ///
 /// The user can stop the worker or hold a lock that it needs, so the worker is killed after
 /// `timeout`. Pass `None` only for a uid that no user has.
-pub(super) fn work_as(
+pub(crate) fn work_as(
     user: &Credentials,
     timeout: Option<Duration>,
     work: impl FnOnce() -> Result<String>,

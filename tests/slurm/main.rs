@@ -7,6 +7,7 @@ mod common;
 mod damage;
 mod disk_guard;
 mod drivers;
+mod enroot_paths;
 mod entrypoint;
 mod failures;
 mod frameworks;

@@ -9,16 +9,18 @@ use crate::enroot_conf;
 
 pub const SETTINGS_PATH: &str = "/etc/pyxis/pyxis.toml";
 pub const DEFAULT_STORES: &str = "/var/lib/pyxis";
-/// The setting of enroot.conf that moves the stores, unless `pyxis.toml` names their place.
+/// These settings of enroot.conf move containers and images, unless `pyxis.toml` names their place.
 pub const ENROOT_DATA_PATH: &str = "ENROOT_DATA_PATH";
+pub const ENROOT_CACHE_PATH: &str = "ENROOT_CACHE_PATH";
 
 /// The directories that have a directory for each user.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct StorePaths {
     path: Option<PathBuf>,
     pub shared_cache: Option<PathBuf>,
+    /// The settings of enroot.conf, unless `path` outranks them.
     #[serde(skip)]
-    is_enroots: bool,
+    enroot: Vec<enroot_conf::Setting>,
 }
 
 impl StorePaths {
@@ -32,9 +34,9 @@ impl StorePaths {
         let Settings { mut store } = toml::from_str(&enroot_conf::read(SETTINGS_PATH.as_ref())?)?;
         let mut paths = store.path.iter().chain(&store.shared_cache);
         ensure!(paths.all(|path| path.is_absolute()), "a path is relative");
-        store.is_enroots = store.path.is_none()
-            && enroot_conf::values(enroot_conf::SITE_DIRECTORY.as_ref())?
-                .contains(ENROOT_DATA_PATH);
+        if store.path.is_none() {
+            store.enroot = enroot_conf::settings(enroot_conf::SITE_DIRECTORY.as_ref())?;
+        }
         Ok(store)
     }
 
@@ -42,8 +44,11 @@ impl StorePaths {
         self.path.as_deref().unwrap_or(DEFAULT_STORES.as_ref())
     }
 
-    /// Whether the stores are not in [`Self::stores`], but where enroot.conf puts each user's data.
-    pub fn is_enroots(&self) -> bool {
-        self.is_enroots
+    /// The part of a path in enroot.conf that is the same for all users. Nothing is evaluated for it.
+    pub fn enroot_parent(&self, name: &str) -> Option<&Path> {
+        let is_wanted = |setting: &&enroot_conf::Setting| {
+            setting.name == name && !setting.bare_text().is_empty()
+        };
+        self.enroot.iter().find(is_wanted)?.literal_directory()
     }
 }

@@ -3,6 +3,7 @@
 //! | When | What root does | Where |
 //! |---|---|---|
 //! | Before a step's tasks are forked | Makes the user's directories for the store and for the site's importer | `directories` |
+//! | | Makes the directories above all users' `ENROOT_DATA_PATH` and `ENROOT_CACHE_PATH`, if they are missing | `directories` |
 //! | | Has a child, as the user, read the job's options and say what the step needs | `inspection` |
 //! | | Makes a user namespace | `user_namespace` |
 //! | | Starts the forwarder, which fills the step's fd stores | `forwarder` |

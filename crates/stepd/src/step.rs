@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use pyxis_base::channel::{Channel, Fd, memory_file};
 use pyxis_base::executable::Executable;
-use pyxis_base::site::StorePaths;
+use pyxis_base::site::{ENROOT_CACHE_PATH, ENROOT_DATA_PATH, StorePaths};
 use pyxis_base::step_ipc::{PidList, StepIpc};
 use pyxis_base::sys::Credentials;
 use pyxis_spank::slurm_conf::{self, GresFiles};
@@ -69,6 +69,7 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
     // Also for a step on the host, which may run `pyxis pull`.
     let store_paths = StorePaths::load();
     let store_directory = provide_store(&store_paths, &user);
+    provide_enroot_parent(&store_paths, ENROOT_DATA_PATH);
     let is_enabled = id.kind() != StepKind::Batch || root.supports_sbatch();
     if !is_enabled || (options.is_empty() && !may_ask_for_container(&variables)) {
         return Ok(Prepared::OnHost);
@@ -98,6 +99,8 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
         });
     }
 
+    // This one is often on a file server, which a step on the host must not wait for.
+    provide_enroot_parent(&store_paths, ENROOT_CACHE_PATH);
     let (executable, arguments) = (Executable::for_plugin()?, root.arguments()?);
     let helpers = Helpers {
         executable,
@@ -144,8 +147,14 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
 
 fn provide_store(paths: &Result<StorePaths>, user: &Credentials) -> Result<()> {
     match paths {
-        Ok(paths) if paths.is_enroots() => Ok(()),
         Ok(paths) => directories::provide(paths.stores(), user).map(drop),
         Err(error) => Err(anyhow!("root cannot read the site's settings: {error:#}")),
+    }
+}
+
+/// If this fails, the user's processes find the path of no use, and do without it.
+fn provide_enroot_parent(paths: &Result<StorePaths>, name: &str) {
+    if let Some(parent) = paths.as_ref().ok().and_then(|p| p.enroot_parent(name)) {
+        let _ = directories::provide_sticky(parent);
     }
 }

@@ -10,20 +10,29 @@ use crate::store::{PullRequest, Store};
 
 /// The container that is stored under `name`, or that Slurm knows by it.
 pub fn find_named(store: &Store, name: &str) -> Option<ContainerName> {
+    let exists = |name: &ContainerName| store.container(&ContainerId::Named(name.clone())).exists();
+    stored_names(name).find(exists)
+}
+
+fn stored_names(name: &str) -> impl Iterator<Item = ContainerName> {
     let names = [
         ContainerName::new(name),
         ContainerName::for_slurm(name, None),
     ];
-    let exists = |name: &ContainerName| store.container(&ContainerId::Named(name.clone())).exists();
-    names.into_iter().flatten().find(exists)
+    names.into_iter().flatten()
 }
 
 /// As [`find_named`], but a missing container is an error.
 pub fn require_named(store: &Store, name: &str) -> Result<ContainerName> {
-    let found = find_named(store, name);
-    found.with_context(|| {
-        format!("there is no container {name:?} on this machine: see `pyxis list`")
+    find_named(store, name).with_context(|| {
+        let advice = advice_on_missing(store, name);
+        format!("there is no container {name:?} on this machine: {advice}")
     })
+}
+
+pub fn advice_on_missing(store: &Store, name: &str) -> String {
+    let whereabouts = stored_names(name).find_map(|name| store.whereabouts(&name));
+    whereabouts.unwrap_or("see `pyxis list`".into())
 }
 
 /// The unnamed containers that run, with the names that they are shown under.

@@ -147,7 +147,8 @@ fn resolve(
         false => {
             ensure!(
                 text.contains(':'),
-                "there is no container or file {text:?}: see `pyxis list`"
+                "there is no container or file {text:?}: {}",
+                super::lookup::advice_on_missing(store, &text)
             );
             Source::parse(&text, &context.site.settings.registries)?
         }

@@ -100,7 +100,7 @@ impl Prune {
         let pruned = match (self.site, self.shared) {
             _ if self.all_users => {
                 let timeout = Duration::from_secs(self.timeout);
-                return store::prune_all_users_within(settings, &selection, timeout);
+                return store::prune_all_users_within(&context.site, &selection, timeout);
             }
             (true, true) => store::prune_site(&selection, SiteScope::Cluster, &settings.store)?,
             (true, false) => store::prune_site(&selection, SiteScope::Node, &settings.store)?,

@@ -12,6 +12,7 @@ use rustix::fs::{Access, access};
 
 use super::{component, prefetch};
 use crate::channel::Channel;
+use crate::config::enroot::Caller;
 use crate::config::site::{Site, SitePaths};
 use crate::helper::save::advice;
 use crate::launch::{Switches, keeps_privileges};
@@ -21,7 +22,7 @@ use crate::plugin::gres;
 use crate::plugin::inheritance::inherited_by;
 use crate::plugin::options::{Options, SPECS};
 use crate::store::container::rescue_name;
-use crate::store::root_squash;
+use crate::store::{location, root_squash};
 
 pub struct Inspector;
 
@@ -96,7 +97,8 @@ fn inspect_container(
         &step.variables,
         rustix::process::geteuid().as_raw(),
     );
-    let (site, arguments) = (Site::load(SitePaths::default())?, step.arguments?);
+    let (mut site, arguments) = (Site::load(SitePaths::default())?, step.arguments?);
+    site.enroot.set_caller(Caller::OutsideJob);
     (step.store_directory).or_else(|error| do_without_store_directory(error, &site, uid))?;
     let options = Options::parse(&component.options, &site.settings.registries)?;
     let remap_root =
@@ -133,13 +135,16 @@ fn inspect_container(
     Ok((container, Needs { flags, save_advice }))
 }
 
-/// Where root cannot make the user's directory, as on NFS, it may be there, or the user may be able to.
+/// Where root cannot make the user's directory, as on NFS, it may be there, or the user may be able
+/// to, or enroot.conf may name another place.
 fn do_without_store_directory(error: anyhow::Error, site: &Site, uid: u32) -> Result<()> {
     let (stores, own) = (
         site.settings.store.root(),
         site.settings.store.user_directory(uid),
     );
-    match own.exists() || (stores.is_dir() && access(stores, Access::WRITE_OK).is_ok()) {
+    let is_spare = location::of_all_users(site).is_none();
+    match is_spare || own.exists() || (stores.is_dir() && access(stores, Access::WRITE_OK).is_ok())
+    {
         true => Ok(()),
         false => Err(root_squash::explain(error, &own, stores)),
     }

@@ -14,7 +14,7 @@ use crate::helper::Program;
 use crate::launch::{self, Launcher};
 use crate::messages::JoinInfo;
 use crate::plugin::inheritance::export_from_container;
-use crate::store::{Store, location, pin_known_digest};
+use crate::store::{Placement, pin_known_digest};
 
 /// Returns the join info for the other tasks, and this one's variables.
 pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, Environment)> {
@@ -28,7 +28,7 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
     let mut request = context.request()?;
     let save = PlannedSave::of(&context)?;
 
-    let store = Store::open(&location::for_jobs(&step.site, job)?, &step.site.settings)?;
+    let store = Placement::for_jobs(&step.site, job)?.open()?;
     if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())
         && pin_known_digest(&store, &image.pull).is_none()
     {

@@ -12,7 +12,7 @@ use crate::image::{Digest, Source};
 use crate::messages::{Component, Resolve};
 use crate::plugin::job::job_key;
 use crate::plugin::options::Setting;
-use crate::store::{PullRequest, Store, location, pin_known_digest, unpin_expired};
+use crate::store::{Placement, PullRequest, pin_known_digest, unpin_expired};
 
 /// Where that fails, each node resolves the tag, and says what is wrong.
 pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) {
@@ -41,11 +41,10 @@ fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest
     }
     // An srun that has made its own allocation is its job's only step.
     let open_store = || {
-        Store::open(
-            &location::for_commands(&site, variables).ok()?,
-            &site.settings,
-        )
-        .ok()
+        Placement::for_commands(&site, variables)
+            .ok()?
+            .open_quietly()
+            .ok()
     };
     let store = variables
         .contains("SLURM_JOB_ID")

@@ -1,18 +1,30 @@
 //! Tells which entries containers are based on. Eviction must leave those.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 
 use super::listing::CacheEntry;
 use crate::store::container::Container;
 use crate::store::layout::Area;
-use crate::store::{Base, Store};
+use crate::store::{Base, Store, links};
 
 pub fn is_a_base(store: &Store, entry: &CacheEntry) -> Result<bool> {
+    // A linked store may be deleted at any time, and its containers then need nothing.
+    let (mut linked, is_apart) = (
+        links::of(store.cache_path()),
+        store.path() != store.cache_path(),
+    );
+    Ok(is_a_base_in(store.cache_path(), store, entry)?
+        || (is_apart && is_a_base_in(store.path(), store, entry)?)
+        || linked.any(|other| is_a_base_in(&other, store, entry).unwrap_or(false)))
+}
+
+fn is_a_base_in(containers: &Path, store: &Store, entry: &CacheEntry) -> Result<bool> {
     // A rescue renames a container from the first area to the second, so this order misses none.
     for area in [Area::Steps, Area::Containers] {
-        for directory in fs::read_dir(store.area(area))? {
+        for directory in fs::read_dir(containers.join(area.name()))? {
             let container = Container::at(directory?.path());
             let is_base = match container.base() {
                 Ok(Base::Image(id)) => store.image_path(&id) == entry.path,

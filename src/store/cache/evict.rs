@@ -60,7 +60,8 @@ pub struct Pruned {
 /// only a warning.
 pub fn sweep(store: &Store) {
     let emptied = delete_leftovers(store);
-    let is_checked = modified(&store.path().join(STAMP)).is_some_and(|t| age(t) < CHECK_INTERVAL);
+    let is_checked =
+        modified(&store.cache_path().join(STAMP)).is_some_and(|t| age(t) < CHECK_INTERVAL);
     if !is_checked || is_short_of(store, Usage::default()) {
         apply_limits(store);
         ballast::release_if_full(store.path());
@@ -85,8 +86,8 @@ pub fn evict(store: &Store, goal: Goal) -> Result<Pruned> {
     }
     let pruned = Eviction::new(store).run(goal)?;
     let _ = match goal {
-        Goal::Limits if pruned.fits => touch(&store.path().join(STAMP)),
-        _ => fs::remove_file(store.path().join(STAMP)),
+        Goal::Limits if pruned.fits => touch(&store.cache_path().join(STAMP)),
+        _ => fs::remove_file(store.cache_path().join(STAMP)),
     };
     store.pins().expire();
     if !pruned.removed.is_empty() {
@@ -99,7 +100,7 @@ pub fn evict(store: &Store, goal: Goal) -> Result<Pruned> {
 /// Whether `incoming` would leave the disk less room than `min_free`.
 pub fn is_short_of(store: &Store, incoming: Usage) -> bool {
     let wanted = |disk: DiskSpace| disk.min_free(&store.settings().store) + incoming;
-    DiskSpace::of(store.path()).is_ok_and(|disk| !disk.free.covers(wanted(disk)))
+    DiskSpace::of(store.cache_path()).is_ok_and(|disk| !disk.free.covers(wanted(disk)))
 }
 
 struct Eviction<'a> {
@@ -137,7 +138,7 @@ impl<'a> Eviction<'a> {
         candidates.extend(unneeded);
         candidates.sort_by_key(|entry| entry.last_use);
 
-        let (disk, incoming) = (DiskSpace::of(store.path())?, goal.incoming());
+        let (disk, incoming) = (DiskSpace::of(store.cache_path())?, goal.incoming());
         let max_size = settings.max_size.bytes_of(disk.capacity.bytes);
         let over_size = Usage::of_bytes((size + incoming).bytes.saturating_sub(max_size));
         let excess = (disk.min_free(settings) + incoming - disk.free).combine(over_size, u64::max);

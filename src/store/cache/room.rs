@@ -53,7 +53,7 @@ pub fn make_room(store: &Store, incoming: Usage) -> io::Result<()> {
 }
 
 fn check_floor(store: &Store, incoming: Usage) -> io::Result<()> {
-    let disk = DiskSpace::of(store.path())?;
+    let disk = DiskSpace::of(store.cache_path())?;
     let lacking = match disk.floor() + incoming - disk.free {
         Usage { bytes: 1.., .. } => "space",
         Usage { inodes: 1.., .. } => "inodes",

@@ -11,6 +11,7 @@ use crate::channel::Fd;
 use crate::squashfs::{self, FileIdentity, Image, Original};
 use crate::store::cache::room::make_room;
 use crate::store::disk::open_regular;
+use crate::store::file_system::share_a_disk;
 use crate::store::squashfs_cache::copy_original;
 use crate::store::squashfs_cache::unpacked_usage;
 use crate::store::{Base, ImageId, ImageLost, Layer, Lease, Store, find_copy, find_unpacked};
@@ -128,7 +129,7 @@ impl Lower {
     fn open_with(store: &Store, base: Base, checksums: Option<File>) -> Result<Self> {
         Ok(match base {
             Base::Image(id) => {
-                let lease = store.lease(&id)?.ok_or(ImageLost)?;
+                let lease = store.lease_base(&id)?.ok_or(ImageLost)?;
                 Self::Stored(id, lease)
             }
             Base::File { identity, path } => match Self::open_cached(store, &identity, &path)? {
@@ -153,6 +154,10 @@ impl Lower {
             Self::Stored(_, lease) => lease.usage()?,
             Self::File(image) => unpacked_usage(&image.read()?)?,
             Self::None => return Ok(()),
+        };
+        let store = match share_a_disk(store.path(), store.cache_path()) {
+            true => store,
+            false => &store.on_containers_disk(),
         };
         make_room(store, needed).map_err(|error| store.explain_full_disk(error.into()))
     }

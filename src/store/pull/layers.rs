@@ -66,7 +66,7 @@ pub(in crate::store) fn fetch_image(
         match member {
             Member::Patch(path) => fs::rename(path, place)?,
             Member::Layer(path) => symlink(
-                Path::new("../..").join(path.strip_prefix(store.path())?),
+                Path::new("../..").join(path.strip_prefix(store.cache_path())?),
                 place,
             )?,
         }

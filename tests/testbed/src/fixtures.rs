@@ -166,8 +166,7 @@ pub fn qemu_root(package: &str) -> PathBuf {
 
 pub(crate) const DEBIAN_TESTING: &str = "forky";
 pub(crate) const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
-const HOST_TOOLS: &str =
-    "apparmor binutils busybox-static curl iproute2 libpmix-dev procps squashfs-tools squashfuse";
+const HOST_TOOLS: &str = "apparmor bindfs binutils busybox-static curl iproute2 libpmix-dev procps squashfs-tools squashfuse";
 
 /// The command that installs `packages` in a new `root`. Unlike debootstrap it can make releases
 /// that are newer than itself. Arguments that are added name further releases to take packages from.
