@@ -311,3 +311,130 @@ fn a_store_that_is_cleaned_or_short_of_inodes_and_a_taken_name_are_warned_of() {
         ],
     );
 }
+
+const ENROOT_FILES: &str = "mkdir -p /etc/enroot/hooks.d /etc/slurm/epilog.d; cd /etc/enroot
+    conf() { printf '%s\\n' \"$@\" >>/etc/enroot/enroot.conf; }
+    slurm() { echo \"$1\" >>/etc/slurm/slurm.conf; }";
+
+#[test]
+fn each_line_of_enroot_conf_that_does_not_count_is_named() {
+    for (lines, expected) in [
+        (
+            "'export ENROOT_MOUNT_HOME=y'",
+            ["warning", "enroot.conf:1: export is no key", "remove it"],
+        ),
+        (
+            "'ENROOT_MOUNT_HOME y' 'ENROOT_MOUNT_HOME n'",
+            [
+                "warning",
+                ":2: ENROOT_MOUNT_HOME has a value from an earlier",
+                "remove one",
+            ],
+        ),
+        (
+            "'ENROOT_TEMP_PATH $SCRATCH/tmp'",
+            ["warning", "(SCRATCH: unbound variable)", "a default"],
+        ),
+        (
+            "'ENROOT_TEMP_PATH tmp'",
+            ["warning", "no absolute path", "slash"],
+        ),
+        (
+            "'ENROOT_REMAP_ROOT off'",
+            ["fault", "ENROOT_REMAP_ROOT is \"off\"", "yes or no"],
+        ),
+        (
+            "'ENROOT_TEMP_PATH $(id'",
+            ["fault", "enroot.conf:1: bash cannot read", "correct that"],
+        ),
+    ] {
+        after(&format!("{ENROOT_FILES}; conf {lines}"), expected);
+    }
+    let harmless = "conf 'ENROOT_GZIP_PROGRAM pigz' 'ENROOT_SCRATCH_PATH /mnt'";
+    let report = in_private(&format!("{ENROOT_FILES}; {harmless}; pyxis doctor")).success();
+    for note in ["PROGRAM is not needed: gzip", "SCRATCH_PATH is no setting"] {
+        assert!(report.contains(note), "{report}");
+    }
+}
+
+#[test]
+fn enroots_paths_are_checked_as_a_users_job_has_them() {
+    let paths = format!("{ENROOT_FILES}; conf 'ENROOT_DATA_PATH /var/lib/data/$USER'");
+    for (user, name) in [
+        ("pyxis doctor --user bob", "bob"),
+        (&format!("{AS_ALICE} pyxis doctor"), "alice"),
+    ] {
+        let report = in_private(&format!("{paths}; {user}; find /var/lib -mindepth 1")).lines();
+        let place = format!("jobs of {name} keep containers in /var/lib/data/{name}/.pyxis-");
+        assert!(
+            report.iter().any(|line| line.contains(&place)),
+            "{report:#?}"
+        );
+        assert!(
+            report.iter().all(|line| line.starts_with("ok ")),
+            "{report:#?}"
+        );
+    }
+    after(
+        &format!("{paths}; mkdir /var/lib/data"),
+        [
+            "warning",
+            "/var/lib/data/alice, but uid 42001 cannot write",
+            "have a prolog",
+        ],
+    );
+    after(
+        &format!("{paths}; install -d -o alice /var/lib/data/alice; chmod 755 /var/lib/data
+            mount --bind /var/lib/data/alice{{,}}; mount -o remount,bind,noexec /var/lib/data/alice"),
+        ["fault", "/var/lib/data/alice/.pyxis-42001 is mounted noexec", "remount"],
+    );
+}
+
+#[test]
+fn hooks_and_epilogs_that_will_not_work_as_before_are_named() {
+    let epilog = "slurm Epilog=/bin/true; cat >/etc/slurm/epilog.d/50-site <<<";
+    for (damage, expected) in [
+        (
+            "echo 'echo SITE=1' >hooks.d/98-nvidia.sh".into(),
+            [
+                "warning",
+                "98-nvidia.sh is skipped",
+                "a file of another name",
+            ],
+        ),
+        (
+            "ln -s /usr/share/enroot/hooks.d/50-{sharp,slurm-pmi}.sh hooks.d".into(),
+            [
+                "warning",
+                "50-sharp.sh is skipped, as it is a link",
+                "put a copy",
+            ],
+        ),
+        (
+            "echo '. $ENROOT_LIBRARY_PATH/runtime.sh' >hooks.d/60-site.sh".into(),
+            ["warning", "60-site.sh:1 uses runtime.sh", "keep a copy"],
+        ),
+        (
+            format!("{epilog} 'type enroot || exit 0'"),
+            [
+                "warning",
+                "50-site:1 calls or looks for `enroot`",
+                "pyxis-rs-enroot",
+            ],
+        ),
+        (
+            format!("{epilog} 'chmod -R a+rw /mnt/enroot/cache'"),
+            ["warning", "spoils a store", "pull --site"],
+        ),
+        (
+            format!("{epilog} 'rm -rf /raid/enroot/*/pyxis_$SLURM_JOB_ID*'"),
+            [
+                "warning",
+                "deletes containers by their directories",
+                "container_scope=job",
+            ],
+        ),
+    ] {
+        after(&format!("{ENROOT_FILES}; {damage}"), expected);
+    }
+}

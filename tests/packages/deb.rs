@@ -9,7 +9,7 @@ use testbed::{Cluster, Plugin, fixtures};
 use crate::make::{VERSION, make, run_in, scratch};
 
 /// The file names and contents of this version's packages, and of a later version's in `next/`.
-static PACKAGES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
+pub static PACKAGES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
     let out = scratch();
     make(out.path(), "deb PACKAGES=$OUT");
     make(

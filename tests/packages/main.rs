@@ -4,5 +4,6 @@ mod cargo_install;
 mod deb;
 mod install;
 mod make;
+mod migration;
 mod rpm;
 mod settings;

@@ -1,6 +1,7 @@
 //! `pyxis doctor`: whether this machine can run containers, and what to change if not.
 
 mod cleaners;
+mod enroot;
 mod gpus;
 mod kernel;
 mod plugstack;
@@ -22,11 +23,14 @@ pub struct Doctor {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// The user whose jobs root checks Enroot's paths for [default: the sudo user, or an ordinary one]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
 }
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let findings = examine(&Environment::of_process());
+        let findings = examine(&Environment::of_process(), self.user.as_deref())?;
         match self.json {
             true => print(serde_json::to_string_pretty(&findings)?)?,
             false => findings.iter().try_for_each(print)?,
@@ -38,7 +42,7 @@ impl Doctor {
     }
 }
 
-fn examine(environment: &Environment) -> Vec<Finding> {
+fn examine(environment: &Environment, user: Option<&str>) -> Result<Vec<Finding>> {
     let (site, settings) = settings(environment);
     let mut findings = vec![settings];
     let slurm = Slurm::find(environment).unwrap_or_else(|error| {
@@ -48,7 +52,12 @@ fn examine(environment: &Environment) -> Vec<Finding> {
     });
     let place = store::Place::find(&site, environment);
     findings.extend(kernel::check(place.as_ref().ok()));
-    findings.extend(store::check(place, &site, slurm.as_ref()));
+    // Enroot's paths differ from user to user, and root's say nothing of the others'.
+    if !enroot::places_files(&site) {
+        findings.extend(store::check_place(place, &site, slurm.as_ref()));
+    }
+    findings.extend(store::check_shared_directories(&site, slurm.as_ref()));
+    findings.extend(enroot::check(&site, slurm.as_ref(), environment, user)?);
     if let Some(slurm) = &slurm {
         findings.push(slurm.check_release());
         findings.extend(plugstack::check(slurm));
@@ -56,7 +65,7 @@ fn examine(environment: &Environment) -> Vec<Finding> {
         findings.push(Topic::Slurm.ok("no slurm.conf found, so only the pyxis command is checked"));
     }
     findings.extend(gpus::check(&site.settings.devices, slurm.as_ref()));
-    findings
+    Ok(findings)
 }
 
 /// With broken settings, the other checks go by the defaults.

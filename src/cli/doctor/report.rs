@@ -23,6 +23,7 @@ pub enum Topic {
     Slurm,
     Plugin,
     Gpus,
+    Enroot,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -49,6 +49,11 @@ impl Slurm {
         last(&self.lines, key)
     }
 
+    /// For a key that may be given more than once.
+    pub fn all_settings(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.lines.iter().filter_map(move |line| line.get(key))
+    }
+
     pub fn spool_directory(&self) -> PathBuf {
         slurm_conf::spool_directory(&self.node)
     }

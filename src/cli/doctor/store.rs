@@ -25,20 +25,28 @@ pub struct Place {
 
 impl Place {
     pub fn find(site: &Site, environment: &Environment) -> Result<Self> {
-        let path = std::path::absolute(location::for_commands(site, environment)?)?;
+        Self::at(&location::for_commands(site, environment)?)
+    }
+
+    pub fn at(path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path)?;
         let nearest = location::nearest_existing(&path).to_owned();
         Ok(Self { path, nearest })
     }
 }
 
-pub fn check(place: Result<Place>, site: &Site, slurm: Option<&Slurm>) -> Vec<Finding> {
-    let mut findings = place
+pub fn check_place(place: Result<Place>, site: &Site, slurm: Option<&Slurm>) -> Vec<Finding> {
+    place
         .and_then(|place| disk(&place, site, slurm))
         .unwrap_or_else(|error| {
             let fix = format!("mend that, or {MOVE} a local disk");
             vec![Topic::Store.fault(format!("{error:#}"), fix)]
-        });
-    findings.extend(slurm.and_then(|_| stores_of_jobs(site)));
+        })
+}
+
+/// Checks the directories that all users have a part of.
+pub fn check_shared_directories(site: &Site, slurm: Option<&Slurm>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(slurm.and_then(|_| stores_of_jobs(site)));
     findings.extend(
         site.settings
             .store
@@ -177,7 +185,7 @@ fn taken_names(parent: &Path) -> Option<Finding> {
     })
 }
 
-fn shared_cache(cache: &Path) -> Finding {
+pub fn shared_cache(cache: &Path) -> Finding {
     let path = cache.display();
     let problem = match cache.metadata() {
         Err(error) => error.to_string(),
