@@ -33,6 +33,8 @@ pub(super) const UNSHARE_SWITCHES: [(Isolation, &str); 3] = [
     (Isolation::Uts, "ENROOT_UNSHARE_UTS"),
 ];
 
+pub const UNSHARE_PID: &str = "ENROOT_UNSHARE_PID";
+
 /// What the variables describe.
 pub(super) struct Facts<'a> {
     pub request: &'a Request<'a>,
@@ -66,6 +68,7 @@ pub(super) fn exported(facts: Facts) -> Environment {
         ("ENROOT_MOUNT_HOME", request.switches.mount_home),
         ("ENROOT_ROOTFS_WRITABLE", request.switches.writable),
         ("ENROOT_ALLOW_SUPERUSER", is_privileged),
+        (UNSHARE_PID, request.unshares_pids),
     ];
     let unshared = UNSHARE_SWITCHES.map(|(kind, name)| (name, facts.isolated.contains(&kind)));
     for (name, is_on) in switches.into_iter().chain(unshared) {

@@ -5,11 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use tracing::warn;
 
+use super::enroot_variables::UNSHARE_SWITCHES;
+use super::launcher::Launcher;
 use super::request::{Request, UserNamespace};
 use crate::runtime::namespaces::{
     Namespaces, create_cgroup_namespace, create_mount_namespace, enter_user,
 };
-use crate::runtime::user_namespace;
+use crate::runtime::{pid_namespace, user_namespace};
 use crate::sys::seccomp::pretend_id_changes;
 
 /// Enters a container that another process has set up.
@@ -21,14 +23,29 @@ pub fn enter(namespaces: &Namespaces, directory: &Path) -> Result<()> {
 
 /// Creates the namespaces of a step, or enters those that it has `joined`. The mount namespace is
 /// new in both cases, and still has the host's root.
-pub(super) fn own_namespaces(request: &Request, joined: Option<&Namespaces>) -> Result<Namespaces> {
+pub(super) fn own_namespaces(
+    launcher: &Launcher,
+    request: &Request,
+    joined: Option<&Namespaces>,
+) -> Result<Namespaces> {
     let Some(joined) = joined else {
+        let mut unshare = request.unshare.clone();
+        for (kind, name) in UNSHARE_SWITCHES {
+            let is_on = launcher.site.enroot.switch(name, launcher.job, None)? == Some(true);
+            if is_on && !unshare.contains(&kind) {
+                unshare.push(kind);
+            }
+        }
         let user = match &request.user_namespace {
             UserNamespace::Given(given) => enter_user(given).map(|()| Some(given.clone()))?,
             UserNamespace::New => Some(user_namespace::enter_new(request.switches.remap_root)?),
             UserNamespace::Host => None,
         };
-        let isolated = request.unshare.iter().map(|kind| kind.create());
+        // The parent stays out of the other namespaces, so that it is no process of the container.
+        if request.unshares_pids {
+            pid_namespace::enter_new()?;
+        }
+        let isolated = unshare.iter().map(|kind| kind.create());
         return Ok(Namespaces {
             user,
             isolated: isolated.collect::<Result<_>>()?,

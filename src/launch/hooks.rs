@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use super::drop_ins::read_fstab;
 use super::enroot_variables::is_enroots;
 use super::launcher::Launcher;
+use super::request::{ConfigScript, Request};
 use super::startup::DEFAULT_PATH;
 use crate::config::enroot::{self, DropIn};
 use crate::config::fstab::FstabEntry;
@@ -29,27 +30,34 @@ pub const UNDO_LOG_VARIABLE: &str = "PYXIS_UNDO_LOG";
 const LIBRARY_VARIABLE: &str = "ENROOT_LIBRARY_PATH";
 const BASH: &str = "/bin/bash";
 
-/// What the hooks have made of their two files.
+/// What the hooks have made of their two files, and what the configuration script has added.
 #[derive(Default)]
 pub(super) struct HookOutput {
     pub mounts: Vec<FstabEntry>,
     pub variables: Vec<Change>,
+    pub config_mounts: Vec<FstabEntry>,
+    pub config_rc: Option<Vec<u8>>,
 }
 
 /// The hooks get the `exported` variables, and find `container_variables` in the file that
 /// `ENROOT_ENVIRON` names.
 pub(super) fn run(
     launcher: &Launcher,
+    request: &Request,
     exported: &Environment,
     container: &Container,
     container_variables: &Environment,
 ) -> Result<HookOutput> {
     let mut hooks = launcher.site.enroot.drop_ins(DropIn::Hooks, exported)?;
     hooks.retain(|hook| rustix::fs::access(hook, rustix::fs::Access::EXEC_OK).is_ok());
-    if hooks.is_empty() {
+    if hooks.is_empty() && request.config_script.is_none() {
         return Ok(HookOutput::default());
     }
-    let runner = Runner::new(launcher, exported, container)?;
+    let variables = match request.job {
+        Some(_) => without_loader_variables(exported),
+        None => exported.clone(),
+    };
+    let runner = Runner::new(launcher, variables, container)?;
     let lines = container_variables
         .iter()
         .filter(|(_, value)| !value.as_bytes().contains(&b'\n'));
@@ -58,20 +66,32 @@ pub(super) fn run(
     let before: Vec<u8> = lines.collect();
     fs::write(runner.environ(), &before)?;
 
-    for hook in hooks {
-        runner.run_hook(&hook)?;
+    match &request.config_script {
+        Some(script) => runner.run_config_script(script, &hooks)?,
+        None => hooks.iter().try_for_each(|hook| runner.run_hook(hook))?,
     }
 
-    let (after, text) = (fs::read(runner.environ())?, enroot::read(&runner.mounts())?);
+    let after = fs::read(runner.environ())?;
     let parse = |text| parse_environment(text, exported);
     let mut variables = match after.strip_prefix(&*before) {
         Some(added) => Environment::default().changes_to(&parse(added)),
         None => parse(&before).changes_to(&parse(&after)),
     };
     variables.retain(|change| !is_enroots(change.name()));
-    let name = "the mounts of the hooks";
-    let mounts = read_fstab(name, &text, Some(exported), &launcher.directory)?;
-    Ok(HookOutput { mounts, variables })
+    let read = |name, file: &Path| {
+        read_fstab(
+            name,
+            &enroot::read(file)?,
+            Some(exported),
+            &launcher.directory,
+        )
+    };
+    Ok(HookOutput {
+        mounts: read("the mounts of the hooks", &runner.mounts())?,
+        variables,
+        config_mounts: read("the mounts of the script", &runner.directory.join("mounts"))?,
+        config_rc: fs::read(runner.directory.join("rc")).ok(),
+    })
 }
 
 /// A directory with the hooks' files and tools, and the variables that lead to them.
@@ -82,11 +102,11 @@ struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    fn new(launcher: &'a Launcher, exported: &Environment, container: &Container) -> Result<Self> {
+    fn new(launcher: &'a Launcher, variables: Environment, container: &Container) -> Result<Self> {
         let mut runner = Self {
             launcher,
             directory: container.temporary_directory()?,
-            variables: without_loader_variables(exported),
+            variables,
         };
         let (mounts, environ) = (runner.mounts(), runner.environ());
         fs::write(&mounts, "")?;
@@ -145,6 +165,21 @@ impl<'a> Runner<'a> {
         command.stdin(Stdio::null());
         command.stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
         self.run(command, &format!("the hook {}", hook.display()))
+    }
+
+    fn run_config_script(&self, script: &ConfigScript, hooks: &[PathBuf]) -> Result<()> {
+        let mut file = script.path.clone();
+        if let Some(text) = &script.clean_text {
+            file = self.directory.join("config");
+            fs::write(&file, text)?;
+        }
+        let mut command = Command::new("bash");
+        command.args(["--norc", "-c", include_str!("config_script.sh")]);
+        command
+            .args([&script.path, &file])
+            .arg(hooks.len().to_string());
+        command.args(hooks).args(&script.arguments);
+        self.run(command, &format!("the script {}", script.path.display()))
     }
 
     fn run(&self, mut command: Command, name: &str) -> Result<()> {

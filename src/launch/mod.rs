@@ -23,11 +23,12 @@ mod tests;
 mod trace;
 mod variables;
 
+pub use self::enroot_variables::UNSHARE_PID;
 pub use self::image::open_unpacked;
 pub use self::launcher::Launcher;
 pub use self::request::{
-    ContainerRequest, ImageRequest, Mode, Request, StartupMode, Switches, UserNamespace,
-    keeps_privileges,
+    ConfigScript, ContainerRequest, ImageRequest, Mode, Request, StartupMode, Switches,
+    UserNamespace, keeps_privileges,
 };
 pub use self::start::{Launched, start};
 pub use self::startup::DEFAULT_PATH;

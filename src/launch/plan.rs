@@ -48,6 +48,8 @@ pub struct StepInputs<'a> {
     pub variables: &'a Environment,
     pub cgroups: Vec<Mount>,
     pub devices: Vec<Operation>,
+    /// What the configuration script's `mounts` has printed.
+    pub config_mounts: Vec<FstabEntry>,
     /// For a step that joins, the user's mounts under `/dev` in the running container.
     pub joined_mounts_in_dev: Option<&'a [PathBuf]>,
     pub has_own_network: bool,
@@ -59,9 +61,18 @@ pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
     let ContainerInputs { root, account, .. } = inputs;
     let (switches, unshare) = (inputs.request.switches, inputs.isolated);
     let apt = switches.remap_root.then(|| accounts::keep_apt_root(root));
+    let tmp = inputs.tmp.as_deref();
+    let system = match inputs.request.unshares_pids {
+        true => [
+            vec![SetupOp::Fstab(standard::new_proc())],
+            basic(standard::system_but_proc(unshare, tmp)),
+        ]
+        .concat(),
+        false => basic(standard::system(unshare, tmp)),
+    };
     Ok([
         basic(drop_ins::image_mounts(root, switches.writable)?),
-        basic(standard::system(unshare, inputs.tmp.as_deref())),
+        system,
         each(standard::run_directories(root), SetupOp::Attempt),
         basic(standard::per_step(inputs.terminal)),
         basic(standard::shared_in_dev(unshare)),
@@ -116,7 +127,10 @@ pub fn step(inputs: StepInputs) -> Vec<SetupOp> {
         ),
         None => {
             let mounts = each(request.mounts.clone(), SetupOp::UserMount);
-            let lines = each(request.fstab.clone(), SetupOp::Fstab);
+            let lines = each(
+                [inputs.config_mounts, request.fstab.clone()].concat(),
+                SetupOp::Fstab,
+            );
             (
                 Vec::new(),
                 [basic(startup.operations()), mounts, lines].concat(),

@@ -1,5 +1,6 @@
 //! The request for a container, which the plugin and `pyxis start` build.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -24,7 +25,10 @@ pub struct Request<'a> {
     pub container: ContainerRequest,
     pub switches: Switches,
     pub user_namespace: UserNamespace,
+    /// The `ENROOT_UNSHARE_*` settings add to these.
     pub unshare: Vec<Isolation>,
+    /// If so, the start returns in a child, which is the first process of a new PID namespace.
+    pub unshares_pids: bool,
     pub allocation: &'a Allocation,
     pub gpu_binding: Binding,
     /// Host files that this step needs in whichever container it runs.
@@ -49,12 +53,23 @@ pub struct Request<'a> {
     pub search_paths: Vec<SearchPath>,
     /// What the front end tells the hooks, beside the job's variables.
     pub hook_variables: Environment,
+    pub config_script: Option<ConfigScript>,
+    /// The script that runs in place of the image's `/etc/rc`.
+    pub rc: Option<Vec<u8>>,
     pub startup: StartupMode,
     pub progress: Style,
     /// The batch system's job, which other steps name if they must wait for it.
     pub job: Option<u32>,
     /// The directory that the node's daemon needs free space in.
     pub spool: Option<PathBuf>,
+}
+
+/// A bash script that may define the functions `environ`, `hooks`, `mounts` and `rc`.
+pub struct ConfigScript {
+    pub path: PathBuf,
+    /// Its text, if bash cannot read the file as it is.
+    pub clean_text: Option<String>,
+    pub arguments: Vec<OsString>,
 }
 
 pub struct ImageRequest {

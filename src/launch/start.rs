@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::drop_ins::SiteMounts;
 use super::enroot_variables::{self, DIGEST_VARIABLE, Facts};
+use super::hooks::HookOutput;
 use super::launcher::Launcher;
 use super::locking::{LockedContainer, State};
 use super::plan::{self, ContainerInputs, StepInputs};
@@ -96,7 +97,8 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     trace.phase("finding the image");
 
     let joined = locked.state.joined();
-    let namespaces = enter::own_namespaces(request, joined.map(|running| &running.namespaces))?;
+    let namespaces =
+        enter::own_namespaces(launcher, request, joined.map(|running| &running.namespaces))?;
     let container_use = ContainerUse {
         mounts: namespaces.mount.clone(),
         joined: joined.map(|running| running.namespaces.mount.clone()),
@@ -195,13 +197,18 @@ impl Start<'_> {
             Variables::read(request, setup.root(), &identity, site, &self.exported)?;
         variables.apply(&[self.digest_variable()]);
 
+        let (mut config_mounts, mut config_rc) = (Vec::new(), None);
         if joins {
             warn_of_ignored_mounts(request, running);
             variables.apply_from_image(setting(&running.variables));
             let (terminal, in_dev) = (self.terminal.as_deref(), &running.mounts_in_dev);
             setup.apply(&plan::joined_container(setup.root(), terminal, in_dev))?;
         } else {
-            self.set_up_container(&mut setup, &mut variables, running)?;
+            HookOutput {
+                config_mounts,
+                config_rc,
+                ..
+            } = self.set_up_container(&mut setup, &mut variables, running)?;
         }
         // The step that started a running container has run its `/etc/rc`.
         let mode = match joins {
@@ -209,7 +216,10 @@ impl Start<'_> {
             false => request.startup,
         };
         // A hook may have changed that script.
-        let startup = Startup::read(setup.root(), mode, &self.exported, variables.merged())?;
+        let mut startup = Startup::read(setup.root(), mode, &self.exported, variables.merged())?;
+        if let Some(script) = request.rc.clone().or(config_rc) {
+            startup.replace_rc(script, variables.merged());
+        }
         trace.phase("the container's mounts");
 
         // The devices depend on the variables and mounts that the hooks have added.
@@ -227,6 +237,7 @@ impl Start<'_> {
             variables: variables.merged(),
             cgroups: standard::cgroups(),
             devices: devices.operations,
+            config_mounts,
             joined_mounts_in_dev: joins.then_some(&running.mounts_in_dev),
             has_own_network: namespaces.has_own_network(),
             writable: running.writable,
@@ -277,7 +288,7 @@ impl Start<'_> {
         setup: &mut RootfsSetup,
         variables: &mut Variables,
         running: &mut RunningContainer,
-    ) -> Result<()> {
+    ) -> Result<HookOutput> {
         let Launcher {
             site, directory, ..
         } = self.launcher;
@@ -301,14 +312,18 @@ impl Start<'_> {
 
         let output = hooks::run(
             self.launcher,
+            self.request,
             &self.exported,
             self.container,
             &variables.own(),
         )?;
-        setup.apply(&plan::after_hooks(output.mounts, site_mounts.after_hooks))?;
+        setup.apply(&plan::after_hooks(
+            output.mounts.clone(),
+            site_mounts.after_hooks,
+        ))?;
         running.variables.apply(&output.variables);
-        variables.apply_from_hooks(output.variables);
-        Ok(())
+        variables.apply_from_hooks(output.variables.clone());
+        Ok(output)
     }
 
     /// Creates the directory for `/tmp`, if the site keeps that out of memory.

@@ -27,6 +27,7 @@ const RC_LOCAL: &str = "/etc/rc.local";
 /// In `/etc/rc.local` this ends the script before the entrypoint. Pyxis leaves it in saved images.
 const RUN_ARGUMENTS: &str = r#"exec "$@""#;
 const RC_LOCAL_OVERRIDE: &str = "/.pyxis/rc.local";
+const RC_REPLACEMENT: &str = "/.pyxis/rc";
 const PROBE: &str = "/.pyxis/pyxis-probe";
 const PROBE_REPORT: &str = "/.pyxis/probe";
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -34,8 +35,11 @@ pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 pub struct Startup {
     rc: Rc,
     mode: StartupMode,
-    /// Whether the script does more than `rc` says, so that a shell must run it.
+    /// Whether the script does more than `rc` says, so that `shell` must run it.
     needs_shell: bool,
+    shell: PathBuf,
+    /// The script that runs in place of the image's.
+    replacement: Option<Vec<u8>>,
     /// The text that the script gets in place of `/etc/rc.local`.
     rc_local_override: Option<&'static str>,
     login_shell: Option<PathBuf>,
@@ -77,14 +81,17 @@ impl Startup {
         let needs_shell = script.is_some() && (!rc.is_stock || has_local) && has_shell();
 
         let asked = exported.text("ENROOT_LOGIN_SHELL").unwrap_or_default();
+        let shell = users_shell(root, container);
         let login_shell = match parse_switch(asked) {
-            Some(on) => on.then(|| users_shell(root, container)),
+            Some(on) => on.then_some(shell),
             None => Some(asked).filter(|path| path.starts_with('/')),
         };
         Ok(Self {
             rc,
             mode,
             needs_shell,
+            shell: shell.into(),
+            replacement: None,
             rc_local_override: match (needs_shell, with_entrypoint) {
                 (true, false) => Some(RUN_ARGUMENTS),
                 (true, true) if is_leftover => Some(""),
@@ -94,6 +101,23 @@ impl Startup {
                 .filter(|shell| root.kind(shell).is_some())
                 .map(Into::into),
         })
+    }
+
+    /// Has `script` run in place of the image's, in the home directory. An empty one runs only the command.
+    pub fn replace_rc(&mut self, script: Vec<u8>, container: &Environment) {
+        let script = match str::from_utf8(&script) {
+            Ok(text) => text
+                .trim_start_matches('\u{feff}')
+                .replace("\r\n", "\n")
+                .into_bytes(),
+            Err(_) => script,
+        };
+        self.rc = Rc {
+            workdir: container.path("HOME").map(Into::into),
+            ..Rc::default()
+        };
+        self.needs_shell = !script.trim_ascii().is_empty();
+        (self.replacement, self.rc_local_override) = (Some(script), None);
     }
 
     pub fn workdir(&self) -> PathBuf {
@@ -109,7 +133,8 @@ impl Startup {
         }
         let start = words.len();
         if self.needs_shell {
-            words.extend([SHELL, RC].map(Into::into));
+            let script = self.replacement.as_ref().map_or(RC, |_| RC_REPLACEMENT);
+            words.extend([self.shell.clone().into(), script.into()]);
         } else if self.mode != StartupMode::WithoutEntrypoint {
             words.extend_from_slice(&self.rc.entrypoint);
         }
@@ -136,18 +161,19 @@ impl Startup {
 
     /// The files that the probe and the script need in the rootfs.
     pub fn operations(&self) -> Vec<Operation> {
-        let file = |path: &str, content: &str| Operation::File {
+        let file = |path: &str, content: &[u8]| Operation::File {
             path: path.into(),
             content: content.into(),
             mode: 0o644,
         };
-        let mut operations = Vec::new();
+        let replacement = self.replacement.iter();
+        let mut operations = Vec::from_iter(replacement.map(|script| file(RC_REPLACEMENT, script)));
         if self.has_probe() {
-            operations.extend([stub_at(PROBE.as_ref()), file(PROBE_REPORT, "")]);
+            operations.extend([stub_at(PROBE.as_ref()), file(PROBE_REPORT, b"")]);
         }
         if let Some(content) = self.rc_local_override {
             let mount = Mount::new(Source::Container(RC_LOCAL_OVERRIDE.into()), RC_LOCAL);
-            operations.extend([file(RC_LOCAL_OVERRIDE, content), mount.into()]);
+            operations.extend([file(RC_LOCAL_OVERRIDE, content.as_bytes()), mount.into()]);
         }
         operations
     }

@@ -4,6 +4,7 @@ pub mod accounts;
 mod fstab;
 pub mod namespaces;
 pub mod node;
+pub(crate) mod pid_namespace;
 pub mod plan;
 pub(crate) mod processes;
 pub mod root;

@@ -12,6 +12,7 @@ use super::namespaces::Isolation;
 use super::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY};
 use super::root::Root;
 use super::tree_copy::{Files, copy_tree};
+use crate::config::fstab::FstabEntry;
 #[allow(deprecated)]
 pub use crate::deprecated::runtime::step;
 
@@ -31,7 +32,17 @@ fn tmpfs(target: &str, mode: &str) -> Mount {
 
 /// `tmp` is the directory for `/tmp`, if that is not to be in memory.
 pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
-    let mut mounts = vec![Mount::mirror("/proc")];
+    let proc = Mount::mirror("/proc").into();
+    [vec![proc], system_but_proc(isolated, tmp)].concat()
+}
+
+/// The `/proc` of the caller's PID namespace.
+pub(crate) fn new_proc() -> FstabEntry {
+    FstabEntry::parse("proc /proc proc nosuid,nodev,noexec").expect("the line is valid")
+}
+
+pub(crate) fn system_but_proc(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
+    let mut mounts = Vec::new();
     if isolated.contains(&Isolation::Network) {
         mounts.push(
             Mount::file_system(FileSystem::Sysfs, "/sys", "")

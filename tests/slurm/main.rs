@@ -31,6 +31,7 @@ mod save;
 mod save_faults;
 mod site;
 mod squashfs;
+mod start;
 mod suspension;
 mod undo_log;
 mod upgrade;

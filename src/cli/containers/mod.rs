@@ -1,6 +1,9 @@
 //! The commands that make, run, list and remove containers.
 
+mod batch;
+mod config_script;
 mod create;
+mod exec;
 mod export;
 mod list;
 mod lookup;
@@ -20,8 +23,10 @@ pub enum Command {
     Load(create::Load),
     /// Run a command in a container, or straight from an image
     Start(start::Start),
+    /// Start the container that a configuration script names
+    Batch(batch::Batch),
     /// Run a command in the container of a process
-    Exec(start::Exec),
+    Exec(exec::Exec),
     /// List the containers
     List(list::List),
     /// Delete containers
@@ -36,6 +41,7 @@ impl Command {
             Self::Create(command) => command.run(context),
             Self::Load(command) => command.run(context),
             Self::Start(command) => command.run(context),
+            Self::Batch(command) => command.run(context),
             Self::Exec(command) => command.run(),
             Self::List(command) => command.run(context),
             Self::Remove(command) => command.run(context),

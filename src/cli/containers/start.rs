@@ -1,13 +1,14 @@
-//! `start` and `exec`. Both end by executing the user's command in this process.
+//! `start`, which ends by executing the user's command in this process.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 
+use super::config_script;
+use super::exec::{exec, explicit_variable};
 use super::lookup::{find_named, image_request};
 use crate::cli::Context;
 use crate::config::fstab::FstabEntry;
@@ -17,17 +18,33 @@ use crate::environment::Environment;
 use crate::helper::Program;
 use crate::image::Source;
 use crate::launch::{
-    self, ContainerRequest, ImageRequest, Launcher, Mode, Request, StartupMode, Switches,
-    UserNamespace,
+    self, ConfigScript, ContainerRequest, ImageRequest, Launcher, Mode, Request, StartupMode,
+    Switches, UserNamespace,
 };
 use crate::plugin::gres;
 use crate::plugin::job::is_in_job;
 use crate::progress::display::Style;
-use crate::runtime::namespaces::Namespaces;
+use crate::runtime::namespaces::Isolation;
 use crate::store::Store;
 
 #[derive(Args)]
 pub struct Start {
+    #[command(flatten)]
+    options: StartOptions,
+    /// A bash script that may define environ, mounts, hooks and rc, and have #ENROOT_NAME=value lines
+    #[arg(short, long, value_name = "CONFIG")]
+    conf: Option<PathBuf>,
+    /// A container's name, a SquashFS file or a URI; then the command [default: the image's]
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        value_name = "CONTAINER [COMMAND]"
+    )]
+    words: Vec<OsString>,
+}
+
+#[derive(Args, Default)]
+pub struct StartOptions {
     /// Appear as root
     #[arg(short, long)]
     root: bool,
@@ -40,20 +57,45 @@ pub struct Start {
     /// Set a variable, or pass one on
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
-    /// A container's name, a SquashFS file or a URI; then the command [default: the image's]
-    #[arg(
-        required = true,
-        trailing_var_arg = true,
-        value_name = "CONTAINER [COMMAND]"
-    )]
-    words: Vec<OsString>,
+    /// Run this script in place of the image's /etc/rc and entrypoint
+    #[arg(long, value_name = "SCRIPT")]
+    rc: Option<PathBuf>,
+    /// Run as process 1 of a new PID namespace
+    #[arg(long)]
+    pid: bool,
+    /// Run in a new network namespace, which has only loopback
+    #[arg(long)]
+    net: bool,
+    /// Run in a new IPC namespace
+    #[arg(long)]
+    ipc: bool,
+    /// Run in a new UTS namespace
+    #[arg(long)]
+    uts: bool,
 }
 
 impl Start {
     pub fn run(self, context: &Context) -> Result<()> {
+        let (container, command) = (&self.words[0], &self.words[1..]);
+        let Some(path) = &self.conf else {
+            return self.options.start(context, container, command, None);
+        };
+        let (script, context) = config_script::load(context, path, command)?;
+        (self.options).start(&context, container, command, Some(script))
+    }
+}
+
+impl StartOptions {
+    pub fn start(
+        self,
+        context: &Context,
+        container: &OsStr,
+        command: &[OsString],
+        config_script: Option<ConfigScript>,
+    ) -> Result<()> {
         let Context { site, environment } = context;
         let store = context.store()?;
-        let (container, image) = resolve(context, &store, &self.words[0])?;
+        let (container, image) = resolve(context, &store, container)?;
         let defaults = Switches::by_default(site, environment, false)?;
         let hides_gpus = !is_in_job(environment)
             && site
@@ -66,6 +108,14 @@ impl Start {
             gres::of_caller(environment, &site.settings.devices)
         };
         let mount = |text: &OsString| mount_entry(text, environment).context("--mount");
+        let read = |path: &PathBuf| {
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let unshare = [
+            (self.net, Isolation::Network),
+            (self.ipc, Isolation::Ipc),
+            (self.uts, Isolation::Uts),
+        ];
         let request = Request {
             image,
             container,
@@ -82,7 +132,11 @@ impl Start {
                 true => UserNamespace::Host,
                 false => UserNamespace::New,
             },
-            unshare: Vec::new(),
+            unshare: (unshare.into_iter())
+                .filter_map(|(is_on, kind)| is_on.then_some(kind))
+                .collect(),
+            unshares_pids: self.pid
+                || site.enroot.switch(launch::UNSHARE_PID, environment, None)? == Some(true),
             allocation: &allocation,
             gpu_binding: gres::binding(environment),
             step_mounts: Vec::new(),
@@ -101,6 +155,8 @@ impl Start {
                 .collect(),
             search_paths: Vec::new(),
             hook_variables: Environment::default(),
+            config_script,
+            rc: self.rc.as_ref().map(read).transpose()?,
             startup: StartupMode::LeftToCaller,
             progress: Style::Auto,
             job: None,
@@ -117,7 +173,7 @@ impl Start {
             explicit.is_none() || explicit == environment.get(change.name())
         });
         variables.apply(&own_gpus);
-        let command = launched.startup.command_line(&self.words[1..]);
+        let command = launched.startup.command_line(command);
         launched.hand_over(&launcher)?;
         exec(&command, &variables)
     }
@@ -181,68 +237,4 @@ fn inherited_variables(environment: &Environment) -> Environment {
     variables.retain(|name| name == "TERM" || is_selection_variable(name));
     variables.set("PATH", launch::DEFAULT_PATH);
     variables
-}
-
-fn explicit_variable<'a>(
-    item: &'a OsStr,
-    environment: &'a Environment,
-) -> Option<(&'a OsStr, &'a OsStr)> {
-    let mut parts = item
-        .as_bytes()
-        .splitn(2, |&b| b == b'=')
-        .map(OsStr::from_bytes);
-    let name = parts.next().filter(|name| !name.is_empty())?;
-    Some((name, parts.next().or_else(|| environment.get(name))?))
-}
-
-#[derive(Args)]
-pub struct Exec {
-    /// Set a variable, or pass one on
-    #[arg(short, long, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
-    /// A process in the container, as `pyxis list --fancy` shows it
-    pid: u32,
-    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
-    command: Vec<OsString>,
-}
-
-impl Exec {
-    pub fn run(self) -> Result<()> {
-        let process = PathBuf::from(format!("/proc/{}", self.pid));
-        let enter = || {
-            let variables = std::fs::read(process.join("environ"))?;
-            let directory = std::fs::read_link(process.join("cwd"))?;
-            launch::enter::enter(&Namespaces::of_process(&process)?, &directory)?;
-            anyhow::Ok(Environment::from_entries(variables.split(|&b| b == 0)))
-        };
-        let own = Environment::of_process();
-        let mut variables =
-            enter().with_context(|| format!("cannot join the process {}", self.pid))?;
-        let passed = ["TERM".into()]
-            .into_iter()
-            .chain(self.env)
-            .collect::<Vec<_>>();
-        variables.extend(
-            passed
-                .iter()
-                .filter_map(|item| explicit_variable(item, &own)),
-        );
-        exec(&self.command, &variables)
-    }
-}
-
-/// Exits as a shell does if the command cannot be run.
-fn exec(words: &[OsString], variables: &Environment) -> Result<()> {
-    let (program, arguments) = words.split_first().context("there is no command to run")?;
-    let error = std::process::Command::new(program)
-        .args(arguments)
-        .env_clear()
-        .envs(variables.iter())
-        .exec();
-    tracing::error!("cannot run {} in the container: {error}", program.display());
-    std::process::exit(if error.kind() == std::io::ErrorKind::NotFound {
-        127
-    } else {
-        126
-    })
 }

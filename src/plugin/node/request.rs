@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use pyxis_spank::{StepKind, Task};
+use tracing::warn;
 
 use super::step::Step;
 use super::{frameworks, host_programs};
 use crate::environment::Environment;
 use crate::helper::relay::exports::Exports;
-use crate::launch::{ContainerRequest, ImageRequest, Request, StartupMode, UserNamespace};
+use crate::launch::{
+    ContainerRequest, ImageRequest, Request, StartupMode, UNSHARE_PID, UserNamespace,
+};
 use crate::messages::Importer;
 use crate::plugin::arguments::Scope;
 use crate::plugin::gres;
@@ -37,6 +40,11 @@ pub struct StepContext<'a> {
 impl<'a> StepContext<'a> {
     pub fn request(&self) -> Result<Request<'a>> {
         let Step { options, site, .. } = self.step;
+        if site.enroot.switch(UNSHARE_PID, self.job, None)? == Some(true) {
+            warn!(
+                "ignoring {UNSHARE_PID}: a step's tasks stay in the PID namespace that Slurm starts them in"
+            );
+        }
         let exports = Exports::of(self.job);
         let mut inherited_variables = self.job.clone();
         inherited_variables.retain(|name| {
@@ -79,6 +87,7 @@ impl<'a> StepContext<'a> {
                 .clone()
                 .map_or(UserNamespace::Host, UserNamespace::Given),
             unshare: options.unshare.iter().copied().collect(),
+            unshares_pids: false,
             allocation: &self.step.allocation,
             gpu_binding: gres::binding(self.job),
             step_mounts: self.step_mounts()?,
@@ -93,6 +102,8 @@ impl<'a> StepContext<'a> {
             explicit_variables: self.explicit_variables(&exports),
             search_paths: exports.search_paths,
             hook_variables: self.hook_variables(),
+            config_script: None,
+            rc: None,
             startup: match entrypoint.into_iter().flatten().next() {
                 Some(true) => StartupMode::ProbeEntrypoint {
                     show_output: options.entrypoint_log == Some(true),
