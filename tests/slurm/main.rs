@@ -25,6 +25,7 @@ mod mounts;
 mod named;
 mod old_kernels;
 mod options;
+mod plugstack;
 mod real_drivers;
 mod relay;
 mod save;

@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 
@@ -63,13 +64,24 @@ impl std::str::FromStr for Helper {
 #[derive(Clone)]
 pub struct Executable(Fd);
 
+static OPENED_EARLY: OnceLock<Executable> = OnceLock::new();
+
 impl Executable {
     pub fn this() -> Result<Self> {
         Self::open(Path::new("/proc/self/exe")).context("cannot open this program")
     }
 
+    /// Opens the program for [`Self::for_plugin`], before another plugin changes this process's root.
+    /// If it is missing, that looks again and reports it.
+    pub fn open_early() {
+        let _ = Self::for_plugin().map(|found| OPENED_EARLY.set(found));
+    }
+
     pub fn for_plugin() -> Result<Self> {
-        Self::for_library(crate::sys::own_path().as_deref())
+        match OPENED_EARLY.get() {
+            Some(found) => Ok(found.clone()),
+            None => Self::for_library(crate::sys::own_path().as_deref()),
+        }
     }
 
     /// Looks beside the plugin, under the plugin's prefix, and where packages put it.

@@ -8,6 +8,8 @@ use pyxis_base::environment::parse_switch;
 
 use crate::raw::RawHandle;
 
+const DEFAULT_RUNTIME_PATH: &str = "/run/pyxis";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Global,
@@ -31,7 +33,7 @@ impl Arguments {
 
     pub fn parse(words: &[impl AsRef<OsStr>]) -> Result<Self> {
         let mut arguments = Self {
-            runtime_path: "/run/pyxis".into(),
+            runtime_path: DEFAULT_RUNTIME_PATH.into(),
             execute_entrypoint: None,
             scope: Scope::Global,
             importer: None,
@@ -58,7 +60,9 @@ impl Arguments {
             Ok(PathBuf::from(value))
         };
         match (name, value) {
+            ("runtime_path", "") => self.runtime_path = DEFAULT_RUNTIME_PATH.into(),
             ("runtime_path", _) => self.runtime_path = path()?,
+            ("importer", "") => self.importer = None,
             ("importer", _) => self.importer = Some(path()?),
             ("execute_entrypoint", _) => self.execute_entrypoint = Some(switch()?),
             ("container_scope", "global") => self.scope = Scope::Global,

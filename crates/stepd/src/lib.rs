@@ -2,6 +2,7 @@
 //!
 //! | When | What root does | Where |
 //! |---|---|---|
+//! | When the plugin is loaded | Opens the `pyxis` program, since another plugin may change slurmstepd's root | `pyxis_base::executable` |
 //! | Before a step's tasks are forked | Makes the user's directories for the store and for the site's importer | `directories` |
 //! | | Makes the directories above all users' `ENROOT_DATA_PATH` and `ENROOT_CACHE_PATH`, if they are missing | `directories` |
 //! | | Has a child, as the user, read the job's options and say what the step needs | `inspection` |
@@ -40,6 +41,7 @@ pub mod user_namespace;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
+use pyxis_base::executable::Executable;
 use pyxis_spank::{Root, RootCallbacks, Task};
 use rustix::process::Pid;
 
@@ -51,7 +53,10 @@ static PREPARED: OnceLock<Prepared> = OnceLock::new();
 
 pub const fn callbacks<U: UserSide>() -> RootCallbacks {
     RootCallbacks {
-        init: |root| root.register(U::OPTIONS),
+        init: |root| {
+            Executable::open_early();
+            root.register(U::OPTIONS)
+        },
         init_post_opt: |root| {
             // An error at this point would drain the node, so the tasks report it.
             let failed = |error| Prepared::Failed(format!("{error:#}"));
