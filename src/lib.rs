@@ -28,6 +28,7 @@ pub mod squashfs;
 mod bytes_as_text;
 pub mod config;
 mod mount_table;
+mod processors;
 pub mod progress;
 mod symlinks;
 #[allow(unsafe_code)]

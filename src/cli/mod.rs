@@ -6,6 +6,7 @@ mod cuda_check;
 mod doctor;
 mod enroot_mount;
 mod images;
+mod info;
 mod manual;
 mod output;
 
@@ -20,7 +21,7 @@ use crate::helper;
 
 /// Unprivileged containers, for Slurm jobs and without Slurm.
 #[derive(Parser)]
-#[command(name = "pyxis", version)]
+#[command(name = "pyxis", version, args_override_self = true)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -43,7 +44,13 @@ enum Command {
     #[command(hide = true)]
     Manual(manual::Manual),
     /// Print the version
-    Version,
+    Version {
+        /// Enroot ignores these too
+        #[arg(hide = true, allow_hyphen_values = true)]
+        _words: Vec<String>,
+    },
+    /// Print the settings that are in force
+    Info,
     /// Work for the plugin
     #[command(hide = true)]
     Helper { kind: helper::Helper },
@@ -84,7 +91,8 @@ fn run(command: Command) -> Result<()> {
         Command::CudaCheck => cuda_check::run(),
         Command::Completions(command) => command.run(Arguments::command()),
         Command::Manual(command) => command.run(Arguments::command()),
-        Command::Version => print(env!("CARGO_PKG_VERSION")),
+        Command::Version { .. } => info::version(),
+        Command::Info => info::info(&Context::load()?),
         Command::Helper { kind } => helper::run(kind),
     }
 }

@@ -10,6 +10,7 @@ pub mod mount;
 pub mod registries;
 pub mod save;
 pub mod site;
+pub(crate) mod squash_options;
 pub mod store;
 
 use std::io::ErrorKind;

@@ -18,6 +18,47 @@ impl SaveSettings {
     pub fn compressor(&self) -> Compressor {
         self.compressor.unwrap_or(Compressor::Zstd)
     }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let compressor = self.compressor();
+        match (self.level, compressor.levels()) {
+            (Some(_), None) => Err(format!("{compressor} has no levels: remove `level`")),
+            (Some(level), Some(levels)) if !levels.contains(&level) => Err(format!(
+                "the level of {compressor} must be from {} to {}",
+                levels.start(),
+                levels.end()
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// How one image is to be written.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WriteOptions {
+    pub settings: SaveSettings,
+    pub uncompressed: Uncompressed,
+}
+
+impl From<&SaveSettings> for WriteOptions {
+    fn from(settings: &SaveSettings) -> Self {
+        Self {
+            settings: *settings,
+            uncompressed: Uncompressed::empty(),
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// The parts of an image that are stored as they are. The bits are those of its superblock.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(crate) struct Uncompressed: u16 {
+        const INODES = 0x0001;
+        const DATA = 0x0002;
+        const FRAGMENTS = 0x0008;
+        const XATTRS = 0x0100;
+        const IDS = 0x0800;
+    }
 }
 
 #[derive(Deserialize)]
@@ -37,16 +78,7 @@ impl TryFrom<Table> for SaveSettings {
             level: table.level,
             block_size: table.block_size,
         };
-        let compressor = settings.compressor();
-        match (settings.level, compressor.levels()) {
-            (Some(_), None) => Err(format!("{compressor} has no levels: remove `level`")),
-            (Some(level), Some(levels)) if !levels.contains(&level) => Err(format!(
-                "the level of {compressor} must be from {} to {}",
-                levels.start(),
-                levels.end()
-            )),
-            _ => Ok(settings),
-        }
+        settings.check().map(|()| settings)
     }
 }
 
@@ -61,7 +93,7 @@ pub enum Compressor {
 }
 
 impl Compressor {
-    fn levels(self) -> Option<RangeInclusive<u8>> {
+    pub(super) fn levels(self) -> Option<RangeInclusive<u8>> {
         match self {
             Self::Gzip | Self::Xz => Some(1..=9),
             Self::Zstd => Some(1..=22),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::channel::Fd;
-use crate::config::save::SaveSettings;
+use crate::config::save::WriteOptions;
 use crate::environment::Environment;
 use crate::progress::display::{Style, show};
 use crate::runtime::namespaces::enter_user;
@@ -26,7 +26,7 @@ pub struct Export<'a> {
     /// Whether no step runs in the container, so that none of its files may vanish.
     pub is_idle: bool,
     pub lower: &'a Lower,
-    pub settings: &'a SaveSettings,
+    pub options: WriteOptions,
     pub source_date_epoch: Option<i64>,
     pub style: Style,
 }
@@ -56,12 +56,14 @@ impl Export<'_> {
             show(
                 &format!("saving {}", path.display()),
                 self.style,
-                |progress| snapshot.write(file, self.settings, self.source_date_epoch, progress),
+                |progress| {
+                    snapshot.write_and_sum(file, self.options, self.source_date_epoch, progress)
+                },
             )
         };
         // The writer skips a file that has vanished, since a running container may delete any.
         let written = write();
-        self.check_whole(own_files).and(written)
+        self.check_whole(own_files).and(written).map(drop)
     }
 
     /// Returns how many files of its own an idle container has, which must be at least `expected`.

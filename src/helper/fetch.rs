@@ -10,10 +10,11 @@ use super::request::HelperRequest;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::{Digest, Origin, RetryPolicy, forbid_programs};
-use crate::messages::{Copy, Pull, Resolve, Unpack};
+use crate::messages::{Copy, Pull, Resolve, StoreHandle, Unpack};
+use crate::processors;
 use crate::progress::display::show;
 use crate::store::container::Lower;
-use crate::store::{ImageId, PullReply, copy_layers, pull, unpack};
+use crate::store::{ImageId, PullReply, Store, copy_layers, pull, unpack};
 
 impl HelperRequest for Pull {
     const HELPER: Helper = Helper::Pull;
@@ -30,6 +31,7 @@ impl HelperRequest for Pull {
             }
         };
         let variables = Environment::of_process();
+        processors::obey(&site, &variables)?;
         let digest = show(&format!("pulling {name}"), self.style, |progress| {
             pull(
                 &store,
@@ -66,7 +68,7 @@ impl HelperRequest for Unpack {
     type Reply = ImageId;
 
     fn run(self) -> Result<ImageId> {
-        let store = self.store.open(&self.store.site()?.settings)?;
+        let store = prepare(&self.store)?;
         let label = format!("unpacking {}", self.image.path.display());
         show(&label, self.style, |progress| {
             unpack(&store, &self.image.read()?, &self.image.identity, progress)
@@ -79,7 +81,7 @@ impl HelperRequest for Copy {
     type Reply = ();
 
     fn run(self) -> Result<()> {
-        let store = self.store.open(&self.store.site()?.settings)?;
+        let store = prepare(&self.store)?;
         let container = store.container(&self.container);
         let lower = match self.image {
             Some(image) => Lower::File(image),
@@ -96,4 +98,11 @@ impl HelperRequest for Copy {
         scratch.publish(container.files())?;
         Ok(())
     }
+}
+
+/// Opens the store, and keeps this process to the user's limit of processors.
+fn prepare(handle: &StoreHandle) -> Result<Store> {
+    let site = handle.site()?;
+    processors::obey(&site, &Environment::of_process())?;
+    handle.open(&site.settings)
 }

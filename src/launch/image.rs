@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::launcher::Launcher;
 use super::request::ImageRequest;
-use crate::image::{Digest, Source};
+use crate::image::{Digest, Platform, Source};
 use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
 use crate::store::container::{ImageFile, Lower, Record};
@@ -54,6 +54,7 @@ pub fn fetch_again(
     launcher: &Launcher,
     record: &Record,
     base: &Base,
+    platform: Platform,
     style: Style,
 ) -> Result<Lower> {
     let source = Source::parse(&record.image, &launcher.site.settings.registries)?;
@@ -66,6 +67,7 @@ pub fn fetch_again(
         name: record.image.clone(),
         pull: PullRequest {
             pinned: record.digest.clone(),
+            platform,
             ..PullRequest::new(source)
         },
         importer: None,

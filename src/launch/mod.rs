@@ -23,7 +23,7 @@ mod tests;
 mod trace;
 mod variables;
 
-pub use self::enroot_variables::UNSHARE_PID;
+pub use self::enroot_variables::{ENROOT_VERSION, UNSHARE_PID};
 pub use self::image::open_unpacked;
 pub use self::launcher::Launcher;
 pub use self::request::{

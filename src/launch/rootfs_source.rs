@@ -231,15 +231,20 @@ fn open_base(
     let container = &setup_lock.container;
     let base = container.base()?;
     let lower = match Lower::of(&launcher.store, container) {
-        Err(error) if error.is::<ImageLost>() => {
-            image::fetch_again(launcher, record, &base, style).map_err(|cause| {
-                anyhow!(
-                    "{error}, and cannot be fetched again: {cause:#}; `pyxis export --changes-only {}` \
+        Err(error) if error.is::<ImageLost>() => image::fetch_again(
+            launcher,
+            record,
+            &base,
+            container.platform()?,
+            style,
+        )
+        .map_err(|cause| {
+            anyhow!(
+                "{error}, and cannot be fetched again: {cause:#}; `pyxis export --changes-only {}` \
                      gives the container's own files",
-                    setup_lock.id.label()
-                )
-            })?
-        }
+                setup_lock.id.label()
+            )
+        })?,
         other => image::unpack(launcher, other?, style)?,
     };
     let lower = match root_form(launcher)? {

@@ -1,5 +1,6 @@
 //! The messages that wait in slurmstepd's fd stores until their step ends.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use pyxis_base::step_ipc::Slot;
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store_handle::StoreHandle;
 use crate::channel::Fd;
+use crate::config::squash_options::SquashOptions;
 use crate::environment::Environment;
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Namespaces;
@@ -76,6 +78,10 @@ pub struct Save {
     /// For a step whose other nodes may save to the same file.
     #[serde(default)]
     pub node: Option<SaveNode>,
+    #[serde(default)]
+    pub squash_options: Option<SquashOptions>,
+    #[serde(default)]
+    pub max_processors: Option<NonZero<usize>>,
 }
 
 /// One node's place among those that save a step.

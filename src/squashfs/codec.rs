@@ -9,7 +9,7 @@ use lzma_rust2::{CheckType, XzOptions, XzReader, XzWriter};
 use zstd::zstd_safe::DCtx;
 
 use super::format::{METADATA_BLOCK, corrupt};
-use crate::config::save::{BlockSize, Compressor};
+use crate::config::save::{BlockSize, Compressor, Uncompressed};
 
 /// A dictionary is at most as large as a block.
 const XZ_MEMORY_KIB: u32 = 4096;
@@ -54,6 +54,7 @@ pub struct Codec {
     pub compressor: Compressor,
     pub level: Option<u8>,
     pub block_size: BlockSize,
+    pub uncompressed: Uncompressed,
 }
 
 impl Codec {
@@ -90,13 +91,18 @@ impl Codec {
             Compressor::Zstd => State::Zstd(zstd::bulk::Compressor::new(level.into())?),
         };
         let buffer = Vec::new();
-        Ok(Encoder { state, buffer })
+        Ok(Encoder {
+            state,
+            buffer,
+            uncompressed: self.uncompressed,
+        })
     }
 }
 
 pub struct Encoder {
     state: State,
     buffer: Vec<u8>,
+    uncompressed: Uncompressed,
 }
 
 enum State {
@@ -108,8 +114,11 @@ enum State {
 }
 
 impl Encoder {
-    /// Returns nothing if compression would not make `block` smaller.
-    pub fn compress(&mut self, block: &[u8]) -> Result<Option<&[u8]>> {
+    /// Returns nothing if `part` of the image stays uncompressed, or `block` would not get smaller.
+    pub fn compress(&mut self, part: Uncompressed, block: &[u8]) -> Result<Option<&[u8]>> {
+        if self.uncompressed.contains(part) {
+            return Ok(None);
+        }
         let worst_case = block.len() + block.len() / 8 + 1024;
         if self.buffer.len() < worst_case {
             self.buffer.resize(worst_case, 0);

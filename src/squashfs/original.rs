@@ -122,7 +122,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::config::save::SaveSettings;
+    use crate::config::save::WriteOptions;
     use crate::progress::Progress;
     use crate::squashfs::tree::{Attributes, Kind, Origin, Tree};
     use crate::squashfs::{open_file, write};
@@ -136,7 +136,7 @@ mod tests {
         (tree.entries_mut(Tree::ROOT)).insert(std::ffi::OsStr::new("noise").into(), id);
         let (path, progress) = (directory.path().join("image"), Progress::default());
         let file = File::create(&path).unwrap();
-        write(&tree, &file, &SaveSettings::default(), None, &progress).unwrap();
+        write(&tree, &file, WriteOptions::default(), None, &progress).unwrap();
         let originals = [None, Some(tempfile::tempfile().unwrap())].map(|table| {
             let (file, identity) = open_file(&path).unwrap();
             let original = Original::new(file, identity, table);

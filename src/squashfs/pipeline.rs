@@ -1,7 +1,6 @@
 //! Work on several threads, with results in order and bounded memory.
 
 use std::collections::VecDeque;
-use std::num::NonZero;
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread;
@@ -12,11 +11,6 @@ use anyhow::{Context, Result, anyhow};
 pub const JOBS_PER_THREAD: usize = 4;
 
 pub type Submit<'a, J> = &'a mut dyn FnMut(J) -> Result<()>;
-
-/// The cores that this process may use.
-pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
-}
 
 /// Gives each of `workers` a thread, on which it does jobs that `plan` submits. `plan` and
 /// `collect` take turns on the calling thread. The first error ends everything.

@@ -27,6 +27,6 @@ pub(super) fn write_image(
     let lease = lease.context("the image has gone from the store")?;
     progress.restart(Some("writing the image's file"));
     let snapshot = Snapshot::of(lease.snapshot_layers());
-    let checksum = snapshot.write_and_sum(file, &store.settings().save, None, progress)?;
+    let checksum = snapshot.write_and_sum(file, (&store.settings().save).into(), None, progress)?;
     lease.check_whole().map(|()| checksum)
 }

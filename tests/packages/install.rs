@@ -24,7 +24,10 @@ fn install_puts_each_file_in_its_place_and_uninstall_takes_it_away() {
          644 share/zsh/site-functions/_pyxis"
     );
     assert_eq!(run("find usr -type d ! -perm 755"), "");
-    assert_eq!(run("usr/local/bin/enroot version"), VERSION);
+    assert_eq!(
+        run("usr/local/bin/enroot version"),
+        format!("4.1.2+pyxis-rs.{VERSION}")
+    );
     assert_eq!(
         run("cat usr/local/share/pyxis/pyxis.conf"),
         "required /usr/local/lib/slurm/spank_pyxis.so"

@@ -23,7 +23,10 @@ fn the_packages_pass_rpmlint_install_and_upgrade() {
 
     // The empty root has no libc.
     run("rpm --install --nodeps *.rpm; rpm --verify --all --nodeps --nouser --nogroup");
-    assert_eq!(run("root/usr/bin/enroot version"), VERSION);
+    assert_eq!(
+        run("root/usr/bin/enroot version"),
+        format!("4.1.2+pyxis-rs.{VERSION}")
+    );
     assert_eq!(
         run(
             "cd root; cat usr/share/pyxis/pyxis.conf; ls usr/lib64/slurm usr/share/man/man1/pyxis.1*"

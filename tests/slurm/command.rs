@@ -4,10 +4,10 @@ use crate::common::*;
 
 #[test]
 fn enroots_round_trip_works_through_a_link_of_that_name() {
-    let user = user();
+    let user = with_enroot(&user());
     user.write("data/file", "mounted\n");
-    let run = |script: &str| user.run(&format!("PATH=$HOME/bin:$PATH\n{script}"));
-    run("mkdir bin; ln -s $(which pyxis) bin/enroot; enroot import docker://busybox; enroot create busybox.sqsh").success();
+    let run = |script: &str| user.run(script);
+    run("enroot import docker://busybox; enroot create busybox.sqsh").success();
     run("enroot create busybox.sqsh").fails_with("already exists");
     assert_eq!(
         run("enroot load -n second docker://busybox; enroot list").lines(),
@@ -43,7 +43,7 @@ fn enroots_round_trip_works_through_a_link_of_that_name() {
     );
     run("enroot remove -f absent busybox").fails_with("no container \"absent\"");
     assert_eq!(
-        run("enroot list; enroot version").success(),
+        run("enroot list; pyxis version").success(),
         env!("CARGO_PKG_VERSION")
     );
     cluster().assert_nothing_left_of(&user);

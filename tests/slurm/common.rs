@@ -103,6 +103,12 @@ pub fn without_plugin(user: &Shell) -> Shell {
     elsewhere
 }
 
+/// The user's shell with `enroot` on its `PATH`, as the package `pyxis-rs-enroot` has it.
+pub fn with_enroot(user: &Shell) -> Shell {
+    let link = "mkdir bin; ln -s $(which pyxis) bin/enroot; echo ~/bin:$PATH";
+    user.env("PATH", &user.run(link).success())
+}
+
 /// The user's store on any node.
 pub fn store_of(user: &Shell) -> String {
     format!("/var/lib/pyxis/{}", user.uid())

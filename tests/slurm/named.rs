@@ -84,8 +84,6 @@ fn a_step_joins_a_running_container_even_after_its_starter_has_ended() {
         .says("ignoring --container-mounts");
     user.run(&format!("{BOX} --container-unshare=net true"))
         .fails_with("not in a separate network namespace");
-    user.run(&format!("{ON_NODE1} pyxis remove -f pyxis_box"))
-        .fails_with("in use");
     assert_eq!(second.wait().lines(), ["ready", "mark"]);
     user.run(&format!("{BOX} test ! -e /tmp/shared")).success();
     assert_tidy(cluster(), &user);

@@ -95,11 +95,20 @@ fn srun_fails_with_a_save_whatever_has_become_of_the_home() {
 
 /// Starts a step with much to save, ends it with `end`, and stops its helper once that writes the image.
 fn stopped_save(cluster: &Cluster, user: &Shell, end: &str) -> (Running, u32) {
+    stopped_save_with(cluster, user, "", end)
+}
+
+pub fn stopped_save_with(
+    cluster: &Cluster,
+    user: &Shell,
+    options: &str,
+    end: &str,
+) -> (Running, u32) {
     let task =
         "mkdir /result; for n in $(seq 40); do head -c 1000000 /dev/urandom >/result/$n; done
         echo ready; read line";
     let mut step = user.spawn(&format!(
-        "{BUSYBOX} -w node1 --container-save=out.sqsh sh -c '{task}'"
+        "{BUSYBOX} -w node1 {options} --container-save=out.sqsh sh -c '{task}'"
     ));
     step.wait_for_output("ready");
     match end {

@@ -122,18 +122,17 @@ fn a_step_that_wants_a_suspended_jobs_container_is_told_the_job() {
 
     let step = hold(&alice, &first, "touch /tmp/mark", "");
     let job = suspend(&cluster);
-    for command in [
-        "srun --container-name=box true",
-        "srun pyxis remove -f pyxis_box",
-    ] {
-        let output = alice.run(command);
-        output.fails_with(&format!("box runs in job {job}, which is suspended"));
-        assert!(!output.stderr.contains("save"), "{output}");
-    }
+    let output = alice.run("srun --container-name=box true");
+    output.fails_with(&format!("box runs in job {job}, which is suspended"));
+    assert!(!output.stderr.contains("save"), "{output}");
     resume(&cluster, &job);
     alice
         .run("srun --container-name=box:exec ls /tmp/mark")
         .success();
+    suspend(&cluster);
+    let listed = alice.run("srun pyxis remove -f pyxis_box; srun pyxis list");
+    assert_eq!(listed.success(), "");
+    resume(&cluster, &job);
     step.wait().success();
     cluster.assert_clean();
 }

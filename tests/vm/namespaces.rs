@@ -27,7 +27,7 @@ fn since_26_05_a_job_joins_a_container_in_another_pid_namespace() {
     assert_eq!(joined.says("exported container").lines(), ["shared", "sh"]);
     let listed = alice("pyxis list --fancy | grep pyxis_apart").success();
     assert!(listed.contains("sh -ec"), "{listed}");
-    alice("srun --quiet pyxis remove --force pyxis_apart").fails_with("is in use");
+    alice("srun --quiet pyxis remove --force pyxis_apart").success();
     first.release().success();
     assert_clean();
 }

@@ -1,27 +1,26 @@
 //! `create` and `load`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
+use super::force::is_forced;
 use super::lookup::image_request;
+use super::remove::remove;
 use crate::cli::Context;
 use crate::helper::Program;
-use crate::image::Source;
+use crate::image::{Platform, Source};
 use crate::launch::{ImageRequest, Launcher, open_unpacked};
+use crate::processors;
 use crate::progress::display::{Style, show};
 use crate::store::container::{Container, ContainerId, ContainerName, Record, SetupLock};
 use crate::store::{Base, Layer, Scratch, Store, copy_layers};
 
-/// The last command in a container may have only just ended.
-const IN_USE_TIMEOUT: Duration = Duration::from_secs(10);
-
 #[derive(Args)]
 struct Naming {
     /// The container's name [default: the image's]. Slurm finds `pyxis_NAME` as NAME
-    #[arg(short, long)]
+    #[arg(short, long, allow_hyphen_values = true)]
     name: Option<String>,
     /// Replace a container of that name
     #[arg(short, long)]
@@ -40,11 +39,15 @@ pub struct Create {
 pub struct Load {
     #[command(flatten)]
     naming: Naming,
+    /// The processor to load for [default: this machine's]
+    #[arg(short, long)]
+    arch: Option<Platform>,
     uri: String,
 }
 
 impl Create {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub fn run(mut self, context: &Context) -> Result<()> {
+        self.naming.force = is_forced(self.naming.force, context)?;
         let (store, path) = (context.store()?, std::path::absolute(&self.path)?);
         let name = self.naming.free_id(
             &store,
@@ -54,29 +57,31 @@ impl Create {
             let image = image_request(&path.to_string_lossy(), Source::Squashfs(path.clone()))?;
             return self.naming.create_from(context, store, &name, &image);
         }
+        processors::obey(&context.site, &context.environment)?;
         let record = Record {
             image: path.display().to_string(),
             ..Record::default()
         };
-        self.naming.create_container(
-            &store,
-            &name,
-            &Base::None,
-            &record,
-            Some(copy(&store, &path)?),
-        )
+        let files = copy(&store, &path)?;
+        self.naming
+            .create_container(&store, &name, &record, |container| {
+                files.publish(container.files())?;
+                Base::None.write(container.path())
+            })
     }
 }
 
 impl Load {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub fn run(mut self, context: &Context) -> Result<()> {
+        self.naming.force = is_forced(self.naming.force, context)?;
         let (store, source) = (
             context.store()?,
             Source::parse(&self.uri, &context.site.settings.registries)?,
         );
         let name = self.naming.free_id(&store, &source.default_file_name())?;
-        self.naming
-            .create_from(context, store, &name, &image_request(&self.uri, source)?)
+        let mut image = image_request(&self.uri, source)?;
+        image.pull.platform = self.arch.unwrap_or_else(Platform::host);
+        self.naming.create_from(context, store, &name, &image)
     }
 }
 
@@ -126,7 +131,12 @@ impl Naming {
             None,
         )?;
         let (lower, record) = open_unpacked(&launcher, image)?;
-        self.create_container(&store, id, &lower.base(), &record, None)
+        self.create_container(&store, id, &record, |container| {
+            if image.pull.platform != Platform::host() {
+                container.set_platform(&image.pull.platform)?;
+            }
+            lower.base().write(container.path())
+        })
     }
 
     /// Replaces an old container of that name. The new one's image is ready by now, so a failed
@@ -135,22 +145,21 @@ impl Naming {
         &self,
         store: &Store,
         id: &ContainerId,
-        base: &Base,
         record: &Record,
-        files: Option<Scratch>,
+        fill: impl FnOnce(&Container) -> Result<()>,
     ) -> Result<()> {
-        let setup_lock = SetupLock::acquire(store, id)?;
-        self.check_free(id, &setup_lock.container)?;
-        ensure!(
-            setup_lock.wait_until_unused(IN_USE_TIMEOUT)?,
-            "the container {} is in use",
-            id.label()
-        );
+        let setup_lock = loop {
+            let setup_lock = SetupLock::acquire(store, id)?;
+            self.check_free(id, &setup_lock.container)?;
+            if setup_lock.is_unused()? {
+                break setup_lock;
+            }
+            remove(store, setup_lock)?;
+        };
         setup_lock
             .clear(store)
             .context("cannot create the container")?;
-        files.map_or(Ok(()), |files| files.publish(setup_lock.container.files()))?;
-        base.write(setup_lock.container.path())?;
+        fill(&setup_lock.container)?;
         setup_lock.stage_record(record)?;
         setup_lock.commit()?;
         Container::sync_records(setup_lock.container.path())?;

@@ -5,18 +5,22 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
 
-use super::lookup::{require_named, running_unnamed};
+use super::force::is_forced;
+use super::lookup::require;
 use crate::cli::Context;
+use crate::config::save::WriteOptions;
+use crate::config::squash_options::SquashOptions;
 use crate::helper::export::{self, gain_access, source_date_epoch};
+use crate::processors;
 use crate::progress::display::Style;
 use crate::squashfs::Changed;
-use crate::store::container::{ContainerId, Lower, SetupLock};
+use crate::store::container::{Lower, SetupLock, sweep_containers};
 use crate::store::{ImageLost, Overwrite, SaveTarget};
 
 #[derive(Args)]
 pub struct Export {
     /// The file to write [default: NAME.sqsh]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", allow_hyphen_values = true)]
     output: Option<PathBuf>,
     /// Replace the file if it exists
     #[arg(short, long)]
@@ -30,13 +34,10 @@ pub struct Export {
 impl Export {
     pub fn run(self, context: &Context) -> Result<()> {
         let store = context.store()?;
-        let id = match running_unnamed(&store)?
-            .into_iter()
-            .find(|(name, _)| *name == self.name)
-        {
-            Some((_, id)) => id,
-            None => ContainerId::Named(require_named(&store, &self.name)?),
-        };
+        let id = require(&store, &self.name)?;
+        let Context { site, environment } = context;
+        let flags = SquashOptions::for_writing(site, environment)?;
+        processors::obey(site, environment)?;
         let target = SaveTarget::open(
             &self
                 .output
@@ -45,7 +46,7 @@ impl Export {
         let setup_lock = SetupLock::acquire_existing(&store, &id)?
             .context("the container has just been removed")?;
         let is_idle = setup_lock.is_unused()?;
-        let (container, _in_use_lock) = (setup_lock.container.clone(), setup_lock.lock_in_use()?);
+        let (container, in_use_lock) = (setup_lock.container.opened()?, setup_lock.lock_in_use()?);
         drop(setup_lock);
         let advise = |error: anyhow::Error| {
             let refetch = match error.is::<ImageLost>() {
@@ -62,11 +63,11 @@ impl Export {
             container: &container,
             is_idle,
             lower: &lower,
-            settings: &context.site.settings.save,
-            source_date_epoch: source_date_epoch(&context.environment)?,
+            options: WriteOptions::new(&site.settings.save, flags.as_ref())?,
+            source_date_epoch: source_date_epoch(environment)?,
             style: Style::Auto,
         };
-        let overwrite = if self.force {
+        let overwrite = if is_forced(self.force, context)? {
             Overwrite::Replace
         } else {
             Overwrite::Refuse
@@ -75,6 +76,11 @@ impl Export {
             gain_access(None);
             export.write(file, target.path())
         });
+        if (in_use_lock.find(&store, &id)).is_some_and(|(id, _)| id.is_removed()) {
+            drop(in_use_lock);
+            // What fails here is left to the next sweep.
+            let _ = sweep_containers(&store).and_then(|()| store.empty_trash());
+        }
         published.map_err(
             |error| match error.is::<ImageLost>() || error.is::<Changed>() {
                 true => advise(error),

@@ -20,6 +20,9 @@ pub struct List {
     /// As --fancy, in JSON
     #[arg(long, conflicts_with = "fancy")]
     json: bool,
+    /// Enroot ignores these too
+    #[arg(hide = true)]
+    _words: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -22,9 +22,12 @@ fn stored_names(name: &str) -> impl Iterator<Item = ContainerName> {
     names.into_iter().flatten()
 }
 
-/// As [`find_named`], but a missing container is an error.
-pub fn require_named(store: &Store, name: &str) -> Result<ContainerName> {
-    find_named(store, name).with_context(|| {
+/// The running unnamed container that is shown as `name`, or else what [`find_named`] finds.
+pub fn require(store: &Store, name: &str) -> Result<ContainerId> {
+    let mut unnamed = store.unnamed_containers()?.into_iter();
+    let found = unnamed.find(|id| shown_name(id) == name && is_running(store, id));
+    let found = found.or_else(|| find_named(store, name).map(ContainerId::Named));
+    found.with_context(|| {
         let advice = advice_on_missing(store, name);
         format!("there is no container {name:?} on this machine: {advice}")
     })
@@ -38,11 +41,18 @@ pub fn advice_on_missing(store: &Store, name: &str) -> String {
 /// The unnamed containers that run, with the names that they are shown under.
 pub fn running_unnamed(store: &Store) -> Result<Vec<(String, ContainerId)>> {
     let mut all = store.unnamed_containers()?;
-    all.retain(|id| join::replies(&store.container(id)).next().is_some());
-    Ok(all
-        .into_iter()
-        .map(|id| (format!("{PREFIX}{}", id.label()), id))
-        .collect())
+    all.retain(|id| is_running(store, id));
+    Ok(all.into_iter().map(|id| (shown_name(&id), id)).collect())
+}
+
+fn is_running(store: &Store, id: &ContainerId) -> bool {
+    join::replies(&store.container(id)).next().is_some()
+}
+
+/// Scripts look for the prefix, so a removed container does not get it.
+fn shown_name(unnamed: &ContainerId) -> String {
+    let prefix = if unnamed.is_removed() { "" } else { PREFIX };
+    format!("{prefix}{}", unnamed.label())
 }
 
 pub fn image_request(name: &str, source: Source) -> Result<ImageRequest> {

@@ -5,6 +5,7 @@ mod config_script;
 mod create;
 mod exec;
 mod export;
+mod force;
 mod list;
 mod lookup;
 mod remove;

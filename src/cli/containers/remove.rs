@@ -5,14 +5,16 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::lookup::require_named;
+use super::force::is_forced;
+use super::lookup::require;
 use crate::cli::Context;
 use crate::environment::parse_switch;
 use crate::helper::join;
-use crate::store::container::{ContainerId, ContainerName, SetupLock};
+use crate::store::Store;
+use crate::store::container::{self, SetupLock};
 
-/// The last step in a container may still be writing it to the disk.
-const IN_USE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A step that has just ended may still be writing its container to the disk.
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Remove {
@@ -25,29 +27,18 @@ pub struct Remove {
 
 impl Remove {
     pub fn run(self, context: &Context) -> Result<()> {
-        let store = context.store()?;
+        let (store, is_forced) = (context.store()?, is_forced(self.force, context)?);
         let remove = |name: &String| {
-            let (given, name) = (name, require_named(&store, name)?);
+            let id = require(&store, name)?;
             ensure!(
-                name.as_str() == given,
-                "there is no container {given:?} on this machine, but there is {name}"
+                !id.is_named() || id.label() == name,
+                "there is no container {name:?} on this machine, but there is {}",
+                id.label()
             );
-            if !self.force && !is_confirmed(&name)? {
+            if !is_forced && !is_confirmed(name)? {
                 return Ok(());
             }
-            let Some(setup_lock) =
-                SetupLock::acquire_existing(&store, &ContainerId::Named(name.clone()))?
-            else {
-                return Ok(());
-            };
-            join::first_reply(&setup_lock.container, name.as_str())?;
-            let is_running =
-                join::replies(&setup_lock.container).any(|step| !step.processes().is_empty());
-            ensure!(
-                !is_running && setup_lock.wait_until_unused(IN_USE_TIMEOUT)?,
-                "the container {name} is in use: see `pyxis list --fancy`"
-            );
-            setup_lock.discard(&store)
+            SetupLock::acquire_existing(&store, &id)?.map_or(Ok(()), |lock| remove(&store, lock))
         };
         let mut failures: Vec<_> = self
             .names
@@ -63,7 +54,16 @@ impl Remove {
     }
 }
 
-fn is_confirmed(name: &ContainerName) -> Result<bool> {
+/// Frees the container's name. The steps that run in it keep its files.
+pub(super) fn remove(store: &Store, setup_lock: SetupLock) -> Result<()> {
+    let timeout = match join::sockets(&setup_lock.container).is_empty() {
+        true => IN_USE_TIMEOUT,
+        false => Duration::ZERO,
+    };
+    container::remove(store, setup_lock, timeout)
+}
+
+fn is_confirmed(name: &str) -> Result<bool> {
     eprint!("Delete the container {name} and all its files? [y/N] ");
     let mut answer = String::new();
     ensure!(

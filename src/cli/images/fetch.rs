@@ -4,15 +4,21 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
+use tracing::info;
 
 use crate::cli::Context;
 use crate::cli::output::print;
+use crate::config::save::WriteOptions;
+use crate::config::squash_options::SquashOptions;
 use crate::helper::export::source_date_epoch;
 use crate::image::{Digest, Origin, Platform, RetryPolicy, Source};
 use crate::plugin::job::{is_first_task, step_key};
+use crate::processors;
 use crate::progress::display::{Style, show};
 use crate::store::container::Lower;
-use crate::store::{self, Overwrite, PullRequest, SaveTarget, SiteScope, Snapshot, Store};
+use crate::store::{
+    self, Overwrite, PullRequest, SaveTarget, SiteScope, Snapshot, Store, TemporarySpace,
+};
 
 #[derive(Args)]
 pub struct Pull {
@@ -42,6 +48,7 @@ impl Pull {
         } else {
             Style::Auto
         };
+        processors::obey(&context.site, &context.environment)?;
         for mut request in requests {
             let digest = if self.site {
                 let scope = if self.shared {
@@ -64,7 +71,7 @@ impl Pull {
 #[derive(Args)]
 pub struct Import {
     /// The file to write, which must not exist [default: IMAGE+TAG.sqsh]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", allow_hyphen_values = true)]
     output: Option<PathBuf>,
     /// The processor to import for [default: this machine's]
     #[arg(short, long)]
@@ -75,27 +82,37 @@ pub struct Import {
 impl Import {
     pub fn run(self, context: &Context) -> Result<()> {
         let request = request(&self.uri, &self.arch, context)?;
-        let epoch = source_date_epoch(&context.environment)?;
+        let Context { site, environment } = context;
+        let epoch = source_date_epoch(environment)?;
+        let flags = SquashOptions::for_writing(site, environment)?;
+        let options = WriteOptions::new(&site.settings.save, flags.as_ref())?;
+        processors::obey(site, environment)?;
         let path = self
             .output
             .unwrap_or_else(|| request.source.default_file_name().into());
         let target = SaveTarget::open(&path)?;
         target.check_absent()?;
         let (_, lower) = pull(&context.store()?, &request, context, Style::Auto)?;
-        let (snapshot, settings) = (
-            Snapshot::of(lower.snapshot_layers()?),
-            &context.site.settings.save,
-        );
+        let snapshot = Snapshot::of(lower.snapshot_layers()?);
         show(
             &format!("writing {}", path.display()),
             Style::Auto,
             |progress| {
                 target.publish(Overwrite::Refuse, |file| {
-                    snapshot.write(file, settings, epoch, progress)?;
+                    snapshot.write_and_sum(file, options, epoch, progress)?;
                     lower.check_whole()
                 })
             },
-        )
+        )?;
+        // Under Enroot, root's import fills a cache that all users may share.
+        if rustix::process::geteuid().is_root() && matches!(request.source, Source::Registry(_)) {
+            info!(
+                "other users' jobs that name {0} still download it: `pyxis pull --site {0}` fetches it \
+                 for all users of this node, and with --shared for all nodes",
+                request.source
+            );
+        }
+        Ok(())
     }
 }
 
@@ -118,15 +135,9 @@ impl Resolve {
         } else {
             RetryPolicy::Full
         };
-        // A login node may have no store, and only archives and engines need temporary space.
-        let scratch = match source {
-            Source::Registry(_) => None,
-            _ => Some(context.store()?.scratch()?),
-        };
-        let scratch = scratch
-            .as_ref()
-            .map_or_else(std::env::temp_dir, |s| s.path().to_owned());
-        let origin = Origin::open(&source, &context.site, &context.environment, &scratch);
+        let Context { site, environment } = context;
+        let scratch = TemporarySpace::for_source(&source, site, environment, || context.store())?;
+        let origin = Origin::open(&source, site, environment, scratch.path());
         let digest = origin.and_then(|origin| origin.current_digest(policy));
         print(digest.with_context(|| format!("cannot resolve {source}"))?)
     }

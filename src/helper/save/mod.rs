@@ -15,12 +15,13 @@ use super::export::{ContainerLost, Export, gain_access};
 use super::join;
 use crate::channel::Channel;
 use crate::config::Settings;
-use crate::config::save::SaveSettings;
+use crate::config::save::{SaveSettings, WriteOptions};
 use crate::messages::{Lifetime, Save};
+use crate::processors;
 use crate::runtime::namespaces::detach_every_tmpfs;
 use crate::runtime::processes;
 use crate::store::container::{
-    ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
+    Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
 use crate::store::location::is_store;
 use crate::store::{ImageLost, Overwrite, SaveTarget, Store};
@@ -59,22 +60,38 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
 /// The step's container, which stays if this process is killed.
 struct Kept {
     id: ContainerId,
+    /// It is open, since a removal may rename it during the save.
+    container: Container,
     /// Whether no other step runs in it.
     is_idle: bool,
 }
 
 impl Save {
-    /// Returns `None` if the container has been deleted, and another has its name.
+    /// Returns `None` if the container's directory has been deleted.
     fn keep(&self, store: &Store) -> Option<Kept> {
-        if (self.container_use.in_use_lock).is_of_earlier(&store.container(&self.container)) {
-            return None;
-        }
-        let id = self.rescue(store).unwrap_or_else(|error| {
+        let (id, container) = self.find(store, &self.container)?;
+        let id = self.rescue(store, &id).unwrap_or_else(|error| {
             warn!("{error:#}");
-            self.container.clone()
+            id
         });
         let is_idle = self.quiesce(store, &id);
-        Some(Kept { id, is_idle })
+        Some(Kept {
+            id,
+            container,
+            is_idle,
+        })
+    }
+
+    /// Finds the container that was last seen as `id`. If its user has removed it meanwhile, cleanup
+    /// will name it again unless this save succeeds.
+    fn find(&self, store: &Store, id: &ContainerId) -> Option<(ContainerId, Container)> {
+        let (id, container) = self.container_use.in_use_lock.find(store, id)?;
+        if id.is_removed()
+            && let Err(error) = container.expect_save(&self.step)
+        {
+            warn!("{error:#}");
+        }
+        Some((id, container))
     }
 
     fn run(
@@ -104,7 +121,7 @@ impl Save {
                 Err(error) => return Err(self.explain(error, store, &kept.id, note)),
             }
         }
-        store.container(&kept.id).mark_saved(&self.step);
+        kept.container.mark_saved(&self.step);
         if self.lifetime == Lifetime::ThisStep
             && let Ok(Some(setup_lock)) = SetupLock::acquire_existing(store, &kept.id)
             && let Err(error) = undo_rescue(store, setup_lock, &self.container)
@@ -122,14 +139,14 @@ impl Save {
     }
 
     /// Names the container, so that it stays if this process is killed.
-    fn rescue(&self, store: &Store) -> Result<ContainerId> {
+    fn rescue(&self, store: &Store, id: &ContainerId) -> Result<ContainerId> {
         let setup_lock = match self.lifetime {
-            Lifetime::ThisStep => SetupLock::acquire_existing(store, &self.container)?,
+            Lifetime::ThisStep => SetupLock::acquire_existing(store, id)?,
             Lifetime::OtherStepOrJob | Lifetime::Persistent => None,
         };
         Ok(match setup_lock {
             Some(setup_lock) => ContainerId::Named(rescue(store, setup_lock, &self.step)?),
-            None => self.container.clone(),
+            None => id.clone(),
         })
     }
 
@@ -137,7 +154,10 @@ impl Save {
     fn quiesce(&self, store: &Store, id: &ContainerId) -> bool {
         let quiesce = || -> Result<bool> {
             processes::kill_all(&self.namespaces.mount)?;
-            let Some(setup_lock) = SetupLock::try_acquire(store, id)? else {
+            // The container may just have been removed, and another given its name.
+            let in_use_lock = &self.container_use.in_use_lock;
+            let is_ours = |lock: &SetupLock| in_use_lock.is_of(&lock.container) != Some(false);
+            let Some(setup_lock) = SetupLock::try_acquire(store, id)?.filter(is_ours) else {
                 return Ok(false);
             };
             let [own_keeper] = &join::sockets(&setup_lock.container)[..] else {
@@ -172,16 +192,16 @@ impl Save {
         note: &mut Note,
         peers: Option<&Peers>,
     ) -> Result<()> {
-        let container = store.container(&kept.id);
         let lower = match self.image.clone() {
             Some(image) => Lower::File(image).prefer_cached(store)?,
-            None => Lower::of(store, &container)?,
+            None => Lower::of(store, &kept.container)?,
         };
+        processors::set_limit(self.max_processors);
         let export = Export {
-            container: &container,
+            container: &kept.container,
             is_idle: kept.is_idle,
             lower: &lower,
-            settings,
+            options: WriteOptions::new(settings, self.squash_options.as_ref())?,
             source_date_epoch: self.source_date_epoch,
             style: self.style,
         };
@@ -208,10 +228,10 @@ impl Save {
         kept: &ContainerId,
         note: &mut Note,
     ) -> anyhow::Error {
-        let container = store.container(kept);
-        if !container.exists() || !container.files().is_dir() {
+        let is_there = |container: &Container| container.exists() && container.files().is_dir();
+        let Some((kept, _)) = &self.find(store, kept).filter(|(_, found)| is_there(found)) else {
             return self.lost(note);
-        }
+        };
         let advice = if error.is::<ContainerLost>() {
             self.advice(kept, advice::partly_lost)
         } else if error.is::<ImageLost>() {

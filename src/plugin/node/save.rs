@@ -1,5 +1,6 @@
 //! The leader's part of `--container-save`: it checks the target, and prepares the save's request.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -7,6 +8,7 @@ use pyxis_spank::StepKind;
 
 use super::request::StepContext;
 use crate::channel::Fd;
+use crate::config::squash_options::SquashOptions;
 use crate::helper::export::source_date_epoch;
 use crate::helper::save::note::{self, Place};
 use crate::helper::save::peers::Peers;
@@ -14,6 +16,7 @@ use crate::launch::Launched;
 use crate::messages::{Lifetime, Save, SaveNode};
 use crate::plugin::arguments::Scope;
 use crate::plugin::job::step_key;
+use crate::processors;
 use crate::store::SaveTarget;
 use crate::store::container::ContainerId;
 
@@ -22,6 +25,8 @@ pub struct PlannedSave {
     directory: Fd,
     path: PathBuf,
     source_date_epoch: Option<i64>,
+    squash_options: Option<SquashOptions>,
+    max_processors: Option<NonZero<usize>>,
     note: Option<PathBuf>,
     note_place: Option<Place>,
     /// srun makes an empty file where it looks for the notes.
@@ -43,6 +48,8 @@ impl PlannedSave {
             directory: Fd::new(directory),
             path,
             source_date_epoch: source_date_epoch(context.job)?,
+            squash_options: SquashOptions::for_writing(&context.step.site, context.job)?,
+            max_processors: processors::limit_of(&context.step.site, context.job)?,
             note_place: note.as_deref().and_then(Place::of),
             is_note_seen: (context.step.component.failure_note.as_ref())
                 .is_some_and(|start| start.exists()),
@@ -84,6 +91,8 @@ impl PlannedSave {
             failure_note: self.note.clone(),
             style: context.progress_style(),
             node: self.node.clone(),
+            squash_options: self.squash_options.clone(),
+            max_processors: self.max_processors,
         })
     }
 

@@ -20,9 +20,10 @@ use fuser::{
 use rustix::fs::FileType as Kind;
 
 use super::owner::Owner;
+use crate::processors;
 use crate::squashfs::format::xattr::Xattr;
 use crate::squashfs::read::ReadAhead;
-use crate::squashfs::{Body, Image, Inode, InodeRef, pipeline};
+use crate::squashfs::{Body, Image, Inode, InodeRef};
 
 const FOR_EVER: &Duration = &Duration::from_secs(u32::MAX as u64);
 /// 0 stands for a name that does not exist, and 1 for the root.
@@ -48,7 +49,7 @@ impl ImageFs {
     pub fn new(image: Image, owner: Owner) -> Self {
         Self {
             // One core is left for the program that reads.
-            ahead: ReadAhead::start(&image, (pipeline::cores() - 1).min(MAX_READERS_AHEAD)),
+            ahead: ReadAhead::start(&image, (processors::available() - 1).min(MAX_READERS_AHEAD)),
             image,
             owner,
             kernel: InitFlags::empty(),

@@ -11,7 +11,8 @@ use fuser::{Config, Session, SessionACL};
 
 use self::filesystem::ImageFs;
 pub use self::owner::Owner;
-use super::{Image, pipeline};
+use super::Image;
+use crate::processors;
 
 #[derive(Clone)]
 pub struct Server {
@@ -29,7 +30,7 @@ impl Server {
     pub fn serve(&self, fuse: OwnedFd) -> Result<()> {
         let mut config = Config::default();
         // Threads also wait for the disk or the network, so few cores still need several.
-        config.n_threads = Some(pipeline::cores().clamp(4, 16));
+        config.n_threads = Some(processors::available().clamp(4, 16));
         let filesystem = ImageFs::new(self.image.clone(), self.owner);
         // The kernel already keeps other users out.
         match Session::from_fd(filesystem, fuse, SessionACL::All, config) {

@@ -14,6 +14,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use super::{Attributes, Directory, Kind, NodeId, Source, Step, Tree, copy_range, shown};
+use crate::processors;
 use crate::progress::Progress;
 use crate::squashfs::format::inode::is_device;
 use crate::squashfs::pipeline::{self, Submit};
@@ -62,7 +63,7 @@ impl Tree {
             move |job| extraction.work(job, &mut buffer)
         };
         pipeline::run(
-            (0..pipeline::cores().min(MAX_THREADS))
+            (0..processors::available().min(MAX_THREADS))
                 .map(worker)
                 .collect(),
             |submit| extraction.plan(submit),

@@ -14,6 +14,8 @@ use tracing::warn;
 
 use super::contents::{Contents, State};
 use super::output::Output;
+use crate::config::save::Uncompressed;
+use crate::processors;
 use crate::progress::Progress;
 use crate::squashfs::codec::{Codec, Encoder};
 use crate::squashfs::format::inode::Tail;
@@ -70,7 +72,7 @@ pub(super) fn compress(
     let job_bytes = JOB_BYTES.max(block_size);
     let thread_memory = codec.memory() + (JOBS_PER_THREAD + 1) * job_bytes as usize;
     let mut workers = Vec::new();
-    for _ in 0..pipeline::cores().min(MEMORY / thread_memory).max(1) {
+    for _ in 0..processors::available().min(MEMORY / thread_memory).max(1) {
         let mut worker = Worker {
             encoder: codec.encoder()?,
             buffer: vec![0; job_bytes as usize],
@@ -174,7 +176,7 @@ impl Worker {
                 for block in self.buffer[..length].chunks(self.block_size) {
                     size_words.push(match is_zero(block) {
                         true => SizeWord::HOLE,
-                        false => store(&mut self.encoder, block, &mut stored)?,
+                        false => store(&mut self.encoder, Uncompressed::DATA, block, &mut stored)?,
                     });
                 }
                 Ok(Outcome::Blocks {
@@ -194,7 +196,12 @@ impl Worker {
                 }
                 let size_word = match filled {
                     0 => SizeWord::HOLE,
-                    _ => store(&mut self.encoder, &self.buffer[..filled], &mut stored)?,
+                    _ => store(
+                        &mut self.encoder,
+                        Uncompressed::FRAGMENTS,
+                        &self.buffer[..filled],
+                        &mut stored,
+                    )?,
                 };
                 Ok(Outcome::Fragment {
                     tails,
@@ -212,8 +219,13 @@ impl Worker {
     }
 }
 
-fn store(encoder: &mut Encoder, block: &[u8], stored: &mut Vec<u8>) -> Result<SizeWord> {
-    let compressed = encoder.compress(block)?;
+fn store(
+    encoder: &mut Encoder,
+    part: Uncompressed,
+    block: &[u8],
+    stored: &mut Vec<u8>,
+) -> Result<SizeWord> {
+    let compressed = encoder.compress(part, block)?;
     let bytes = compressed.unwrap_or(block);
     stored.extend_from_slice(bytes);
     Ok(SizeWord::new(bytes.len(), compressed.is_some()))

@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use super::output::Output;
+use crate::config::save::Uncompressed;
 use crate::squashfs::codec::{Codec, Encoder};
 use crate::squashfs::format::{METADATA_BLOCK, METADATA_UNCOMPRESSED, Position, put};
 
 pub struct TableWriter {
     encoder: Encoder,
+    part: Uncompressed,
     stored: Vec<u8>,
     block_starts: Vec<u64>,
     /// This holds less than a block between calls.
@@ -15,9 +17,10 @@ pub struct TableWriter {
 }
 
 impl TableWriter {
-    pub fn new(codec: Codec) -> Result<Self> {
+    pub fn new(codec: Codec, part: Uncompressed) -> Result<Self> {
         Ok(Self {
             encoder: codec.encoder()?,
+            part,
             stored: Vec::new(),
             block_starts: Vec::new(),
             pending: Vec::new(),
@@ -59,7 +62,7 @@ impl TableWriter {
     fn compress(&mut self, length: usize) -> Result<()> {
         for block in self.pending[..length].chunks(METADATA_BLOCK) {
             self.block_starts.push(self.stored.len() as u64);
-            let (bytes, flag) = match self.encoder.compress(block)? {
+            let (bytes, flag) = match self.encoder.compress(self.part, block)? {
                 Some(compressed) => (compressed, 0),
                 None => (block, METADATA_UNCOMPRESSED),
             };

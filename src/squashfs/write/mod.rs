@@ -19,7 +19,7 @@ use super::codec::Codec;
 use super::format::superblock::{self, Flags};
 use super::format::{METADATA_UNCOMPRESSED, put};
 use super::tree::{Kind, Origin, Tree};
-use crate::config::save::{Compressor, SaveSettings};
+use crate::config::save::{Compressor, WriteOptions};
 use crate::progress::Progress;
 
 /// Fills an empty file. With `source_date_epoch`, no time in the image is later than that. Returns
@@ -27,23 +27,28 @@ use crate::progress::Progress;
 pub fn write(
     tree: &Tree,
     file: &File,
-    settings: &SaveSettings,
+    options: WriteOptions,
     source_date_epoch: Option<i64>,
     progress: &Progress,
 ) -> Result<Option<u32>> {
+    let WriteOptions {
+        settings,
+        uncompressed,
+    } = options;
     let names = tree.count_names()?;
     progress.expect(tree.content_size(&names));
-    let base = base_image(tree).filter(|image| reuse::is_possible(image, settings));
+    let base = base_image(tree).filter(|image| reuse::is_possible(image, options));
     let base_block_size = base.map(|image| image.superblock().block_size);
     let codec = Codec {
         compressor: settings.compressor(),
         level: settings.level,
         block_size: settings.block_size.or(base_block_size).unwrap_or_default(),
+        uncompressed,
     };
 
     let mut output = Output::new(file);
     let mut start = vec![0; superblock::LENGTH];
-    let mut flags = Flags::empty();
+    let mut flags = Flags::from_bits_retain(uncompressed.bits());
     if codec.compressor == Compressor::Lz4 {
         // Readers insist on these options: the legacy format, without flags.
         put!(start, METADATA_UNCOMPRESSED | 8, 1u32, 0u32);
@@ -56,7 +61,7 @@ pub fn write(
         fragments: Vec::new(),
     };
     if let Some(image) = base {
-        let copy = reuse::Reuse::plan(image, codec.compressor, tree, &names, &mut contents)?;
+        let copy = reuse::Reuse::plan(image, codec, tree, &names, &mut contents)?;
         copy.copy_blocks(&mut output, &mut contents, progress)?;
     }
     data::compress(tree, codec, &mut output, &mut contents, progress)?;

@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 
 use super::contents::{Contents, Placement, State};
 use super::output::Output;
-use crate::config::save::{Compressor, SaveSettings};
+use crate::config::save::{Uncompressed, WriteOptions};
 use crate::progress::Progress;
+use crate::squashfs::codec::Codec;
 use crate::squashfs::format::Block;
 use crate::squashfs::format::superblock::Flags;
 use crate::squashfs::tree::{NodeId, Table, Tree};
@@ -17,14 +18,14 @@ use crate::squashfs::{Body, Image};
 
 const COPY_BYTES: u64 = 8 << 20;
 
-/// Uncompressed blocks suit any compressor. They are kept unless the site has chosen one.
-pub fn is_possible(image: &Image, settings: &SaveSettings) -> bool {
-    let old = image.superblock();
-    let stays_plain = old.flags.contains(Flags::UNCOMPRESSED_DATA) && settings.compressor.is_none();
-    settings
-        .block_size
-        .is_none_or(|size| size == old.block_size)
-        && (old.compressor == settings.compressor() || stays_plain)
+/// Uncompressed blocks suit any compressor. They are kept unless a setting has them compressed.
+pub fn is_possible(image: &Image, options: WriteOptions) -> bool {
+    let (old, settings) = (image.superblock(), options.settings);
+    let suits = match old.flags.contains(Flags::UNCOMPRESSED_DATA) {
+        true => settings.compressor.is_none() || options.uncompressed.contains(Uncompressed::DATA),
+        false => old.compressor == settings.compressor(),
+    };
+    suits && (settings.block_size).is_none_or(|size| size == old.block_size)
 }
 
 pub struct Reuse<'a> {
@@ -39,7 +40,7 @@ impl<'a> Reuse<'a> {
     /// Enters files and fragment blocks in `contents`, still with their places in `image`.
     pub(super) fn plan(
         image: &'a Image,
-        compressor: Compressor,
+        codec: Codec,
         tree: &Tree,
         names: &Table<u32>,
         contents: &mut Contents,
@@ -50,7 +51,7 @@ impl<'a> Reuse<'a> {
             ranges: Vec::new(),
             content_size: 0,
         };
-        let planned = reuse.gather(compressor, tree, names, contents);
+        let planned = reuse.gather(codec, tree, names, contents);
         planned.with_context(|| image.unreadable())?;
         reuse.ranges.sort_by_key(|range| range.start);
         reuse.ranges.dedup_by(|next, range| {
@@ -65,14 +66,15 @@ impl<'a> Reuse<'a> {
 
     fn gather(
         &mut self,
-        compressor: Compressor,
+        codec: Codec,
         tree: &Tree,
         names: &Table<u32>,
         contents: &mut Contents,
     ) -> Result<()> {
         let image = self.image;
-        let suits = |block: &Block| {
-            image.superblock().compressor == compressor || !block.size_word.is_compressed()
+        let is_same = image.superblock().compressor == codec.compressor;
+        let suits = |part, block: &Block| {
+            !block.size_word.is_compressed() || (is_same && !codec.uncompressed.contains(part))
         };
         // A deleted file's bytes must not survive in a fragment block that it shared with other
         // files.
@@ -91,7 +93,7 @@ impl<'a> Reuse<'a> {
             let mut end = layout.start;
             for block in file.blocks(0)? {
                 let block = block?;
-                if !suits(&block) {
+                if !suits(Uncompressed::DATA, &block) {
                     continue 'files;
                 }
                 size_words.push(block.size_word);
@@ -105,7 +107,7 @@ impl<'a> Reuse<'a> {
                 let old = tail.fragment;
                 if let Entry::Vacant(new) = fragments.entry(old) {
                     let block = image.fragment(old)?;
-                    let usable = suits(&block)
+                    let usable = suits(Uncompressed::FRAGMENTS, &block)
                         && !block.size_word.is_hole()
                         && !with_deleted_data.contains(&old);
                     new.insert(usable.then_some(contents.fragments.len() as u32));

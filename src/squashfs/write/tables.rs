@@ -9,6 +9,7 @@ use rustix::fs::FileType;
 use super::contents::{Contents, State};
 use super::metadata::TableWriter;
 use super::output::Output;
+use crate::config::save::Uncompressed;
 use crate::squashfs::codec::Codec;
 use crate::squashfs::format::directory::{Child, IndexEntry, encode_run};
 use crate::squashfs::format::inode::{Body, Inode, Listing};
@@ -50,10 +51,10 @@ pub(super) fn write(
         latest,
         numbers,
         positions: tree.table(Position::default()),
-        inodes: TableWriter::new(codec)?,
-        listings: TableWriter::new(codec)?,
-        xattr_pairs: TableWriter::new(codec)?,
-        xattr_sets: TableWriter::new(codec)?,
+        inodes: TableWriter::new(codec, Uncompressed::INODES)?,
+        listings: TableWriter::new(codec, Uncompressed::INODES)?,
+        xattr_pairs: TableWriter::new(codec, Uncompressed::XATTRS)?,
+        xattr_sets: TableWriter::new(codec, Uncompressed::XATTRS)?,
         xattr_indexes: HashMap::new(),
     };
     let mut parents = vec![inode_count + 1];
@@ -75,12 +76,12 @@ pub(super) fn write(
     // The kernel insists on this order.
     let inode_table = tables.inodes.finish(output)?;
     let directory_table = tables.listings.finish(output)?;
-    let mut fragments = TableWriter::new(codec)?;
+    let mut fragments = TableWriter::new(codec, Uncompressed::FRAGMENTS)?;
     for block in &contents.fragments {
         fragments.append(|out| put!(out, block.start, block.size_word.0, 0u32))?;
     }
     let fragment_table = fragments.finish_with_list(output, Vec::new())?;
-    let mut ids = TableWriter::new(codec)?;
+    let mut ids = TableWriter::new(codec, Uncompressed::IDS)?;
     ids.append(|out| put!(out, 0u32))?;
     let id_table = ids.finish_with_list(output, Vec::new())?;
     let (mut xattr_table, mut flags) = (NO_TABLE, Flags::NO_XATTRS);

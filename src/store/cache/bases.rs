@@ -22,8 +22,8 @@ pub fn is_a_base(store: &Store, entry: &CacheEntry) -> Result<bool> {
 }
 
 fn is_a_base_in(containers: &Path, store: &Store, entry: &CacheEntry) -> Result<bool> {
-    // A rescue renames a container from the first area to the second, so this order misses none.
-    for area in [Area::Steps, Area::Containers] {
+    // A rescue renames a container from the steps' area, and a removal into it, so this order misses none.
+    for area in [Area::Steps, Area::Containers, Area::Steps] {
         for directory in fs::read_dir(containers.join(area.name()))? {
             let container = Container::at(directory?.path());
             let is_base = match container.base() {

@@ -3,21 +3,26 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::image::Digest;
+use crate::image::{Digest, Platform};
+use crate::runtime::root::descriptor_path;
 use crate::store::base::{self, Base};
 use crate::store::disk::{make_private_directory, open_regular, readable_names_in, unique_name};
-use crate::store::records::read_json;
+use crate::store::records::{read_json, write_json};
 
 /// A directory is a container once it has this file. The creation of one without it never finished.
 pub(super) const RECORD: &str = "record.json";
 /// A file with this prefix and a step's label keeps cleanup from removing the container.
-pub(super) const UNSAVED: &str = "unsaved.";
+const UNSAVED: &str = "unsaved.";
+/// Only a container that was loaded for a chosen processor has this file.
+const PLATFORM: &str = "platform.json";
 const SENTINEL: &str = "sentinel";
 /// The containers of release 0.1.0 have no sentinel.
 const HAS_SENTINEL: &str = "sentinel.planted";
@@ -41,11 +46,25 @@ pub struct JobRun {
 #[derive(Clone, Debug)]
 pub struct Container {
     path: PathBuf,
+    /// The descriptor that `path` leads through, if any.
+    _directory: Option<Arc<File>>,
 }
 
 impl Container {
     pub(in crate::store) fn at(path: PathBuf) -> Self {
-        Self { path }
+        Self {
+            path,
+            _directory: None,
+        }
+    }
+
+    /// The same container, by a path that only this process can use and that outlasts a rename.
+    pub(crate) fn opened(&self) -> io::Result<Self> {
+        let directory = File::open(&self.path)?;
+        Ok(Self {
+            path: descriptor_path(&directory),
+            _directory: Some(Arc::new(directory)),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -101,7 +120,11 @@ impl Container {
             warn!(
                 "a cleaner has deleted old files in {}, so the container may have lost some of its own: \
                  make it anew, and ask the site to exempt the store",
-                self.path.display()
+                self.path
+                    .canonicalize()
+                    .as_ref()
+                    .unwrap_or(&self.path)
+                    .display()
             );
         }
     }
@@ -121,6 +144,11 @@ impl Container {
     /// A step whose save is still to come, or has failed.
     pub(super) fn unsaved_step(&self) -> Option<String> {
         readable_names_in(&self.path).find_map(|name| Some(name.strip_prefix(UNSAVED)?.to_owned()))
+    }
+
+    /// As [`SetupLock::expect_save`](super::SetupLock::expect_save), for a holder of the in-use lock.
+    pub(crate) fn expect_save(&self, step: &str) -> Result<()> {
+        mark_unsaved(&File::open(&self.path)?, step)
     }
 
     /// Undoes [`SetupLock::expect_save`](super::SetupLock::expect_save).
@@ -145,6 +173,15 @@ impl Container {
         Base::read(&self.path)
     }
 
+    /// The platform of the container's image.
+    pub(crate) fn platform(&self) -> Result<Platform> {
+        Ok(read_json(&self.path.join(PLATFORM))?.unwrap_or_else(Platform::host))
+    }
+
+    pub(crate) fn set_platform(&self, platform: &Platform) -> Result<()> {
+        write_json(&self.path.join(PLATFORM), platform)
+    }
+
     /// Flushes the records of the container in `directory` to the disk.
     pub fn sync_records(directory: &Path) -> io::Result<()> {
         for record in [RECORD, base::FILE_NAME] {
@@ -153,4 +190,10 @@ impl Container {
         File::open(directory.join("."))?.sync_all()?;
         File::open(directory.join(".."))?.sync_all()
     }
+}
+
+pub(super) fn mark_unsaved(directory: &File, step: &str) -> Result<()> {
+    let (name, flags) = (format!("{UNSAVED}{step}"), OFlags::CREATE | OFlags::CLOEXEC);
+    rustix::fs::openat(directory, name, flags, Mode::RUSR).context("cannot write in the store")?;
+    Ok(())
 }

@@ -11,11 +11,11 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::fs::FlockOperation;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{RECORD, UNSAVED};
+use super::directory::{RECORD, mark_unsaved};
 use super::{Container, ContainerId, Record};
 use crate::channel::Fd;
 use crate::runtime::processes::is_suspended;
@@ -33,13 +33,10 @@ const STAGED_RECORD: &str = "record.new";
 pub struct InUseLock(Fd);
 
 impl InUseLock {
-    /// Whether `container` has been deleted since this lock was taken, and another made in its place.
-    pub(crate) fn is_of_earlier(&self, container: &Container) -> bool {
-        let (held, now) = (
-            rustix::fs::fstat(&self.0),
-            rustix::fs::stat(container.path().join(IN_USE_LOCK)),
-        );
-        matches!((held, now), (Ok(held), Ok(now)) if held.st_ino != now.st_ino)
+    /// Whether this is the lock of `container`. Returns `None` if that has no lock's file.
+    pub(crate) fn is_of(&self, container: &Container) -> Option<bool> {
+        let theirs = rustix::fs::stat(container.path().join(IN_USE_LOCK)).ok()?;
+        Some(rustix::fs::fstat(&self.0).ok()?.st_ino == theirs.st_ino)
     }
 }
 
@@ -167,10 +164,7 @@ impl SetupLock {
 
     /// Marks the container, so that cleanup keeps it under a name unless `step` has saved it.
     pub fn expect_save(&self, step: &str) -> Result<()> {
-        let (name, flags) = (format!("{UNSAVED}{step}"), OFlags::CREATE | OFlags::CLOEXEC);
-        rustix::fs::openat(&self.directory, name, flags, Mode::RUSR)
-            .context("cannot write in the store")?;
-        Ok(())
+        mark_unsaved(&self.directory, step)
     }
 
     /// Writes the record that [`SetupLock::commit`] renames into place.

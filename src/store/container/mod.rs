@@ -6,6 +6,7 @@ mod id;
 mod locks;
 mod lower;
 mod name;
+mod removal;
 
 pub use self::cleanup::{remove_or_rescue, rescue, rescue_name, sweep_containers, undo_rescue};
 pub use self::directory::{Container, JobRun, Record};
@@ -13,6 +14,7 @@ pub use self::id::ContainerId;
 pub use self::locks::{InUseLock, SetupLock};
 pub use self::lower::{ImageFile, Lower};
 pub use self::name::{ContainerName, PREFIX};
+pub(crate) use self::removal::remove;
 pub use super::disk::unique_name;
 #[allow(deprecated)]
 pub use crate::deprecated::store::{Gate, Tenancy};

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract, limits};
 use crate::image::{Digest, Layer, Manifest, Origin, settings_files};
+use crate::processors;
 use crate::progress::Progress;
 use crate::store::cache::entry;
 use crate::store::cache::record::EntryRecord;
@@ -180,8 +181,8 @@ struct Download<'a> {
 impl Download<'_> {
     /// Worker threads extract layers. This thread publishes all finished ones with one sync.
     fn run(&self, layers: &[&Layer]) {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let workers = cores.clamp(LAYERS_AT_ONCE.0, LAYERS_AT_ONCE.1);
+        let (least, most) = LAYERS_AT_ONCE;
+        let workers = processors::at_most(processors::available().clamp(least, most));
         let next = AtomicUsize::new(0);
         let (sender, finished) = channel();
         let work = |sender: Sender<(StagedEntry, Option<WorkLock>)>| {

@@ -17,7 +17,7 @@ use super::heartbeat_lock::HeartbeatLock;
 use super::image_directory::{ImageDirectory, Owner};
 use super::lease::ImageLost;
 use super::lookup::{find_image_file, pin_known_digest};
-use super::{ImageId, PullRequest, Scratch, Store};
+use super::{ImageId, PullRequest, Store, TemporarySpace};
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::{Digest, Origin, RetryPolicy, Source, is_outage};
@@ -55,7 +55,7 @@ struct Pull<'a> {
     site: &'a Site,
     environment: &'a Environment,
     progress: &'a Progress,
-    origin: OnceCell<(Origin, Scratch)>,
+    origin: OnceCell<(Origin, TemporarySpace)>,
     shared: OnceCell<Option<ImageDirectory>>,
 }
 
@@ -101,7 +101,8 @@ impl Pull<'_> {
         if let Some((origin, _)) = self.origin.get() {
             return Ok(origin);
         }
-        let (source, scratch) = (&self.request.source, self.store.scratch()?);
+        let (source, store) = (&self.request.source, || Ok(self.store.clone()));
+        let scratch = TemporarySpace::for_source(source, self.site, self.environment, store)?;
         let origin = Origin::open(source, self.site, self.environment, scratch.path())?;
         Ok(&self.origin.get_or_init(|| (origin, scratch)).0)
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 pub use self::edit::Edit;
 use self::scan::Scanner;
-use crate::config::save::SaveSettings;
+use crate::config::save::{SaveSettings, WriteOptions};
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
 use crate::squashfs::{self, Image};
@@ -45,19 +45,19 @@ impl Snapshot {
         source_date_epoch: Option<i64>,
         progress: &Progress,
     ) -> Result<()> {
-        (self.write_and_sum(file, settings, source_date_epoch, progress)).map(drop)
+        (self.write_and_sum(file, settings.into(), source_date_epoch, progress)).map(drop)
     }
 
     /// Also returns the file's CRC-32, unless blocks of an image were copied into it unread.
-    pub(super) fn write_and_sum(
+    pub(crate) fn write_and_sum(
         &self,
         file: &File,
-        settings: &SaveSettings,
+        options: WriteOptions,
         source_date_epoch: Option<i64>,
         progress: &Progress,
     ) -> Result<Option<u32>> {
         let tree = self.merge(Modes::Original)?;
-        squashfs::write(&tree, file, settings, source_date_epoch, progress)
+        squashfs::write(&tree, file, options, source_date_epoch, progress)
     }
 
     /// Fills an empty directory with a copy that shares no file with the layers.
