@@ -22,6 +22,7 @@ mod images;
 mod in_flight;
 mod inside;
 mod keeper;
+mod launchers;
 mod mounts;
 mod named;
 mod old_kernels;
