@@ -28,9 +28,9 @@ TEST = RUST_TEST_THREADS=$(TEST_THREADS) $(CARGO) test $(CARGO_FLAGS) --no-fail-
 VM_PLATFORMS ?= 24.11 26.05 linux-5.10
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
-TEST_PACKAGES = apache2-utils bindfs busybox-static curl debian-archive-keyring debootstrap docker-registry \
-	iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
-	squashfs-tools squashfuse
+TEST_PACKAGES = apache2-utils bindfs buildah busybox-static curl debian-archive-keyring debootstrap \
+	docker-registry iproute2 libpmix-dev munge openssl podman procps skopeo slurm-client slurmctld slurmd \
+	squashfs-tools squashfuse umoci xz-utils
 PACKAGING_PACKAGES = lintian rpm rpmlint
 AARCH64_PACKAGES = cpio debian-archive-keyring gcc-aarch64-linux-gnu libc6-dev-arm64-cross mmdebstrap \
 	qemu-user xz-utils

@@ -1,10 +1,9 @@
 //! `info` and `version`.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::Context;
+use super::context::is_called_enroot;
 use super::output::print;
 use crate::config::squash_options::flags_without_effect;
 use crate::launch::ENROOT_VERSION;
@@ -13,8 +12,7 @@ use crate::store::Placement;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn version() -> Result<()> {
-    let program = std::env::args_os().next().unwrap_or_default();
-    match Path::new(&program).ends_with("enroot") {
+    match is_called_enroot() {
         true => print(ENROOT_VERSION),
         false => print(VERSION),
     }

@@ -13,6 +13,8 @@ use serde::Deserialize;
 
 const DOCKER_HUB: &str = "docker.io";
 const DOCKER_HUB_API: &str = "registry-1.docker.io";
+pub(crate) const PROXY_SCHEMES: [&str; 6] =
+    ["http", "https", "socks4", "socks4a", "socks5", "socks5h"];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,7 +28,7 @@ pub struct RegistrySettings {
     /// Hosts, domains and networks to reach without `proxy`.
     pub no_proxy: Vec<String>,
     pub connect_timeout: Seconds,
-    /// How long a request may go without a byte before it is made again.
+    /// How long a request may go without a byte before it is made again, with twice the wait.
     pub stall_timeout: Seconds,
     /// How long to wait for a tag's digest when the job can start without the answer.
     pub check_timeout: Seconds,
@@ -251,13 +253,12 @@ impl TryFrom<String> for ProxyUrl {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        let rest = text
-            .strip_prefix("http://")
-            .or(text.strip_prefix("https://"));
-        let host = rest.and_then(|rest| rest.trim_end_matches('/').rsplit('@').next());
+        let parts = text.split_once("://");
+        let parts = parts.filter(|(scheme, _)| PROXY_SCHEMES.contains(scheme));
+        let host = parts.and_then(|(_, rest)| rest.trim_end_matches('/').rsplit('@').next());
         ensure!(
             host.is_some_and(|host| host.parse::<Host>().is_ok()),
-            "write the proxy as http://HOST:PORT or https://HOST:PORT"
+            "write the proxy as http://HOST:PORT, https://HOST:PORT or socks5h://HOST:PORT"
         );
         Ok(Self(text))
     }

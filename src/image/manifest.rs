@@ -7,11 +7,22 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::config::null_as_default;
+use super::config::{in_any_case, null_as_default, texts};
 use super::layer::limits::LAYERS;
+use super::platform::Fit;
 use super::{Digest, ImageConfig, Platform};
 
 const MAX_INDEX_DEPTH: usize = 4;
+
+/// The media types of an image's config. Docker also takes the last four, which old tools wrote.
+const CONFIG_TYPES: [&str; 6] = [
+    "application/vnd.oci.image.config.v1+json",
+    "application/vnd.docker.container.image.v1+json",
+    "application/octet-stream",
+    "application/json",
+    "text/html",
+    "",
+];
 
 /// One platform's image.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +76,8 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(self, content: &[u8]) -> Result<T> {
-        serde_json::from_slice(content)
+        // Go replaces bytes that are not UTF-8.
+        serde_json::from_str(&String::from_utf8_lossy(content))
             .with_context(|| format!("the image's {} is invalid", self.name()))
     }
 }
@@ -84,12 +96,14 @@ pub(super) struct ManifestOrIndex {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     media_type: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    artifact_type: Option<String>,
     pub digest: Digest,
     size: u64,
     pub platform: Option<Target>,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "texts")]
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -97,15 +111,18 @@ pub(super) struct Descriptor {
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Target {
+    #[serde(alias = "OS", alias = "Os", deserialize_with = "null_as_default")]
     os: String,
+    #[serde(alias = "Architecture", deserialize_with = "null_as_default")]
     architecture: String,
     variant: Option<String>,
 }
 
 impl Target {
     fn linux(&self) -> Option<Platform> {
-        matches!(self.os.as_str(), "linux" | "")
-            .then(|| Platform::new(&self.architecture, self.variant.as_deref()))
+        let architecture = self.architecture.to_ascii_lowercase();
+        matches!(&*self.os.to_ascii_lowercase(), "linux" | "")
+            .then(|| Platform::new(&architecture, self.variant.as_deref()))
     }
 
     fn name(&self) -> String {
@@ -116,9 +133,10 @@ impl Target {
 }
 
 impl Descriptor {
-    /// Build tools list signatures and provenance beside the images that they are about.
+    /// Build tools list signatures, provenance and other artifacts beside the images that they are about.
     pub fn is_attestation(&self) -> bool {
         self.annotations.contains_key("vnd.docker.reference.type")
+            || (self.artifact_type.as_deref()).is_some_and(|kind| !CONFIG_TYPES.contains(&kind))
             || self.platform.as_ref().is_some_and(|p| p.os == "unknown")
     }
 }
@@ -127,8 +145,9 @@ impl Descriptor {
 pub(super) struct ConfigFile {
     #[serde(flatten)]
     target: Target,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, alias = "Config", deserialize_with = "in_any_case")]
     pub config: ImageConfig,
+    #[serde(alias = "RootFS")]
     pub rootfs: RootFs,
 }
 
@@ -173,27 +192,36 @@ pub(super) fn resolve(
     platform: &Platform,
     fetch: impl Fn(Document, &Digest) -> Result<Vec<u8>>,
 ) -> Result<Manifest> {
+    let (digest, listing) = select(digest, platform, &fetch)?;
+    let config = fetch(Document::Config, &check_image(&listing)?.digest)?;
+    let file = ConfigFile::parse(&config, listing.layers.len(), platform)?;
+    let layers = listing.layers.into_iter().zip(file.rootfs.diff_ids);
+    let layers = layers.map(|(Descriptor { digest, size, .. }, diff_id)| Layer {
+        digest,
+        size,
+        diff_id,
+    });
+    Ok(Manifest {
+        digest,
+        config: file.config,
+        layers: layers.collect(),
+    })
+}
+
+/// Follows `digest` through any indexes, and returns `platform`'s manifest with its digest.
+pub(super) fn select(
+    digest: &Digest,
+    platform: &Platform,
+    fetch: impl Fn(Document, &Digest) -> Result<Vec<u8>>,
+) -> Result<(Digest, ManifestOrIndex)> {
     let mut digest = digest.clone();
     for _ in 0..=MAX_INDEX_DEPTH {
         let listing: ManifestOrIndex =
             Document::Manifest.parse(&fetch(Document::Manifest, &digest)?)?;
-        if let Some(entries) = &listing.manifests {
-            digest = choose(entries, platform)?.digest.clone();
-            continue;
+        match &listing.manifests {
+            Some(entries) => digest = choose(entries, platform)?.digest.clone(),
+            None => return Ok((digest, listing)),
         }
-        let config = fetch(Document::Config, &check_image(&listing)?.digest)?;
-        let file = ConfigFile::parse(&config, listing.layers.len(), platform)?;
-        let layers = listing.layers.into_iter().zip(file.rootfs.diff_ids);
-        let layers = layers.map(|(Descriptor { digest, size, .. }, diff_id)| Layer {
-            digest,
-            size,
-            diff_id,
-        });
-        return Ok(Manifest {
-            digest,
-            config: file.config,
-            layers: layers.collect(),
-        });
     }
     bail!("the image's indexes are nested deeper than the limit of {MAX_INDEX_DEPTH}")
 }
@@ -202,8 +230,9 @@ pub(super) fn resolve(
 fn choose<'a>(entries: &'a [Descriptor], platform: &Platform) -> Result<&'a Descriptor> {
     let images = || entries.iter().filter(|entry| !entry.is_attestation());
     let rank = |entry: &Descriptor| match &entry.platform {
-        Some(target) => platform.rank(&target.linux()?),
-        None => Some(Vec::new()),
+        Some(target) if !target.architecture.is_empty() => platform.fit(&target.linux()?),
+        Some(target) => target.linux().and(Some(Fit::Unknown)),
+        None => Some(Fit::Unknown),
     };
     let ranked = images().filter_map(|entry| Some((rank(entry)?, entry)));
     if let Some((_, best)) = ranked.rev().max_by(|a, b| a.0.cmp(&b.0)) {
@@ -224,23 +253,17 @@ fn check_image(listing: &ManifestOrIndex) -> Result<&Descriptor> {
     );
     let config = (listing.config.as_ref()).context("the image's manifest names no config")?;
     ensure!(
-        matches!(
-            config.media_type.as_str(),
-            "application/vnd.oci.image.config.v1+json"
-                | "application/vnd.docker.container.image.v1+json"
-                | "application/octet-stream"
-                | ""
-        ),
+        CONFIG_TYPES.contains(&&*config.media_type),
         "this is not a container image but an artifact of type {:?}",
         config.media_type
     );
     Document::Config.check_size(config.size)?;
     check_layer_count(listing.layers.len())?;
     for Descriptor { media_type, .. } in &listing.layers {
-        let endings = ["tar", "gzip", "zstd", "octet-stream"];
+        let endings = ["tar", "gzip", "zstd", "xz", "bzip2", "octet-stream"];
         ensure!(
             media_type.is_empty() || endings.iter().any(|ending| media_type.ends_with(ending)),
-            "a layer has the type {media_type:?}: only tar, plain or with gzip or zstd, can be read"
+            "a layer has the type {media_type:?}: only tar, plain or compressed, can be read"
         );
     }
     let total = (listing.layers.iter()).try_fold(0i64, |sum, layer| {

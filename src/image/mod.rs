@@ -1,5 +1,6 @@
 //! Image references, registries, credentials, layers and image settings.
 
+mod compression;
 mod config;
 mod credentials;
 mod digest;
@@ -7,6 +8,7 @@ pub mod layer;
 mod local;
 mod manifest;
 mod origin;
+mod password_prompt;
 mod platform;
 mod program;
 mod reference;
@@ -23,6 +25,7 @@ pub use config::ImageConfig;
 pub use digest::{Digest, Hasher, Verified};
 pub use manifest::{Layer, Manifest};
 pub use origin::Origin;
+pub(crate) use password_prompt::ask_for_password;
 pub use platform::Platform;
 pub use program::forbid_programs;
 pub use reference::Reference;

@@ -76,6 +76,15 @@ impl Origin {
         }
     }
 
+    /// The digest of `platform`'s manifest if `digest` is an index's, and else `digest` itself.
+    pub(crate) fn manifest_digest(&self, digest: &Digest, platform: &Platform) -> Result<Digest> {
+        match &self.0 {
+            Backend::Registry(repository) => repository.manifest_digest(digest, platform),
+            Backend::Layout(layout) => layout.manifest_digest(digest, platform),
+            Backend::DockerArchive(_) | Backend::Engine(_) => Ok(digest.clone()),
+        }
+    }
+
     /// The layer as it is stored. Wrong content fails before its end: with
     /// [`Rewound`](super::layer::Rewound) while another try may help, and then with `InvalidData`.
     pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {

@@ -1,5 +1,6 @@
 //! The processor that an image is built for.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::str::FromStr;
 
@@ -12,6 +13,18 @@ pub struct Platform {
     architecture: String,
     /// None stands for the architecture's usual variant.
     variant: Option<String>,
+}
+
+/// How well an image suits a platform, the worst first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    /// The image names no platform.
+    Unknown,
+    /// A later variant, which most processors run too. All nodes must choose alike, so this
+    /// machine's features do not count.
+    Newer(Reverse<Vec<u32>>),
+    /// The platform's own variant, or an earlier one.
+    Runs(Vec<u32>),
 }
 
 const ARCHITECTURES: [&str; 9] = [
@@ -49,11 +62,13 @@ impl Platform {
         self.architecture == other.architecture
     }
 
-    /// How well an image for `offered` suits this platform, higher being better; None if not at
-    /// all. A processor runs the variants below its own.
-    pub(super) fn rank(&self, offered: &Self) -> Option<Vec<u32>> {
-        let fits = self.same_architecture(offered) && offered.level() <= self.level();
-        fits.then(|| offered.level())
+    /// None for another architecture.
+    pub(super) fn fit(&self, offered: &Self) -> Option<Fit> {
+        let fit = match offered.level() {
+            level if level <= self.level() => Fit::Runs(level),
+            level => Fit::Newer(Reverse(level)),
+        };
+        self.same_architecture(offered).then_some(fit)
     }
 
     fn level(&self) -> Vec<u32> {

@@ -12,40 +12,60 @@ use crate::config::registries::{Host, RegistrySettings, is_repository_part};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Reference {
-    user: Option<String>,
+    user: Option<UserInfo>,
     registry: Host,
     repository: String,
     tag: Option<String>,
     digest: Option<Digest>,
 }
 
+/// The `USER[:PASSWORD]` before a reference's `@`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct UserInfo(String);
+
+impl UserInfo {
+    pub fn name(&self) -> &str {
+        self.0.split_once(':').map_or(&self.0, |(name, _)| name)
+    }
+
+    pub fn password(&self) -> Option<&str> {
+        Some(self.0.split_once(':')?.1).filter(|password| !password.is_empty())
+    }
+}
+
+impl fmt::Debug for UserInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name().fmt(f)
+    }
+}
+
 impl Reference {
-    /// Reads `[USER@][REGISTRY#|REGISTRY/]IMAGE[:TAG][@DIGEST]`.
+    /// Reads `[USER[:PASSWORD]@][REGISTRY#|REGISTRY/]IMAGE[:TAG][@DIGEST]`.
     pub fn parse(text: &str, default_registry: &Host) -> Result<Self> {
         let (rest, digest) = split_digest(text);
-        let (user, name) = match rest.rsplit_once('@') {
-            Some((user, name)) => (Some(user), name),
-            None => (None, rest),
-        };
+        let (user, name) = rest.rsplit_once('@').unwrap_or(("", rest));
         // This check comes before any error that would quote the text.
         ensure!(
-            !user.is_some_and(|user| user.contains(':')),
-            "an image reference has a password, or a bad digest, around its '@': \
-             passwords belong in ~/.config/enroot/.credentials"
+            !user.contains(':') || name.contains(['/', '#']),
+            "an image reference has a bad digest after its '@', or a password for a public image"
         );
+        let user = (!user.is_empty()).then(|| UserInfo(user.into()));
         Self::from_parts(user, name, digest, default_registry)
-            .with_context(|| format!("invalid image reference {text:?}"))
+            .with_context(|| format!("invalid image reference {:?}", without_password(text)))
     }
 
     fn from_parts(
-        user: Option<&str>,
+        user: Option<UserInfo>,
         name: &str,
         digest: Option<&str>,
         default: &Host,
     ) -> Result<Self> {
-        let is_user = |user: &str| !user.is_empty() && !user.contains(['/', '#', ' ']);
+        // Oracle's user names have slashes, but `team/app@v1` is a mistake.
+        let is_user = |user: &str| {
+            !user.contains(['#', ' ']) && (!user.contains('/') || name.contains(['/', '#']))
+        };
         ensure!(
-            user.is_none_or(is_user),
+            user.as_ref().map(UserInfo::name).is_none_or(is_user),
             "'@' comes after a user name, or before a digest such as sha256:..."
         );
         let (registry, name) = match (name.split_once('#'), name.split_once('/')) {
@@ -62,12 +82,15 @@ impl Reference {
             Some((repository, tag)) => (repository, Some(tag)),
             None => (name, None),
         };
-        check_repository(repository)?;
+        // Registries drop the empty parts of a path, so Enroot takes `REGISTRY#/IMAGE`.
+        let parts = repository.split('/').filter(|part| !part.is_empty());
+        let repository = Vec::from_iter(parts).join("/");
+        check_repository(&repository)?;
         tag.map(check_tag).transpose()?;
         let is_official = registry.is_docker_hub() && !repository.contains('/');
         let namespace = if is_official { "library/" } else { "" };
         Ok(Self {
-            user: user.map(Into::into),
+            user,
             registry,
             repository: format!("{namespace}{repository}"),
             tag: tag.map(Into::into),
@@ -77,7 +100,19 @@ impl Reference {
 
     /// The login to choose where a credentials file has several.
     pub fn user(&self) -> Option<&str> {
-        self.user.as_deref()
+        self.user.as_ref().map(UserInfo::name)
+    }
+
+    pub(super) fn user_info(&self) -> Option<&UserInfo> {
+        self.user.as_ref()
+    }
+
+    pub(super) fn has_password(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| user.0.contains(':'))
+    }
+
+    pub(super) fn set_password(&mut self, password: &str) {
+        self.user = (self.user()).map(|name| UserInfo(format!("{name}:{password}")));
     }
 
     pub fn registry(&self) -> &Host {
@@ -119,11 +154,25 @@ impl Reference {
     }
 }
 
-/// Enroot also takes a digest in the tag's place: `IMAGE:sha256:HEX`.
+/// An image's name as it was written, but with `***` for a password in it.
+pub(super) fn without_password(text: &str) -> String {
+    let reference = text.strip_prefix("docker://").unwrap_or(text);
+    let user = split_digest(reference).0.rsplit_once('@');
+    let Some((name, password)) = user.and_then(|(user, _)| user.split_once(':')) else {
+        return text.into();
+    };
+    let start = text.len() - reference.len() + name.len() + 1;
+    format!("{}***{}", &text[..start], &text[start + password.len()..])
+}
+
+/// Enroot also takes a digest in the tag's place: `IMAGE:sha256:HEX`. Of several digests the last
+/// counts, since Pyxis's caching importer appends a manifest's to an index's.
 fn split_digest(text: &str) -> (&str, Option<&str>) {
     let markers = ["@sha256:", "@sha512:", ":sha256:", ":sha512:"];
-    match markers.iter().find_map(|marker| text.rfind(marker)) {
-        Some(at) => (&text[..at], Some(&text[at + 1..])),
+    let found = || markers.iter().flat_map(|marker| text.match_indices(marker));
+    let positions = || found().map(|(at, _)| at);
+    match positions().min().zip(positions().max()) {
+        Some((first, last)) => (&text[..first], Some(&text[last + 1..])),
         None => (text, None),
     }
 }
@@ -198,10 +247,8 @@ impl fmt::Display for Reference {
 
 impl From<Reference> for String {
     fn from(reference: Reference) -> Self {
-        let mut text = reference
-            .user()
-            .map(|user| format!("{user}@"))
-            .unwrap_or_default();
+        let user = reference.user.as_ref();
+        let mut text = user.map_or_else(String::new, |user| format!("{}@", user.0));
         let _ = reference.write_repository(&mut text);
         text.extend(reference.tag.map(|tag| format!(":{tag}")));
         text.extend(reference.digest.map(|digest| format!("@{digest}")));

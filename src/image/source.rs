@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::reference::without_password;
 use super::{Digest, Reference};
 use crate::config::registries::RegistrySettings;
 
@@ -135,6 +136,25 @@ impl Source {
             *path = directory.join(&path).components().collect();
         }
         self
+    }
+
+    /// `text`, which it was parsed from, in a form that a message may show.
+    pub(crate) fn printable(&self, text: &str) -> String {
+        match self {
+            Self::Registry(_) => without_password(text),
+            _ => text.into(),
+        }
+    }
+
+    /// The URI for a site's importer, from the [printable](Self::printable) `name`.
+    pub(crate) fn uri(&self, name: &str) -> String {
+        match self {
+            Self::Registry(reference) if reference.has_password() => {
+                format!("docker://{}", String::from(reference.clone()))
+            }
+            Self::Registry(_) if !name.starts_with("docker://") => format!("docker://{name}"),
+            _ => name.into(),
+        }
     }
 
     /// Whether it is a registry's tag, which may move.

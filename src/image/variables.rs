@@ -4,7 +4,7 @@ use crate::config::site::Site;
 use crate::environment::Environment;
 
 /// These say where logins and certificate authorities are, and how to reach the network.
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
     "HOME",
     "XDG_CONFIG_HOME",
     "XDG_RUNTIME_DIR",
@@ -15,6 +15,7 @@ const NAMES: [&str; 18] = [
     "SSL_CERT_DIR",
     "CURL_CA_BUNDLE",
     "ENROOT_ALLOW_HTTP",
+    "ENROOT_CONNECT_TIMEOUT",
     "https_proxy",
     "HTTPS_PROXY",
     "http_proxy",
@@ -28,8 +29,9 @@ const NAMES: [&str; 18] = [
 /// The part of `job` that is needed to ask a registry about a tag without running a program.
 /// A credential helper, or a password that the shell expands, needs the whole environment.
 pub(crate) fn registry_variables(site: &Site, job: &Environment) -> Environment {
-    let user_directory = site.enroot.values().text("ENROOT_CONFIG_PATH");
-    let mentioned = mentioned_names(user_directory.unwrap_or_default());
+    // Any value may feed a later one, so the variables of all are kept.
+    let lines = site.enroot.settings().iter();
+    let mentioned = lines.flat_map(|line| mentioned_names(&line.text));
     (NAMES.into_iter().chain(mentioned))
         .filter_map(|name| Some((name, job.get(name)?)))
         .collect()
@@ -54,7 +56,7 @@ mod tests {
         let job = Environment::from_iter(always.iter().chain(&others).map(|name| (name, "/x")));
         for (enroot_conf, extra) in [
             ("", &[][..]),
-            ("ENROOT_CACHE_PATH $SCRATCH/cache", &[]),
+            ("https_proxy http://$USER@proxy", &["USER"]),
             ("ENROOT_CONFIG_PATH /PATH/$USER/$(id -u)", &["USER"]),
             (
                 "ENROOT_CONFIG_PATH ${SCRATCH:-/g/${GROUP}}/$UNSET",

@@ -100,12 +100,7 @@ fn import(launcher: &Launcher, image: &ImageRequest, importer: &Importer) -> Res
     let source = &image.pull.source;
     source.check_allowed(&launcher.site.settings.registries)?;
     launcher.add_cleanup(&Cleanup::Release(importer.clone()))?;
-    match source {
-        Source::Registry(_) if !image.name.starts_with("docker://") => {
-            importer.get(&format!("docker://{}", image.name))
-        }
-        _ => importer.get(&image.name),
-    }
+    importer.get(&source.uri(&image.name))
 }
 
 fn pull(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(Lower, Digest)> {

@@ -73,7 +73,7 @@ pub struct ConfigScript {
 }
 
 pub struct ImageRequest {
-    /// The reference as the user wrote it.
+    /// The reference as the user wrote it, less any password.
     pub name: String,
     pub pull: PullRequest,
     pub importer: Option<Importer>,

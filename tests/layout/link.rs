@@ -7,7 +7,7 @@ use std::process::Command;
 use testbed::build_directory;
 
 /// How the symbols of each library start: TLS, HTTP, FUSE, and then the compressors.
-const FORBIDDEN: [&str; 13] = [
+const FORBIDDEN: [&str; 14] = [
     "rustls::",
     "webpki::",
     "reqwest::",
@@ -15,6 +15,7 @@ const FORBIDDEN: [&str; 13] = [
     "tokio::",
     "fuser::",
     "flate2::",
+    "bzip2::",
     "zlib_rs::",
     "lz4_flex::",
     "lzma_rust2::",

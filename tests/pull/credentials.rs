@@ -6,10 +6,10 @@ use testbed::{Auth, Compression, Fault, Image, Message, TokenService};
 
 use crate::support::{CLUSTER, Proxied, User, noise, note};
 
-const NETRC: &str = ".config/enroot/.credentials";
+pub const NETRC: &str = ".config/enroot/.credentials";
 const DOCKER: &str = ".docker/config.json";
 const NAME: &str = TokenService::USER;
-const PASSWORD: &str = TokenService::PASSWORD;
+pub const PASSWORD: &str = TokenService::PASSWORD;
 
 /// A user, and an image that only [`NAME`] with [`PASSWORD`] may pull.
 struct Fixture {
@@ -64,7 +64,7 @@ impl Fixture {
     }
 }
 
-fn netrc(host: &str, password: &str) -> String {
+pub fn netrc(host: &str, password: &str) -> String {
     format!("machine {host} login {NAME} password {password}\n")
 }
 
@@ -202,6 +202,58 @@ fn a_netrc_entry_may_name_the_token_service_and_a_reference_its_user() {
 }
 
 #[test]
+fn the_password_may_be_only_in_the_token_services_entry() {
+    let (fixture, service) = Fixture::bearer();
+    let own = netrc("auth.docker.io", PASSWORD);
+    fixture.admits(
+        NETRC,
+        format!("machine registry.example login {NAME}\n{own}"),
+    );
+    let stale = netrc("registry.example", "s3cret-stale");
+    fixture.admits(NETRC, stale.clone() + &own);
+
+    let before = service.requests().len();
+    let twice = stale + &netrc("auth.docker.io", "s3cret-stale");
+    fixture.denies(NETRC, twice, "(401)");
+    assert_eq!(service.requests().len(), before + 1);
+}
+
+#[test]
+fn a_reference_may_hold_a_password_which_is_neither_shown_nor_kept() {
+    let (bearer, _service) = Fixture::bearer();
+    for Fixture { user, image, .. } in [Fixture::basic(), bearer] {
+        let wrong = format!("{NAME}:s3cret/@wrong@{image}");
+        let said = user.refused(&wrong, "for the password that was given for $oauthtoken");
+        assert!(!said.contains("s3cret"), "{said}");
+        let load = format!("pyxis load -n app 'docker://{NAME}:{PASSWORD}@{image}'");
+        let output = user.run(&format!("{load}; ! grep -r s3cret store"));
+        output
+            .says(&format!("docker://{NAME}:***@{image}"))
+            .success();
+        assert!(!output.stderr.contains("s3cret"), "{output}");
+    }
+}
+
+#[test]
+fn enroot_asks_a_terminal_for_the_password_of_a_named_user() {
+    let Fixture { user, image, .. } = &Fixture::basic();
+    let user = user.env("URI", &format!("docker://{NAME}@{image}"));
+    user.run("ln -s /usr/local/bin/pyxis enroot").success();
+    let import = r#"./enroot import -o app.sqsh "$URI""#;
+    user.run(import).fails_with("without a login");
+
+    let at_terminal = format!("script -qec '{import}' /dev/null");
+    let mut asking = user.spawn(&at_terminal);
+    asking.wait_for_output(&format!("Password for {NAME} at registry.example:"));
+    asking.send(&format!("{PASSWORD}\n"));
+    asking.wait().success();
+
+    user.write(NETRC, netrc("registry.example", PASSWORD));
+    let unasked = user.run(&format!("rm -r app.sqsh store; {at_terminal}"));
+    assert!(!unasked.success().contains("Password"));
+}
+
+#[test]
 fn docker_hub_goes_by_all_of_its_names() {
     let mut fixture = Fixture::basic();
     fixture
@@ -222,6 +274,23 @@ fn docker_hub_goes_by_all_of_its_names() {
             json!({ "auths": { key: auth(PASSWORD) } }).to_string(),
         );
     }
+
+    // A login through the browser writes three keys, with the secrets or for a helper.
+    let hub = "https://index.docker.io/v1/";
+    let [access, refresh] = ["access-token", "refresh-token"].map(|kind| format!("{hub}{kind}"));
+    let tokens = json!({ &access: auth("s3cret-access"), &refresh: auth("s3cret-refresh") });
+    let mut file = json!({ "auths": tokens });
+    fixture.denies(DOCKER, file.to_string(), "without a login");
+    file["auths"][hub] = auth(PASSWORD);
+    fixture.admits(DOCKER, file.to_string());
+
+    let answer = json!({ "Username": NAME, "Secret": PASSWORD });
+    let helper = format!("#!/bin/sh\n[ \"$(cat)\" = {hub} ] && echo '{answer}'");
+    fixture.user.write("bin/docker-credential-pass", helper);
+    let path = format!("{}/bin:/usr/local/bin:/usr/bin", fixture.user.home());
+    fixture.user = fixture.user.env("PATH", &path);
+    let file = json!({ "auths": { hub: {}, access: {}, refresh: {} }, "credsStore": "pass" });
+    fixture.admits(DOCKER, file.to_string());
 }
 
 #[test]
@@ -231,6 +300,8 @@ fn a_secret_is_expanded_by_the_shell_and_stays_out_of_the_process_list() {
     fixture.admits(NETRC, netrc("registry.example", "$KEY"));
     let words = format!("$(command='echo {PASSWORD}'; $command) # in two words");
     fixture.admits(NETRC, netrc("registry.example", &words));
+    let quoted = format!("$(echo '\"{PASSWORD}\"')");
+    fixture.admits(NETRC, netrc("registry.example", &quoted));
     let spy = format!("$(cat /proc/[0-9]*/cmdline >seen; echo '{PASSWORD}')");
     fixture.admits(NETRC, netrc("registry.example", &spy));
     let seen = fixture.user.read("seen");
@@ -333,7 +404,8 @@ fn a_host_that_blobs_are_redirected_to_never_gets_the_login() {
     for fixture in [Fixture::basic(), bearer] {
         let storage = Proxied::new();
         storage.publish("team/app", &note("private"));
-        let redirect = Fault::Redirect(format!("https://{}", storage.host()));
+        let other = format!("https://nvcr.io:{}", storage.proxy.port());
+        let redirect = Fault::Redirect(other);
         fixture.server.proxy.always("/blobs/", redirect);
         storage.proxy.inject("", [Fault::None, Fault::CutAfter(20)]);
         let login = netrc("registry.example", PASSWORD);
@@ -342,16 +414,21 @@ fn a_host_that_blobs_are_redirected_to_never_gets_the_login() {
         let Auth::Token { realm, .. } = service.auth() else {
             unreachable!()
         };
-        let challenge = format!("Bearer realm=\"{realm}\",service=\"storage\"");
+        let challenge = format!("Bearer realm=\"{realm}\",service=\"testbed\",scope=\"storage\"");
         let demand = Message::answer(401, "").with_header("www-authenticate", &challenge);
         storage.proxy.always("", Fault::Answer(demand));
-        fixture.denies(NETRC, login, &format!("by {}", storage.host()));
+        let logins = login + &netrc("auth.docker.io", PASSWORD);
+        fixture.denies(NETRC, logins, "add \"machine nvcr.io login USER");
+        // Only the last carries a token: the one that the storage's own challenge led to.
         let requests = storage.proxy.requests("");
-        assert_eq!(requests.len(), 4);
-        assert!(requests.iter().all(|r| r.header("authorization").is_none()));
+        let has_header = |request: &Message| request.header("authorization").is_some();
+        let sent: Vec<_> = requests.iter().map(has_header).collect();
+        assert_eq!(sent, [false, false, false, false, true]);
     }
-    let requests = service.requests();
-    assert!(!requests.iter().any(|r| r.target().contains("storage")));
+    let mut requests = service.requests();
+    requests.retain(|request| request.target().contains("storage"));
+    assert_eq!(requests.len(), 2);
+    assert!(requests.iter().all(|r| r.header("authorization").is_none()));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Pulling through a bad network: retries, resumed downloads, outages and slow connections.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use testbed::{Compression, Fault, Image, Layer, Message, Tar, wait_until};
 
@@ -210,10 +210,70 @@ fn a_refusal_is_no_outage() {
         (403, "access denied"),
         (404, "not found"),
     ] {
-        server.proxy.inject("", [Fault::status(status)]);
+        server.proxy.always("", Fault::status(status));
         user.pull(&name).fails_with(cause);
+        server.proxy.resume();
     }
     assert_eq!(server.proxy.requests("HEAD").len(), 4);
+}
+
+#[test]
+fn a_cache_that_is_silent_while_it_fetches_gets_longer_each_time() {
+    let fixture = Fixture::new(1000);
+    let (user, proxy) = (&fixture.user, &fixture.server.proxy);
+    let advice = "in 1 s; to wait longer, raise stall_timeout under [registries] in \
+        /etc/pyxis/pyxis.toml (tried 3 times)";
+    user.settings("stall_timeout = 0.25\nretries = 2");
+    proxy.always("", Fault::Stall);
+    user.refused(&fixture.name, &format!("no answer {advice}"));
+    proxy.resume();
+
+    user.settings("stall_timeout = 0.25");
+    let fetching = Fault::Delay(Duration::from_millis(600));
+    proxy.always("HEAD", fetching.clone());
+    fixture.layer_always_meets(fetching);
+    fixture.pull();
+    proxy.resume();
+
+    user.empty_store();
+    user.settings("stall_timeout = 2\nretries = 1");
+    fixture.layer_always_meets(Fault::StallAfter(0));
+    user.refused(&fixture.name, "stalled: no byte in 4 s; to wait longer");
+}
+
+/// A registry that redirects its blobs to `storage`, and the reference that leads through it.
+fn with_storage(storage: &Fixture) -> (Proxied, String) {
+    let front = Proxied::new();
+    let name = front.publish("app", &Image::new().layer(storage.layer.clone()));
+    let redirect = Fault::Redirect(format!("https://{}", storage.server.host()));
+    front.proxy.always("/blobs/", redirect);
+    (front, name)
+}
+
+#[test]
+fn the_parts_of_a_layer_go_straight_to_where_it_was_redirected() {
+    let mut storage = Fixture::new(34 * MIB);
+    let (front, name) = with_storage(&storage);
+    storage.name = name;
+    storage.layer_meets([Fault::Throttle(4 * MIB), Fault::CutAfter(MIB)]);
+    assert!(storage.pull().len() >= 5);
+    assert_eq!(front.ranges(&storage.layer), ["all"]);
+}
+
+#[test]
+fn an_address_that_has_expired_is_asked_for_again_and_costs_no_retry() {
+    let page = Fault::Answer(Message::answer(200, "<html>Expired</html>"));
+    for expiry in [Fault::status(403), Fault::status(401), Fault::Reset, page] {
+        let mut storage = Fixture::new(MIB);
+        let (front, name) = with_storage(&storage);
+        storage.name = name;
+        storage.user.settings("retries = 1");
+        let cut = || Fault::CutAfter(300_000);
+        storage.layer_meets([cut(), cut(), expiry, cut()]);
+        assert_eq!(storage.pull().len(), 5);
+        let asked = ["all".into(), storage.from(600_000)];
+        assert_eq!(front.ranges(&storage.layer), asked);
+    }
 }
 
 #[test]

@@ -326,18 +326,32 @@ fn links_and_absolute_names_lead_into_the_image_and_never_to_the_host() {
 }
 
 #[test]
+fn a_layer_may_be_compressed_with_xz_or_bzip2() {
+    let (user, plain) = (User::new(), tar().file("note", "old"));
+    let mut layer = plain.layer(Compression::Plain);
+    let archive = layer.blob.bytes();
+    let mut xz = lzma_rust2::XzWriter::new(Vec::new(), Default::default()).unwrap();
+    let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+    xz.write_all(&archive).unwrap();
+    bzip2.write_all(&archive).unwrap();
+    for compressed in [xz.finish().unwrap(), bzip2.finish().unwrap()] {
+        layer.blob = testbed::Blob::new(compressed);
+        let image = publish(&Image::new().layer(layer.clone()));
+        assert_eq!(user.tree(&image), ["note 644 old"]);
+        user.empty_store();
+    }
+}
+
+#[test]
 fn a_broken_archive_is_named() {
     let user = User::new();
     let whole = tar().file("file", [b'x'; 2000]).into_bytes();
-    let mut xz = lzma_rust2::XzWriter::new(Vec::new(), Default::default()).unwrap();
-    xz.write_all(&whole).unwrap();
     let looped = tar().symlink("a", "a").file("a/b", "");
     let unknown = tar().entry(EntryType::new(b'Z'), "z", 0o644, "", b"");
     for (archive, cause) in [
         (unknown.into_bytes(), "an entry has an unknown type"),
         (whole[..1000].to_vec(), "it is cut short"),
         (vec![b'x'; 1024], "not a valid tar archive"),
-        (xz.finish().unwrap(), "compressed with xz"),
         (looped.into_bytes(), "Too many levels of symbolic links"),
     ] {
         let image = Image::new().layer(Layer::from_tar(&archive, Compression::Plain));

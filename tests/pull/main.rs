@@ -1,6 +1,9 @@
 //! The real `pyxis pull`, run by ordinary users against real registries on a network of their own.
 
+mod builders;
+mod challenges;
 mod credentials;
+mod enroot;
 mod faults;
 mod layers;
 mod limits;
@@ -10,4 +13,5 @@ mod site;
 mod sources;
 mod store;
 mod support;
+mod tls;
 mod tree;

@@ -6,7 +6,7 @@ use testbed::{Blob, Compression, Fault, Format, Image, Index, Manifest, Message,
 use crate::support::{CLUSTER, Proxied, User, digest_of, note, publish};
 
 /// `image` with a changed manifest.
-pub fn edited(image: &Image, edit: impl FnOnce(&mut Value)) -> Manifest {
+pub fn edited(image: &impl Pushable, edit: impl FnOnce(&mut Value)) -> Manifest {
     let mut manifest = image.manifest();
     let mut json = serde_json::from_slice(&manifest.blob.bytes()).unwrap();
     edit(&mut json);
@@ -28,6 +28,12 @@ fn every_spelling_of_a_reference_finds_its_image() {
         ("nvcr.io/spelled", &plain),
         ("team/spelled:v2", &tagged),
         ("nvcr.io#team/spelled:v2", &tagged),
+        ("nvcr.io#/team/spelled:v2", &tagged),
+        ("nvcr.io//team//spelled/:v2", &tagged),
+        ("docker.io#/spelled", &official),
+        ("@nvcr.io/spelled", &plain),
+        ("tenancy/idcs/me@example.org@nvcr.io#spelled", &plain),
+        (&format!("team/spelled@{plain}@{tagged}"), &tagged),
         ("docker://me@localhost:443/team/spelled:v2", &tagged),
         (&format!("nvcr.io/team/spelled:other@{tagged}"), &tagged),
         (&format!("nvcr.io#team/spelled:{tagged}"), &tagged),
@@ -48,8 +54,9 @@ fn a_bad_reference_is_explained() {
         ("debian:-a", "a tag has"),
         ("https://nvcr.io/x", "unknown kind of image https://"),
         ("image.tar", "docker-archive:image.tar"),
-        ("me:s3cret@nvcr.io/x", "passwords belong in"),
-        ("docker://me:s3cret@nvcr.io#x", "passwords belong in"),
+        ("team/app@v1", "'@' comes after a user name"),
+        ("me:s3cret@x", "a bad digest after its '@'"),
+        ("docker://me:s3cret@nvcr.io#X", "\"me:***@nvcr.io#X\""),
     ] {
         let output = user.pull(reference);
         assert!(!output.fails_with(advice).stderr.contains("s3cret"));
@@ -95,6 +102,64 @@ fn an_index_gives_the_platforms_image_and_never_an_attestation() {
         pull_for("s390x").fails_with("no image for linux/s390x, only for windows/amd64, linux/");
         user.empty_store();
     }
+}
+
+#[test]
+fn an_index_with_only_later_variants_gives_the_earliest() {
+    let user = User::new();
+    for (variants, chosen) in [
+        (&["v2"][..], "v2"),
+        (&["v4", "v2", "v3"], "v2"),
+        (&["v2", "v1"], "v1"),
+    ] {
+        let built_for = |variant| note(variant).platform(&format!("linux/amd64/{variant}"));
+        let add = |index: Index, variant: &&'static str| index.image(&built_for(variant));
+        let image = publish(&variants.iter().fold(Index::new(Format::Oci), add));
+        let pull = format!("pyxis pull -a amd64 {image} >&2; cat store/layers/*/root/note");
+        assert_eq!(user.run(&pull).success(), chosen);
+        user.empty_store();
+    }
+}
+
+#[test]
+fn a_config_is_read_as_leniently_as_docker_reads_it() {
+    let mut image = note("lenient");
+    image.config = json!({
+        "Architecture": image.config["architecture"],
+        "os": null,
+        "config": {
+            "env": ["A=b", null],
+            "Labels": { "empty": null, "full": "yes" },
+            "entryPoint": ["run", null],
+            "Cmd": null,
+            "WORKINGDIR": "/work",
+            "Volumes": { "/data": null },
+        },
+    });
+    let manifest = edited(&image, |manifest| {
+        manifest["config"]["mediaType"] = json!("application/json");
+        manifest["layers"][0]["mediaType"] = Value::Null;
+        manifest["layers"][0]["annotations"] = json!({ "note": null });
+    });
+    let files = User::new().inside(&publish(&manifest), "cat etc/environment etc/rc etc/fstab");
+    for line in [
+        "A=b\n",
+        "# full yes\n",
+        "\ncd \"/work\"",
+        "exec 'run' '' \"$@\"",
+        " /data ",
+    ] {
+        assert!(files.contains(line), "{line:?} in {files}");
+    }
+}
+
+#[test]
+fn an_artifact_that_an_index_lists_under_our_platform_is_passed_over() {
+    let index = Index::new(Format::Oci).image(&note("artifact"));
+    let index = edited(&index.image(&note("image")), |index| {
+        index["manifests"][0]["artifactType"] = json!("application/vnd.example.sbom+json");
+    });
+    assert_eq!(User::new().tree(&publish(&index)), ["note 644 image"]);
 }
 
 #[test]

@@ -213,7 +213,7 @@ fn a_bad_setting_is_named_with_its_file_and_line() {
         ("default = 'https://nvcr.io'", "write HOST or HOST:PORT"),
         ("hosts.'nvcr.io'.ca = 'ca.pem'", "not an absolute path"),
         ("hosts.'nvcr.io'.mirrors = ['ftp://a']", "not"),
-        ("proxy = 'socks5://me:s3cret@a:1'", "write the proxy as"),
+        ("proxy = 'ftp://me:s3cret@a:1'", "write the proxy as"),
     ] {
         user.settings(line);
         let output = user.pull("app");

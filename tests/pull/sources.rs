@@ -23,7 +23,7 @@ fn layouts_and_archives_give_the_same_files() {
     copy(&user, &image, "oci:layout:v1");
     copy(&user, &image, "oci-archive:oci.tar");
     copy(&user, &image, "docker-archive:docker.tar:team/app:v1");
-    user.run("gzip -k oci.tar docker.tar; cp -r layout 'é b'")
+    user.run("gzip -k oci.tar docker.tar; xz -k docker.tar; cp -r layout 'é b'")
         .success();
     for source in [
         "oci:layout",
@@ -31,6 +31,7 @@ fn layouts_and_archives_give_the_same_files() {
         "oci-archive:oci.tar",
         "oci-archive:oci.tar.gz",
         "docker-archive:docker.tar",
+        "docker-archive:docker.tar.xz",
         "docker-archive:docker.tar.gz:team/app:v1",
     ] {
         assert_eq!(user.tree(source), TREE, "{source}");

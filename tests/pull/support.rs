@@ -31,6 +31,7 @@ impl User {
         let home = shell.home();
         let user = Self(shell.env("PYXIS_CONFIG", &format!("{home}/pyxis.toml")));
         let user = user.env("PYXIS_STORE", &format!("{home}/store"));
+        let user = user.env("ENROOT_SYSCONF_PATH", &format!("{home}/enroot.d"));
         user.settings("");
         user
     }
@@ -48,6 +49,11 @@ impl User {
         };
         let text = format!("[store]\nmin_free = '0'\n[registries]\n{toml}\n{timeout}\n");
         self.write("pyxis.toml", text);
+    }
+
+    /// Writes the site's enroot.conf.
+    pub fn enroot_conf(&self, text: &str) {
+        self.write("enroot.d/enroot.conf", text);
     }
 
     /// Prints the image's digest.

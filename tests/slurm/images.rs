@@ -36,6 +36,45 @@ fn only_the_first_job_downloads_and_a_moved_tag_is_noticed() {
 }
 
 #[test]
+fn a_job_takes_enroots_spellings_and_keeps_a_password_out_of_its_log() {
+    let (user, password) = ("me".into(), "s3cret".into());
+    let registry = cluster().add_registry(Registry::builder().auth(Auth::Basic { user, password }));
+    registry.push("team/app", &version("behind a password"));
+    let (host, user) = (registry.host(), crate::common::user());
+    let run = |login: &str| {
+        let image = format!("--container-image={login}@{host}#/team/app");
+        let output = user.run(&format!("PYXIS_DEBUG=1 {ON_NODE1} {image} cat /version"));
+        assert!(!output.stderr.contains("s3cret"), "{output}");
+        output
+    };
+    let name = format!("docker image: me:***@{host}#/team/app");
+    run("me:s3cret-typo").fails_with(&format!("failed to import {name}"));
+    let output = run("me:s3cret");
+    output.says(&format!("imported {name}"));
+    assert_eq!(output.success(), "behind a password");
+}
+
+#[test]
+fn each_request_of_a_job_takes_the_proxy_that_enroot_conf_gives_it() {
+    let conf = "https_proxy http://localhost:$GATE\nENROOT_MAX_CONNECTIONS 1\n";
+    let cluster = start(Cluster::builder().file("/etc/enroot/enroot.conf", conf));
+    let (far, tunnel) = (
+        cluster.add_registry(Registry::builder()),
+        cluster.add_tunnel(),
+    );
+    tunnel.divert_to(far.port());
+    far.push("team/app", &version("through the proxy"));
+    cluster.registry().push("team/app", &version("direct"));
+    let user = cluster.new_user().env("GATE", &tunnel.port().to_string());
+    // The tag is checked by slurmstepd's helper for one node, and by srun for two.
+    for nodes in [1, 2] {
+        let srun = format!("srun -N{nodes} --container-image=nvcr.io#team/app cat /version");
+        assert_eq!(user.run(&srun).success(), "through the proxy".repeat(nodes));
+    }
+    assert_eq!(cluster.registry().count("team/app"), 0);
+}
+
+#[test]
 fn steps_that_start_together_download_once() {
     let image = version("wanted by eight");
     let srun = srun_in("together", &image);

@@ -74,10 +74,7 @@ impl Create {
 impl Load {
     pub fn run(mut self, context: &Context) -> Result<()> {
         self.naming.force = is_forced(self.naming.force, context)?;
-        let (store, source) = (
-            context.store()?,
-            Source::parse(&self.uri, &context.site.settings.registries)?,
-        );
+        let (store, source) = (context.store()?, context.parse_source(&self.uri)?);
         let name = self.naming.free_id(&store, &source.default_file_name())?;
         let mut image = image_request(&self.uri, source)?;
         image.pull.platform = self.arch.unwrap_or_else(Platform::host);

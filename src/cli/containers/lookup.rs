@@ -57,7 +57,7 @@ fn shown_name(unnamed: &ContainerId) -> String {
 
 pub fn image_request(name: &str, source: Source) -> Result<ImageRequest> {
     Ok(ImageRequest {
-        name: name.to_owned(),
+        name: source.printable(name),
         pull: PullRequest::new(source.relative_to(&std::env::current_dir()?)),
         importer: None,
         announce: true,

@@ -7,6 +7,7 @@ use clap::Args;
 use tracing::info;
 
 use crate::cli::Context;
+use crate::cli::context::is_called_enroot;
 use crate::cli::output::print;
 use crate::config::save::WriteOptions;
 use crate::config::squash_options::SquashOptions;
@@ -118,7 +119,8 @@ impl Import {
 
 #[derive(Args)]
 pub struct Resolve {
-    /// Accepted as Enroot does. The digest covers all of an image's processors
+    /// Print the digest of this processor's manifest, as `enroot digest` does for this machine's
+    /// [default: the digest that `pull` prints, which covers all of an image's processors]
     #[arg(short, long)]
     arch: Option<Platform>,
     /// Ask once, and wait only for `check_timeout`
@@ -138,7 +140,14 @@ impl Resolve {
         let Context { site, environment } = context;
         let scratch = TemporarySpace::for_source(&source, site, environment, || context.store())?;
         let origin = Origin::open(&source, site, environment, scratch.path());
-        let digest = origin.and_then(|origin| origin.current_digest(policy));
+        let platform = self.arch.or(is_called_enroot().then(Platform::host));
+        let digest = origin.and_then(|origin| {
+            let digest = origin.current_digest(policy)?;
+            match platform {
+                Some(platform) => origin.manifest_digest(&digest, &platform),
+                None => Ok(digest),
+            }
+        });
         print(digest.with_context(|| format!("cannot resolve {source}"))?)
     }
 }

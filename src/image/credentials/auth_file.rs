@@ -1,5 +1,6 @@
 //! Docker's `config.json` and Podman's `auth.json`, and the credential helpers that they name.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -14,6 +15,8 @@ use crate::image::program;
 
 /// The name under which `docker login` keeps Docker Hub.
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
+/// Under these a login through the browser keeps tokens for Docker's web site, not for the registry.
+const OAUTH_PATHS: [&str; 2] = ["v1/access-token", "v1/refresh-token"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -41,7 +44,9 @@ struct AuthEntry {
     auth: Option<String>,
     username: Option<String>,
     password: Option<String>,
+    #[serde(alias = "identityToken", alias = "IdentityToken")]
     identitytoken: Option<String>,
+    #[serde(alias = "registryToken", alias = "RegistryToken")]
     registrytoken: Option<String>,
 }
 
@@ -84,17 +89,19 @@ fn parse(text: &str) -> Result<AuthFile> {
     })
 }
 
-/// The entry with the longest key that covers the repository: `HOST[/NAMESPACE]`, or a URL.
+/// The entry with the longest key that covers the repository: `HOST[/NAMESPACE]`, or else a URL.
+/// Any path of a URL stands for the whole registry, and the shortest is preferred.
 fn best<'a, T>(entries: &'a BTreeMap<String, T>, query: &LoginQuery) -> Option<(&'a str, &'a T)> {
     let repository = format!("{}/", query.repository);
     let fit = |key: &str| {
         let url = key.split_once("://").map(|(_, rest)| rest);
         let rest = url.unwrap_or(key).trim_end_matches('/');
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let path = if url.is_some() { "" } else { path };
-        let covers = path.is_empty() || repository.starts_with(&format!("{path}/"));
+        let (namespace, url_path) = url.map_or((path, ""), |_| ("", path));
+        let covers = namespace.is_empty() || repository.starts_with(&format!("{namespace}/"));
         let is_same = host.parse::<Host>().ok()? == *query.registry;
-        (is_same && covers).then_some((path.len(), url.is_none()))
+        let rank = (namespace.len(), url.is_none(), Reverse(url_path.len()));
+        (is_same && covers && !OAUTH_PATHS.contains(&url_path)).then_some(rank)
     };
     let fitting = entries.iter().filter_map(|(k, v)| Some((fit(k)?, k, v)));
     let (_, key, entry) = fitting.max_by_key(|&(fit, ..)| fit)?;

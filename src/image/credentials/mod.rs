@@ -47,6 +47,13 @@ impl Keyring {
     /// The first login that fits. A broken file or helper does not stand in the way of a public
     /// image: it is named when access is denied.
     pub fn find(&self, query: &LoginQuery) -> Login {
+        if let Some((user, password)) = query.user.zip(query.password) {
+            let (user, password) = (user.to_owned(), password.to_owned());
+            return Login {
+                description: format!("for the password that was given for {user}"),
+                secret: Some(Secret::Password { user, password }),
+            };
+        }
         let mut problems = String::new();
         for (path, format) in self.files() {
             let found = read_text(&path).and_then(|text| match (text, format) {
@@ -81,6 +88,25 @@ impl Keyring {
             secret: None,
             description,
         }
+    }
+
+    /// The same user's password in the netrc entry for the token service, if it is not the one that
+    /// was `refused`. Enroot sends only that, so the registry's entry may never have been right.
+    pub fn second_choice(&self, query: &LoginQuery, refused: &Login) -> Option<Login> {
+        let (Some(Secret::Password { user, .. }), None) = (&refused.secret, query.password) else {
+            return None;
+        };
+        let query = LoginQuery {
+            registry: &query.token_service?.parse().ok()?,
+            user: Some(user),
+            ..*query
+        };
+        let path = self.netrc.as_ref()?;
+        let secret = netrc::find(&read_text(path).ok()??, &query, &self.environment).ok()?;
+        (secret.is_some() && secret != refused.secret).then(|| Login {
+            secret,
+            description: format!("for the login in {}", self.abbreviate(path)),
+        })
     }
 
     fn files(&self) -> impl Iterator<Item = (PathBuf, Format)> {

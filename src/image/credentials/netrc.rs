@@ -26,15 +26,17 @@ pub fn find(text: &str, query: &LoginQuery, environment: &Environment) -> Result
     let entries = parse(text);
     let registry = query.registry;
     let names = [registry.as_str(), registry.without_port()];
-    let entry = names
+    let fitting = names
         .into_iter()
         .chain(query.token_service)
-        .find_map(|name| {
-            entries.iter().find(|entry| {
+        .flat_map(|name| {
+            entries.iter().filter(move |entry| {
                 entry.host.as_ref().is_some_and(|m| m.as_str() == name)
                     && (query.user.is_none() || query.user == entry.login.as_deref())
             })
         });
+    // For Enroot the registry's entry need only name the user, if the token service has one too.
+    let entry = fitting.min_by_key(|entry| entry.password.is_none());
     let Some(entry) = entry else { return Ok(None) };
     let line = entry.line;
     let (user, password) = (entry.login.clone().zip(entry.password.as_ref()))
@@ -143,5 +145,7 @@ fn expand(expression: &str, environment: &Environment) -> Result<String> {
         "the password expands to nothing: try it in a shell on this node, \
          or put it in double quotes if its '$' is literal"
     );
-    Ok(secret.into())
+    // Enroot puts the output into the netrc file, where quotes around a word are not part of it.
+    let unquoted = quoted(secret).filter(|(_, rest)| rest.is_empty());
+    Ok(unquoted.map_or_else(|| secret.into(), |(word, _)| word))
 }

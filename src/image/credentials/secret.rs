@@ -2,6 +2,7 @@
 
 use crate::config::registries::Host;
 
+#[derive(PartialEq, Eq)]
 pub enum Secret {
     Password {
         user: String,
@@ -13,10 +14,22 @@ pub enum Secret {
     RegistryToken(String),
 }
 
+impl Secret {
+    /// The part that no message may show.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Password { password, .. } => password,
+            Self::IdentityToken(token) | Self::RegistryToken(token) => token,
+        }
+    }
+}
+
 /// The registry, repository and user that a login must match.
 pub struct LoginQuery<'a> {
     pub registry: &'a Host,
     pub repository: &'a str,
     pub token_service: Option<&'a str>,
     pub user: Option<&'a str>,
+    /// The password that came with the user's name.
+    pub password: Option<&'a str>,
 }

@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::thread::Scope;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use flate2::bufread::MultiGzDecoder;
+use anyhow::{Context, Result, bail, ensure};
 
 use super::limits::{ENTRIES, UNPACKED_BYTES};
 use super::path::{clean, split};
@@ -16,6 +15,7 @@ use super::tree::Tree;
 use super::whiteout::{OPAQUE_MARKER, marked_by};
 use super::{Extracted, WhiteoutFormat};
 use crate::image::Digest;
+use crate::image::compression::Compression;
 use crate::image::tar::{Kind, Malformed, TRUNCATED, TarEntry, UNKNOWN_TYPE, read_entry};
 
 /// A blob's reader returns this after wrong bytes. Its next read starts at the first byte again.
@@ -151,34 +151,9 @@ fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<
     }
 }
 
-/// Tells the compression by the content, because media types are often wrong.
-fn decompressed<'s>(scope: &'s Scope<'s, '_>, mut blob: Pipe) -> Result<Pipe> {
-    let unsupported =
-        |name| anyhow!("the layer is compressed with {name}: push the image with gzip or zstd");
-    let decoder = match blob.fill_buf()? {
-        [0x1f, 0x8b, 8, ..] => Decoder::Gzip(Box::new(MultiGzDecoder::new(blob))),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            Decoder::Zstd(zstd::Decoder::with_buffer(blob)?)
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => return Err(unsupported("xz")),
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => return Err(unsupported("bzip2")),
-        _ => return Ok(blob),
-    };
-    Ok(Pipe::read_ahead(scope, decoder)?)
-}
-
-enum Decoder {
-    Gzip(Box<MultiGzDecoder<Pipe>>),
-    Zstd(zstd::Decoder<'static, Pipe>),
-}
-
-impl Read for Decoder {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (outcome, blob) = match self {
-            Self::Gzip(decoder) => (decoder.read(buffer), decoder.get_mut()),
-            Self::Zstd(decoder) => (decoder.read(buffer), decoder.get_mut()),
-        };
-        // If the blob has a wrong digest, that is the cause to report.
-        outcome.or_else(|error| drain(blob).and(Err(error)))
+fn decompressed<'s>(scope: &'s Scope<'s, '_>, mut blob: Pipe) -> io::Result<Pipe> {
+    match Compression::of(blob.fill_buf()?) {
+        Some(compression) => Pipe::read_ahead(scope, compression.decoder(blob)?),
+        None => Ok(blob),
     }
 }

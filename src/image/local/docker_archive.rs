@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::Files;
 use super::files::Slice;
 use super::name::{is_same_name, no_single_image};
+use crate::image::compression::Compression;
 use crate::image::config::null_as_default;
 use crate::image::manifest::{ConfigFile, Document, check_layer_count};
 use crate::image::{Digest, Hasher, Layer, Manifest, Platform, Verified};
@@ -112,9 +113,9 @@ fn digest_in_name(name: &str) -> Option<Digest> {
 }
 
 fn stored_digest(name: &str, slice: &Slice, diff_id: &Digest) -> Result<Digest> {
-    let mut magic = [0; 4];
+    let mut magic = [0; 8];
     let _ = slice.clone().read_exact(&mut magic);
-    if !matches!(magic, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd]) {
+    if Compression::of(&magic).is_none() {
         return Ok(diff_id.clone());
     }
     if let Some(digest) = digest_in_name(name).filter(|digest| digest != diff_id) {

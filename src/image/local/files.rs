@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::image::compression::Compression;
 use crate::image::manifest::Document;
 use crate::image::regular_file;
 use crate::image::tar::{Kind, TRUNCATED, read_entry};
@@ -65,20 +66,19 @@ impl Files {
             path.display()
         );
         let file = open_regular(path)?;
-        let mut magic = [0; 6];
+        let mut magic = [0; 8];
         let _ = file.read_exact_at(&mut magic, 0);
-        let mut decoder: Box<dyn Read> = match &magic {
-            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::new(file)?),
-            b"\xfd7zXZ\0" | [b'B', b'Z', b'h', ..] => {
-                bail!("the archive has xz or bzip2 compression: use gzip, zstd or none")
-            }
-            [b'h', b's', b'q', b's', ..] => bail!("this is a squashfs file: give its path alone"),
-            _ => return Self::tar(file),
+        ensure!(
+            !magic.starts_with(b"hsqs"),
+            "this is a squashfs file: give its path alone"
+        );
+        let Some(compression) = Compression::of(&magic) else {
+            return Self::tar(file);
         };
+        let decoder = compression.decoder(BufReader::with_capacity(1 << 17, file))?;
         let context = || format!("cannot decompress the archive into {}", scratch.display());
         let mut copy = tempfile::tempfile_in(scratch).with_context(context)?;
-        let mut decoder = BufReader::with_capacity(1 << 20, &mut decoder);
+        let mut decoder = BufReader::with_capacity(1 << 20, decoder);
         io::copy(&mut decoder, &mut copy).with_context(context)?;
         Self::tar(copy)
     }

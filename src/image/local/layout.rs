@@ -74,6 +74,11 @@ impl Layout {
         manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
     }
 
+    pub fn manifest_digest(&self, digest: &Digest, platform: &Platform) -> Result<Digest> {
+        manifest::select(digest, platform, |kind, digest| self.document(kind, digest))
+            .map(|(digest, _)| digest)
+    }
+
     pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
         let slice = self.files.open(&blob_name(&layer.digest))?;
         Ok(Box::new(Verified::new(slice, &layer.digest, layer.size)))

@@ -1,6 +1,6 @@
 //! The `WWW-Authenticate` header.
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Challenge {
     Basic,
     Bearer {

@@ -73,6 +73,7 @@ impl Download {
             let failure = Kind::Corrupt.because(error.to_string());
             pieces.blob.mirrors.demote(server, &failure);
         }
+        pieces.blob.redirect.forget();
         if self.rewinds_left == 0 {
             return error;
         }
@@ -176,7 +177,7 @@ impl Pieces {
             return;
         }
         self.unassigned = start + PART_SIZE;
-        self.fetch_ahead(self.connections - 1);
+        self.fetch_ahead(1);
         match (&mut self.current, self.ahead.is_empty()) {
             (Piece::Direct(stream), false) => stream.range.end = start + PART_SIZE,
             _ => self.unassigned = end,
@@ -188,13 +189,13 @@ impl Pieces {
         // Replacing `current` frees its buffer. If no buffer is free, one connection takes the
         // rest.
         self.stream(self.unassigned..self.unassigned);
-        self.fetch_ahead(self.connections);
+        self.fetch_ahead(0);
         let start = match self.ahead.pop_front() {
             None => self.unassigned,
             Some((start, part)) => match part.join().expect("a download does not panic") {
                 Ok(buffer) => {
                     self.current = Piece::Buffered { buffer, taken: 0 };
-                    self.fetch_ahead(self.connections);
+                    self.fetch_ahead(0);
                     return Ok(true);
                 }
                 // The server may allow no ranges, or no second connection.
@@ -217,8 +218,11 @@ impl Pieces {
         self.window = Window::new();
     }
 
-    fn fetch_ahead(&mut self, parts: usize) {
-        while self.ahead.len() < parts && self.unassigned < self.blob.size {
+    /// Starts parts on all connections but the `busy` ones.
+    fn fetch_ahead(&mut self, busy: usize) {
+        while self.unassigned < self.blob.size
+            && self.ahead.len() + busy < self.blob.share.grow_to(self.connections)
+        {
             let Some(buffer) = self.buffers.take() else {
                 return;
             };

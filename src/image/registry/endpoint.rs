@@ -1,44 +1,56 @@
 //! One server's copy of a repository: the registry's own, or a mirror's.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context as _;
 use reqwest::Url;
+use reqwest::blocking::Response;
 
 use super::context::Context;
-use super::failure::Failure;
+use super::failure::{Failure, Kind};
+use super::response;
 use super::transport::Transport;
 use crate::config::registries::{Host, Mirror};
 use crate::image::Reference;
+use crate::image::reference::UserInfo;
 
 pub struct Endpoint {
     pub host: Host,
     pub repository: String,
-    pub user: Option<String>,
+    pub user: Option<UserInfo>,
     pub context: Arc<Context>,
-    plain_http: AtomicBool,
+    /// Under `ENROOT_ALLOW_HTTP` it is unknown until the registry has answered.
+    scheme: OnceLock<Scheme>,
     transport: OnceLock<Transport>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scheme {
+    Https,
+    Http,
 }
 
 impl Endpoint {
     pub fn new(reference: &Reference, mirror: Option<&Mirror>, context: &Arc<Context>) -> Self {
         let host = mirror.map_or(reference.registry(), |mirror| &mirror.host);
         let prefix = mirror.map_or("", |mirror| &mirror.prefix);
-        let plain_http = mirror.is_some_and(|mirror| mirror.plain_http)
-            || (context.settings.hosts.get(host)).is_some_and(|host| host.plain_http);
+        let is_plain = mirror.is_some_and(|m| m.plain_http) || context.is_plain_http(host);
         Self {
             host: host.clone(),
             repository: format!("{prefix}{}", reference.repository()),
-            user: (reference.user().filter(|_| mirror.is_none())).map(Into::into),
+            user: reference.user_info().filter(|_| mirror.is_none()).cloned(),
             context: context.clone(),
-            plain_http: plain_http.into(),
+            scheme: match (is_plain, context.allow_http) {
+                (true, _) => Scheme::Http.into(),
+                (false, false) => Scheme::Https.into(),
+                (false, true) => OnceLock::new(),
+            },
             transport: OnceLock::new(),
         }
     }
 
     pub fn is_plain_http(&self) -> bool {
-        self.plain_http.load(Relaxed)
+        self.scheme.get() == Some(&Scheme::Http)
     }
 
     pub fn transport(&self) -> Result<&Transport, Failure> {
@@ -49,18 +61,56 @@ impl Endpoint {
         Ok(self.transport.get_or_init(|| transport))
     }
 
-    /// Turns to plain HTTP if Enroot's setting allows it and `failed` did not use it already.
-    pub fn fall_back(&self, failed: &Url) -> bool {
-        let is_allowed = self.context.allow_http && failed.scheme() == "https";
-        self.plain_http.fetch_or(is_allowed, Relaxed);
-        is_allowed
+    /// Whether `url` names this server, and not one that it has redirected to.
+    pub fn serves(&self, url: &Url) -> bool {
+        let is_under = |scheme| {
+            self.url(scheme, "")
+                .is_ok_and(|u| u.origin() == url.origin())
+        };
+        is_under(Scheme::Https) || is_under(Scheme::Http)
     }
 
-    pub fn url(&self, path: &str) -> Result<Url, Failure> {
-        let scheme = if self.is_plain_http() {
-            "http"
-        } else {
-            "https"
+    /// Calls `send` with the URL of `path` under the repository. While the scheme is unknown, plain
+    /// HTTP is tried if no registry answers over HTTPS. Without a port, those are 443 and 80.
+    pub fn ask(
+        &self,
+        path: &str,
+        send: impl Fn(Url) -> Result<Response, Failure>,
+    ) -> Result<Response, Failure> {
+        if let Some(&scheme) = self.scheme.get() {
+            return send(self.url(scheme, path)?);
+        }
+        let probe = |scheme| {
+            let answer = send(self.url(scheme, path)?)?;
+            if response::is_from_registry(&answer) {
+                let _ = self.scheme.set(scheme);
+            }
+            Ok::<_, Failure>(answer)
+        };
+        let secure = probe(Scheme::Https);
+        if self.scheme.get().is_some() {
+            return secure;
+        }
+        let plain = probe(Scheme::Http);
+        match secure {
+            _ if self.is_plain_http() => plain,
+            Ok(answer) => Ok(answer),
+            Err(secure) if secure.kind == Kind::PlainHttp => plain,
+            Err(secure) => {
+                let plain = plain.map_or_else(|f| f, |answer| response::status_failure(&answer));
+                let kind = match plain.kind {
+                    Kind::Silent => Kind::Silent,
+                    _ => secure.kind,
+                };
+                Err(kind.because(format!("{secure}; over plain HTTP: {plain}")))
+            }
+        }
+    }
+
+    fn url(&self, scheme: Scheme, path: &str) -> Result<Url, Failure> {
+        let scheme = match scheme {
+            Scheme::Https => "https",
+            Scheme::Http => "http",
         };
         let (address, repository) = (self.host.address(), &self.repository);
         let url = Url::parse(&format!("{scheme}://{address}/v2/{repository}/{path}"));

@@ -13,8 +13,10 @@ pub struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A refused, broken or silent connection, or a server's error. A retry may help.
+    /// A refused or broken connection, or a server's error. A retry may help.
     Transient,
+    /// Nothing came in time. A cache may be fetching the content, so a longer wait may help.
+    Silent,
     /// The server said when to come back.
     Busy(Duration),
     /// No such host, or no trusted one: trying again will not help.
@@ -29,6 +31,8 @@ pub enum Kind {
     NoRanges,
     /// An error status that has no meaning in the protocol.
     Rejected,
+    /// The registry answered 403.
+    Forbidden,
     /// Any other definite answer.
     Refused,
 }
@@ -41,11 +45,12 @@ impl Kind {
         }
     }
 
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Self::Transient | Self::Silent | Self::Busy(_))
+    }
+
     pub fn is_outage(self) -> bool {
-        matches!(
-            self,
-            Self::Transient | Self::Busy(_) | Self::Unreachable | Self::PlainHttp
-        )
+        self.is_temporary() || matches!(self, Self::Unreachable | Self::PlainHttp)
     }
 }
 

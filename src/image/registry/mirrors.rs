@@ -47,6 +47,10 @@ impl Mirrors {
         self.servers.len()
     }
 
+    pub fn session(&self, ServerId(index): ServerId) -> &Session {
+        &self.servers[index].session
+    }
+
     /// Gives each server one `attempt`, until one succeeds.
     pub fn ask<T>(
         &self,
@@ -89,9 +93,10 @@ impl Mirrors {
         failures.sort_by_key(|&(index, _)| index);
         let (_, mut combined) = failures.pop().expect("the registry was asked");
         for (index, failure) in failures {
-            let is_transient = matches!(failure.kind, Kind::Transient | Kind::Busy(_));
-            if is_transient
-                && (index == self.in_use.load(Relaxed) || combined.kind == Kind::Unreachable)
+            let is_needed =
+                index == self.in_use.load(Relaxed) || combined.kind == Kind::Unreachable;
+            if failure.kind.is_temporary() && is_needed
+                || failure.kind == Kind::Silent && combined.kind == Kind::Transient
                 || failure.kind == Kind::NoRanges
             {
                 combined.kind = failure.kind;

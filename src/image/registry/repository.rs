@@ -8,13 +8,15 @@ use anyhow::Result;
 use reqwest::Method;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
 
+use super::connections::Connections;
 use super::context::Context;
 use super::download::{Buffers, Download};
 use super::failure::{Failure, Kind};
+use super::limits::Retries;
 use super::mirrors::Mirrors;
 use super::response;
-use super::retry::{Backoff, RetryPolicy};
-use super::session::Session;
+use super::retry::{Backoff, RetryPolicy, Wait};
+use super::session::{Session, Target};
 use super::stream::Blob;
 use crate::config::site::Site;
 use crate::environment::Environment;
@@ -31,6 +33,7 @@ pub struct Repository {
     context: Arc<Context>,
     mirrors: Arc<Mirrors>,
     buffers: Arc<Buffers>,
+    connections: Arc<Connections>,
     has_pull_failed: Arc<AtomicBool>,
 }
 
@@ -41,6 +44,7 @@ impl Repository {
             reference: reference.clone(),
             mirrors: Arc::new(Mirrors::new(reference, &context)),
             buffers: Arc::default(),
+            connections: Arc::new(Connections::new(context.limits.max_connections)),
             has_pull_failed: Arc::default(),
             context,
         })
@@ -50,14 +54,18 @@ impl Repository {
     fn with_retries<T>(
         &self,
         retry: RetryPolicy,
-        attempt: impl Fn(&Session) -> Result<T, Failure>,
+        attempt: impl Fn(&Session, Wait) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut backoff = Backoff::new(match retry {
-            RetryPolicy::Brief => 0,
-            RetryPolicy::Full => self.context.settings.retries,
+            RetryPolicy::Brief => Retries::default(),
+            RetryPolicy::Full => self.context.limits.retries,
         });
         loop {
-            match self.mirrors.ask(&attempt) {
+            let wait = match retry {
+                RetryPolicy::Brief => Wait::Brief,
+                RetryPolicy::Full => backoff.wait(),
+            };
+            match self.mirrors.ask(|session| attempt(session, wait)) {
                 Ok((answer, _)) => return Ok(answer),
                 Err(failure) => backoff.pause(&failure)?,
             }
@@ -65,8 +73,8 @@ impl Repository {
     }
 
     fn document(&self, kind: Document, digest: &Digest) -> Result<Vec<u8>> {
-        let content = self.with_retries(RetryPolicy::Full, |session| {
-            let content = fetch(session, kind, &digest.to_string(), RetryPolicy::Full)?;
+        let content = self.with_retries(RetryPolicy::Full, |session, wait| {
+            let content = fetch(session, kind, &digest.to_string(), wait)?;
             digest.verify(&content).map_err(|error| {
                 let (name, host) = (kind.name(), &session.endpoint.host);
                 Kind::Corrupt.because(format!("the {name} from {host} has a {error}"))
@@ -86,7 +94,7 @@ impl Repository {
             return Ok(digest.clone());
         }
         let tag = self.reference.tag();
-        Ok(self.with_retries(retry, |session| tag_digest(session, tag, retry))?)
+        Ok(self.with_retries(retry, |session, wait| tag_digest(session, tag, wait))?)
     }
 
     pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
@@ -94,25 +102,32 @@ impl Repository {
         manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
     }
 
+    pub fn manifest_digest(&self, digest: &Digest, platform: &Platform) -> Result<Digest> {
+        manifest::select(digest, platform, |kind, digest| self.document(kind, digest))
+            .map(|(digest, _)| digest)
+    }
+
+    /// Waits while other layers have all the connections that are allowed.
     pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
-        let settings = &self.context.settings;
         let blob = Blob {
             mirrors: self.mirrors.clone(),
             digest: layer.digest.clone(),
             size: layer.size,
-            retries: settings.retries,
+            retries: self.context.limits.layer_retries,
+            redirect: Arc::default(),
+            share: Arc::new(self.connections.share()),
             has_pull_failed: self.has_pull_failed.clone(),
         };
-        let connections = settings.connections.get().into();
+        let connections = self.context.settings.connections.get().into();
         let download = Download::start(blob, self.buffers.clone(), connections);
         Ok(Box::new(download))
     }
 }
 
 /// Docker Hub does not count a HEAD request against its pull limit.
-fn tag_digest(session: &Session, tag: &str, retry: RetryPolicy) -> Result<Digest, Failure> {
+fn tag_digest(session: &Session, tag: &str, wait: Wait) -> Result<Digest, Failure> {
     let path = format!("manifests/{tag}");
-    match session.request(Method::HEAD, &path, &accept_manifests(), retry) {
+    match session.request(Method::HEAD, Target::Path(&path), &accept_manifests(), wait) {
         Ok(answer) => {
             let digest = response::header(&answer, "docker-content-digest");
             if let Some(digest) = digest.and_then(|digest| digest.parse().ok()) {
@@ -120,10 +135,10 @@ fn tag_digest(session: &Session, tag: &str, retry: RetryPolicy) -> Result<Digest
             }
         }
         // The server may not know HEAD, and only the answer to a GET gives its reason.
-        Err(failure) if failure.kind == Kind::Rejected => {}
+        Err(failure) if matches!(failure.kind, Kind::Rejected | Kind::Forbidden) => {}
         Err(failure) => return Err(failure),
     }
-    let content = fetch(session, Document::Manifest, tag, retry)?;
+    let content = fetch(session, Document::Manifest, tag, wait)?;
     // A proxy's own page must not pass for a new version of the image.
     match serde_json::from_slice::<serde::de::IgnoredAny>(&content) {
         Ok(_) => Ok(Digest::of(&content)),
@@ -134,17 +149,12 @@ fn tag_digest(session: &Session, tag: &str, retry: RetryPolicy) -> Result<Digest
     }
 }
 
-fn fetch(
-    session: &Session,
-    kind: Document,
-    name: &str,
-    retry: RetryPolicy,
-) -> Result<Vec<u8>, Failure> {
+fn fetch(session: &Session, kind: Document, name: &str, wait: Wait) -> Result<Vec<u8>, Failure> {
     let (path, headers) = match kind {
         Document::Manifest => (format!("manifests/{name}"), accept_manifests()),
         Document::Config => (format!("blobs/{name}"), HeaderMap::new()),
     };
-    let answer = session.request(Method::GET, &path, &headers, retry)?;
+    let answer = session.request(Method::GET, Target::Path(&path), &headers, wait)?;
     kind.check_size(answer.content_length().unwrap_or_default())?;
     let content = response::body(answer, kind.limit())?;
     kind.check_size(content.len() as u64)?;

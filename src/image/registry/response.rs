@@ -8,9 +8,10 @@ use reqwest::header::{AsHeaderName, RETRY_AFTER};
 
 use super::address::host_of;
 use super::failure::{Failure, Kind, root_cause};
+use super::limits::TimeLimit;
 use super::retry::retry_after;
 
-const MAX_ERROR_BODY: u64 = 64 << 10;
+pub const MAX_ERROR_BODY: u64 = 64 << 10;
 
 pub fn header(response: &Response, name: impl AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
@@ -33,10 +34,21 @@ pub fn discard(response: Response) {
 pub fn broken(response: &Response, error: &io::Error) -> Failure {
     let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
     let host = host_of(response.url());
-    Kind::Transient.because(match inner.is_some_and(reqwest::Error::is_timeout) {
-        true => format!("the download from {host} stalled"),
-        false => format!("the download from {host} broke off: {}", root_cause(error)),
-    })
+    match response.extensions().get::<TimeLimit>() {
+        Some(limit) if inner.is_some_and(reqwest::Error::is_timeout) => {
+            Kind::Silent.because(format!("the download from {host} stalled: no byte {limit}"))
+        }
+        _ => Kind::Transient.because(format!(
+            "the download from {host} broke off: {}",
+            root_cause(error)
+        )),
+    }
+}
+
+/// Whether a registry gave this answer, and not another web server at its address.
+pub fn is_from_registry(response: &Response) -> bool {
+    matches!(response.status().as_u16(), 200..300 | 401)
+        || header(response, "docker-distribution-api-version").is_some()
 }
 
 /// The failure that an error status stands for. The body is not quoted.
@@ -55,13 +67,4 @@ pub fn status_failure(response: &Response) -> Failure {
         _ => Kind::Rejected,
     };
     kind.because(message)
-}
-
-/// The registry's own message for an error, made safe to print.
-pub fn explanation(response: Response) -> Option<String> {
-    let content = body(response, MAX_ERROR_BODY).ok()?;
-    let json: serde_json::Value = serde_json::from_slice(&content).ok()?;
-    let message = json["errors"][0]["message"].as_str()?;
-    let printable = |c: char| if c.is_control() { ' ' } else { c };
-    Some(message.chars().take(300).map(printable).collect())
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tracing::warn;
 
 use super::failure::{Failure, Kind};
+use super::limits::Retries;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -21,22 +22,38 @@ pub enum RetryPolicy {
     Full,
 }
 
+/// How long one attempt waits for a byte.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    /// `check_timeout`, for the whole request.
+    Brief,
+    /// `stall_timeout`, doubled so many times.
+    Doubled(u8),
+}
+
 /// Counts the failures in a row of one request.
 pub struct Backoff {
-    retries: u8,
+    retries: Retries,
     failures: u8,
+    silences: u8,
     was_corrupt: bool,
     since: Instant,
 }
 
 impl Backoff {
-    pub fn new(retries: u8) -> Self {
+    pub fn new(retries: Retries) -> Self {
         Self {
             retries,
             failures: 0,
+            silences: 0,
             was_corrupt: false,
             since: Instant::now(),
         }
+    }
+
+    /// A cache may be silent until it has all of the content, so each silence doubles the wait.
+    pub fn wait(&self) -> Wait {
+        Wait::Doubled(self.silences)
     }
 
     pub fn reset(&mut self) {
@@ -46,20 +63,26 @@ impl Backoff {
     /// Waits until the next attempt is due, or gives `failure` back if there is to be none.
     pub fn pause(&mut self, failure: &Failure) -> Result<(), Failure> {
         let asked = match failure.kind {
-            Kind::Transient => Duration::ZERO,
+            Kind::Transient | Kind::Silent => Duration::ZERO,
             Kind::Corrupt if !std::mem::replace(&mut self.was_corrupt, true) => Duration::ZERO,
             Kind::Busy(asked) if asked <= LONGEST_RETRY_AFTER => asked,
             _ => return Err(failure.clone()),
         };
-        if self.failures == self.retries {
+        let is_silence = failure.kind == Kind::Silent;
+        let limit = match is_silence {
+            true => self.retries.after_silence,
+            false => self.retries.after_faults,
+        };
+        if self.failures >= limit {
             let mut failure = failure.clone();
-            if self.retries > 0 {
-                failure.message += &format!(" (tried {} times)", u32::from(self.retries) + 1);
+            if self.failures > 0 {
+                failure.message += &format!(" (tried {} times)", u32::from(self.failures) + 1);
             }
             return Err(failure);
         }
         let pause = asked + jittered(self.failures);
         self.failures += 1;
+        self.silences += u8::from(is_silence);
         if self.since.elapsed() + pause >= NOTICEABLE {
             warn!("{failure}; trying again in {:.1} s", pause.as_secs_f32());
         }

@@ -1,107 +1,124 @@
-//! Requests to one endpoint, with the authorization that its last challenge led to.
+//! Requests to one endpoint, with the authorizations that challenges have led to.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use reqwest::Method;
 use reqwest::blocking::{Request, Response};
-use reqwest::header::{AUTHORIZATION, HeaderMap, WWW_AUTHENTICATE};
+use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
+use reqwest::{Method, Url};
 
 use super::address::{host_of, is_same_server};
 use super::challenge::Challenge;
 use super::endpoint::Endpoint;
 use super::failure::{Failure, Kind};
-use super::login::{self, Authorization};
-use super::response;
-use super::retry::RetryPolicy;
+use super::login::{Authorization, Challenger};
+use super::retry::Wait;
+use super::{reason, response};
+
+/// Enough for a gateway and the registry behind it, with two challenges each.
+const MAX_LOGINS_PER_REQUEST: usize = 4;
 
 pub struct Session {
     pub endpoint: Endpoint,
-    auth: Mutex<Option<Arc<Authorization>>>,
+    /// The endpoint's, and one for each registry that it redirects to.
+    authorizations: Mutex<Vec<Arc<Authorization>>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// A path under the repository.
+    Path(&'a str),
+    /// The address at which an earlier request ended.
+    Address(&'a Url),
 }
 
 impl Session {
     pub fn new(endpoint: Endpoint) -> Self {
-        let auth = Mutex::default();
-        Self { endpoint, auth }
+        Self {
+            endpoint,
+            authorizations: Mutex::default(),
+        }
     }
 
-    /// Makes one attempt at `path` under the repository, and logs in if challenged. Only a success
-    /// is `Ok`.
+    fn authorizations(&self) -> MutexGuard<'_, Vec<Arc<Authorization>>> {
+        (self.authorizations.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes one attempt at `target`, and logs in if challenged. Only a success is `Ok`.
     pub fn request(
         &self,
         method: Method,
-        path: &str,
+        target: Target,
         headers: &HeaderMap,
-        retry: RetryPolicy,
+        wait: Wait,
     ) -> Result<Response, Failure> {
-        let lock = || self.auth.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut auth = lock().clone();
-        let mut is_fresh = false;
+        let transport = self.endpoint.transport()?;
+        let mut answered = Vec::new();
         loop {
-            let url = self.endpoint.url(path)?;
-            let mut request = Request::new(method.clone(), url.clone());
-            *request.headers_mut() = headers.clone();
-            if let Some(value) = auth.as_ref().and_then(|auth| auth.header.clone()) {
-                request.headers_mut().insert(AUTHORIZATION, value);
-            }
-            let answer = match self.endpoint.transport()?.send(request, retry) {
-                Err(failure)
-                    if failure.kind == Kind::PlainHttp && self.endpoint.fall_back(&url) =>
-                {
-                    continue;
-                }
-                other => other?,
+            let known = self.authorizations().clone();
+            let send = |url| {
+                let mut request = Request::new(method.clone(), url);
+                *request.headers_mut() = headers.clone();
+                transport.send(request, wait, |url| find(&known, url)?.header.clone())
+            };
+            let answer = match target {
+                Target::Path(path) => self.endpoint.ask(path, send)?,
+                Target::Address(url) => send(url.clone())?,
             };
             if answer.status().is_success() {
                 return Ok(answer);
             }
-            // A host that we were redirected to has no claim to this registry's login.
-            let is_ours = is_same_server(&url, answer.url());
-            let challenge = challenge_in(&answer).filter(|_| is_ours && !is_fresh);
-            let Some(challenge) = challenge else {
-                return Err(failure(answer, auth.as_deref().filter(|_| is_ours)));
+            let url = answer.url().clone();
+            let used = find(&known, &url);
+            let next = challenges(&answer, used)
+                .map(|challenge| (url.origin(), challenge))
+                .find(|next| !answered.contains(next) && answered.len() < MAX_LOGINS_PER_REQUEST);
+            let Some((next, challenger)) = next.zip(Challenger::at(&self.endpoint, &url)) else {
+                return Err(failure(answer, used.map(Arc::as_ref)));
             };
             response::discard(answer);
             // Of the threads that hold an expired token, one renews it.
-            let mut shared = lock();
-            if shared.as_ref().map(Arc::as_ptr) == auth.as_ref().map(Arc::as_ptr) {
-                *shared = Some(Arc::new(login::authorize(
-                    &self.endpoint,
-                    &challenge,
-                    retry,
-                )?));
-                is_fresh = true;
+            let mut shared = self.authorizations();
+            if find(&shared, &url).map(Arc::as_ptr) == used.map(Arc::as_ptr) {
+                let renewed = challenger.authorize(&next.1, wait)?;
+                shared.retain(|other| !is_same_server(&other.server, &url));
+                shared.push(Arc::new(renewed));
+                answered.push(next);
             }
-            auth = shared.clone();
         }
     }
 }
 
-fn challenge_in(answer: &Response) -> Option<Challenge> {
+fn find<'a>(known: &'a [Arc<Authorization>], url: &Url) -> Option<&'a Arc<Authorization>> {
+    known.iter().find(|auth| is_same_server(&auth.server, url))
+}
+
+/// The challenges to answer after a denial, in order. The one that gave the refused authorization
+/// comes first: for an expired token nvcr.io names a realm that serves no anonymous client, and
+/// other registries send a 403 or no challenge.
+fn challenges(
+    answer: &Response,
+    used: Option<&Arc<Authorization>>,
+) -> impl Iterator<Item = Challenge> + use<> {
+    let status = answer.status().as_u16();
+    let earlier = used.filter(|_| matches!(status, 401 | 403));
     let values = answer.headers().get_all(WWW_AUTHENTICATE).iter();
     let values: Vec<_> = values.filter_map(|value| value.to_str().ok()).collect();
-    Challenge::parse(&values.join(",")).filter(|_| answer.status() == 401)
+    let sent = Challenge::parse(&values.join(",")).filter(|_| status == 401);
+    (earlier.map(|auth| auth.challenge.clone()).into_iter()).chain(sent)
 }
 
 fn failure(answer: Response, auth: Option<&Authorization>) -> Failure {
-    let host = host_of(answer.url());
-    let mut failure = match (answer.status().as_u16(), auth) {
-        (401, Some(auth)) => return auth.denied(401),
-        (403, Some(auth)) => auth.denied(403),
-        (status @ (401 | 403), None) => {
-            Kind::Refused.because(format!("access denied ({status}) by {host}"))
-        }
-        (404, _) => return Kind::Missing.because(format!("not found (404) on {host}")),
+    let (host, status) = (host_of(answer.url()), answer.status().as_u16());
+    let denial = |kind: Kind| match auth {
+        Some(auth) => kind.because(format!("access denied ({status}) {}", auth.description)),
+        None => kind.because(format!("access denied ({status}) by {host}")),
+    };
+    let failure = match status {
+        401 => denial(Kind::Refused),
+        403 => denial(Kind::Forbidden),
+        404 => return Kind::Missing.because(format!("not found (404) on {host}")),
         _ => response::status_failure(&answer),
     };
-    if let Some(mut words) = response::explanation(answer) {
-        let sent = auth.and_then(|auth| auth.header.as_ref()?.to_str().ok());
-        // A server may quote the request's headers.
-        if let Some((_, secret)) = sent.and_then(|value| value.split_once(' ')) {
-            let start = secret.get(..16).unwrap_or(secret);
-            words.truncate(words.find(start).unwrap_or(words.len()));
-        }
-        failure.message += &format!(": {words}");
-    }
-    failure
+    let sent = auth.and_then(|auth| auth.header.as_ref());
+    reason::add(failure, answer, sent, None)
 }

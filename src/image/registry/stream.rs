@@ -2,18 +2,20 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use reqwest::Method;
 use reqwest::blocking::Response;
 use reqwest::header::{CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
+use reqwest::{Method, Url};
 
+use super::connections::Share;
 use super::failure::{Failure, Kind};
+use super::limits::Retries;
 use super::mirrors::{Mirrors, ServerId};
 use super::response;
-use super::retry::{Backoff, RetryPolicy};
-use super::session::Session;
+use super::retry::Backoff;
+use super::session::{Session, Target};
 use crate::image::Digest;
 
 /// A connection that delivers this many bytes resets the count of retries.
@@ -24,9 +26,26 @@ pub struct Blob {
     pub mirrors: Arc<Mirrors>,
     pub digest: Digest,
     pub size: u64,
-    pub retries: u8,
+    pub retries: Retries,
+    pub redirect: Arc<Redirect>,
+    pub share: Arc<Share>,
     /// Another layer has failed, so a retry of this one would only delay the error.
     pub has_pull_failed: Arc<AtomicBool>,
+}
+
+/// Where a server last redirected a request for the blob to. Later parts go straight there, since
+/// registries limit the rate of requests.
+#[derive(Default)]
+pub struct Redirect(Mutex<Option<(ServerId, Url)>>);
+
+impl Redirect {
+    fn lock(&self) -> MutexGuard<'_, Option<(ServerId, Url)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn forget(&self) {
+        *self.lock() = None;
+    }
 }
 
 /// What to do if a server answers a request for a range with the whole blob.
@@ -74,7 +93,7 @@ impl Stream {
             if let Some(connection) = self.connection.take() {
                 return Ok(self.connection.insert(connection));
             }
-            match self.blob.mirrors.ask(|session| self.request(session)) {
+            match self.open() {
                 Ok((connection, server)) => {
                     (self.connection, self.server) = (Some(connection), Some(server));
                     self.connected_at = self.range.start;
@@ -84,15 +103,40 @@ impl Stream {
         }
     }
 
-    fn request(&self, session: &Session) -> Result<Response, Failure> {
+    fn open(&self) -> Result<(Response, ServerId), Failure> {
+        let Blob {
+            mirrors, redirect, ..
+        } = &self.blob;
+        let known = redirect.lock().clone();
+        if let Some((server, url)) = known {
+            let failure = match self.request(mirrors.session(server), Target::Address(&url)) {
+                Ok(answer) => return Ok((answer, server)),
+                Err(failure) => failure,
+            };
+            // Another part may have got a newer address in the meantime.
+            redirect.lock().take_if(|(_, current)| *current == url);
+            // Any other failure may mean that the address has expired, and costs no retry.
+            if matches!(failure.kind, Kind::Silent | Kind::Busy(_)) {
+                return Err(failure);
+            }
+        }
+        let path = format!("blobs/{}", self.blob.digest);
+        let (answer, server) = mirrors.ask(|session| self.request(session, Target::Path(&path)))?;
+        let url = answer.url();
+        if !(mirrors.session(server).endpoint.serves(url) && url.path().ends_with(&path)) {
+            *redirect.lock() = Some((server, url.clone()));
+        }
+        Ok((answer, server))
+    }
+
+    fn request(&self, session: &Session, target: Target) -> Result<Response, Failure> {
         let (Range { start, end }, Blob { digest, size, .. }) = (&self.range, &self.blob);
         let mut headers = HeaderMap::new();
         if end - start < *size {
             let range = HeaderValue::try_from(format!("bytes={start}-{}", end - 1));
             headers.extend(range.ok().map(|range| (RANGE, range)));
         }
-        let path = format!("blobs/{digest}");
-        let get = |headers| session.request(Method::GET, &path, headers, RetryPolicy::Full);
+        let get = |headers| session.request(Method::GET, target, headers, self.backoff.wait());
         let whole = HeaderMap::new();
         let mut answer = match get(&headers) {
             Err(failure) if failure.kind == Kind::Rejected && !headers.is_empty() => get(&whole)?,
@@ -148,6 +192,7 @@ impl Stream {
                 self.backoff.reset();
             } else if let Some(server) = self.server {
                 self.blob.mirrors.demote(server, &failure);
+                self.blob.redirect.forget();
             }
             self.pause(failure)?;
         }

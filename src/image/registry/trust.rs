@@ -3,15 +3,16 @@
 //! rustls's own verifier checks each chain, its dates and the server's name. It is wrapped, which
 //! rustls calls `dangerous`, for two things that it cannot do:
 //!
-//! - `openssl req -x509` marks a self-signed certificate as an authority. OpenSSL and Docker accept
-//!   that from a server if the very same certificate is trusted, and rustls never does.
+//! - curl and Docker accept a server whose very certificate is trusted. rustls does not if another
+//!   has issued it, or if it is marked as an authority, as `openssl req -x509` does.
 //! - Reading all of a system's authorities takes longer than asking a nearby registry for a tag.
 //!   So the trust stores are read one by one, only until one accepts the server.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use rustix::fs::{Access, access};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
@@ -20,9 +21,12 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
+use tracing::warn;
 
 use super::authorities::{self, Certificates};
-use crate::environment::Environment;
+use super::context::Context;
+use super::signatures;
+use crate::config::registries::Host;
 
 /// The bundles of Debian, Red Hat and SUSE, and then their directories.
 const SYSTEM_STORES: [&str; 6] = [
@@ -34,24 +38,41 @@ const SYSTEM_STORES: [&str; 6] = [
     "/etc/pki/tls/certs",
 ];
 
-/// Trusts the site's `authority` for this registry, the user's authorities and the system's.
-pub fn tls_config(authority: Option<&Path>, environment: &Environment) -> Result<ClientConfig> {
-    let site = authority.map(authorities::read_required).transpose()?;
-    let variables = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"];
-    let user =
-        (variables.iter().filter_map(|name| environment.get(name))).flat_map(std::env::split_paths);
-    let mut stores = Vec::from_iter(site.map(TrustStore::loaded));
-    stores.push(TrustStore::lazy(user.collect()));
+/// Trusts the site's `ca` for `registry`, the authorities that variables name, and the system's.
+pub fn tls_config(registry: &Host, context: &Context) -> Result<ClientConfig> {
+    let authority = (context.settings.hosts.get(registry)).and_then(|host| host.ca.as_ref());
+    let site = authority.map(|ca| authorities::read_required(&ca.0));
+    let mut stores = Vec::from_iter(site.transpose()?.map(TrustStore::loaded));
+    stores.push(TrustStore::lazy(named_paths(context)));
     stores.extend(SYSTEM_STORES.map(|path| TrustStore::lazy(vec![path.into()])));
-    // Deprecated for its lack of post-quantum key exchange. Its successor, aws-lc-rs, costs a
-    // process's first handshake 40 ms, and every start from a tag makes one.
-    #[expect(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(signatures::provider());
     Ok(ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { stores, provider }))
         .with_no_client_auth())
+}
+
+/// The paths in the caller's variables, else those in enroot.conf.
+fn named_paths(context: &Context) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"] {
+        let own = context.environment.get(name).filter(|v| !v.is_empty());
+        let value = own.or(context.enroot.get(name)).filter(|v| !v.is_empty());
+        for path in value.into_iter().flat_map(std::env::split_paths) {
+            // A job's own paths are often the login node's, but the site's are meant for this node.
+            match own.is_none().then(|| access(&path, Access::READ_OK)) {
+                Some(Err(error)) => {
+                    warn!(
+                        "ignoring {name} of enroot.conf: {}: {error}",
+                        path.display()
+                    );
+                }
+                _ => paths.push(path),
+            }
+        }
+    }
+    paths
 }
 
 /// Authorities whose files are read when they are first needed.
@@ -89,7 +110,7 @@ struct Verifier {
     provider: Arc<CryptoProvider>,
 }
 
-/// rustls reports this only after it has checked the certificate's dates.
+/// rustls reports this, like an unknown issuer, only after it has checked the certificate's dates.
 fn is_marked_as_authority(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
         if other.to_string() == "CaUsedAsEndEntity")
@@ -117,7 +138,7 @@ impl ServerCertVerifier for Verifier {
             };
             match verifier.verify_server_cert(server, intermediates, name, ocsp_response, now) {
                 Ok(verified) => return Ok(verified),
-                Err(error) if is_marked_as_authority(&error) => {
+                Err(error) if error == unknown || is_marked_as_authority(&error) => {
                     if certificates.contains(server) {
                         verify_server_name(&ParsedCertificate::try_from(server)?, name)?;
                         return Ok(ServerCertVerified::assertion());

@@ -195,7 +195,7 @@ impl<'a> StepContext<'a> {
             .clone()
             .zip(step.prepared.runtime_directory.clone());
         Ok(Some(ImageRequest {
-            name: value.text.to_string_lossy().into_owned(),
+            name: source.printable(&value.text.to_string_lossy()),
             pull: PullRequest {
                 job: Some(job_key(step.id.job, self.job)),
                 pinned: value.digest.clone(),

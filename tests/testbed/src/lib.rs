@@ -32,7 +32,7 @@ pub use certificates::Certificates;
 pub use cluster::{
     Cluster, ClusterBuilder, Host, Job, JobEnd, Plugin, Process, Proctrack, Shell, build_directory,
 };
-pub use http::{Fault, FaultyProxy, Message, TokenService, Tunnel};
+pub use http::{Fault, FaultyProxy, Message, TokenService, Tunnel, start_socks_proxy};
 pub use image::{Format, Image, Index, Manifest, Pushable};
 pub use layer::{Compression, Layer};
 pub use process::{Output, Running, check, wait_for, wait_until};

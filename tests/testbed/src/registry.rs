@@ -26,6 +26,7 @@ pub enum Auth {
 pub struct RegistryBuilder {
     auth: Auth,
     plain_http: bool,
+    certificates: Option<Certificates>,
 }
 
 /// A running registry. Dropping it, or the death of this process, stops it and deletes its files.
@@ -55,14 +56,21 @@ impl RegistryBuilder {
         self
     }
 
+    /// In place of new ones, for [`Self::start`].
+    pub fn certificates(mut self, certificates: Certificates) -> Self {
+        self.certificates = Some(certificates);
+        self
+    }
+
     /// Starts it on a free port of 127.0.0.1.
-    pub fn start(self) -> Registry {
+    pub fn start(mut self) -> Registry {
         let directory = tempfile::Builder::new()
             .prefix("testbed-registry-")
             .tempdir()
             .unwrap()
             .keep();
-        let certificates = Certificates::create(&directory, &[]);
+        let create = || Certificates::create(&directory, &[]);
+        let certificates = self.certificates.take().unwrap_or_else(create);
         self.launch(directory, certificates, 0, &[])
     }
 

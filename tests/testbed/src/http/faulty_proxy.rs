@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Message;
-use super::server::{Client, Server};
+use super::server::{Client, FREE_PORT, Server};
 use crate::{Certificates, Registry};
 
 /// What happens to one request. Numbers count the bytes of the answer's body.
@@ -24,6 +24,8 @@ pub enum Fault {
     /// Nothing comes, until the client gives up or [`FaultyProxy::resume`] is called.
     Stall,
     StallAfter(u64),
+    /// The answer starts this late, as from a cache that fetches it anew for each request.
+    Delay(Duration),
     /// The proxy answers by itself.
     Answer(Message),
     WrongByteAt(u64),
@@ -69,12 +71,21 @@ struct State {
 impl FaultyProxy {
     /// `registry` speaks plain HTTP. So does the proxy, if it has no `certificates`.
     pub fn start(registry: &Registry, certificates: Option<&Certificates>) -> Self {
+        Self::start_at(FREE_PORT, registry, certificates)
+    }
+
+    /// The same on `IP:PORT`.
+    pub fn start_at(
+        address: &str,
+        registry: &Registry,
+        certificates: Option<&Certificates>,
+    ) -> Self {
         let state = Arc::new(State {
             upstream: registry.port(),
             ..State::default()
         });
         let shared = state.clone();
-        let server = Server::start(certificates, move |request, client| {
+        let server = Server::start_at(address, certificates, move |request, client| {
             shared.answer(request, client)
         });
         Self { server, state }
@@ -148,6 +159,7 @@ impl State {
                 )?);
             }
             Fault::Stall => self.stall(client, resumptions)?,
+            Fault::Delay(time) => std::thread::sleep(*time),
             Fault::Answer(answer) => return answer.clone().write_to(&mut client.stream),
             Fault::Redirect(server) => {
                 let location = format!("{server}{}", request.target());

@@ -1,7 +1,7 @@
 //! A server with a thread and one request for each connection.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -11,6 +11,8 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::Message;
 use crate::Certificates;
+
+pub(super) const FREE_PORT: &str = "127.0.0.1:0";
 
 pub(super) trait Stream: Read + Write {}
 
@@ -34,8 +36,16 @@ impl Server {
         certificates: Option<&Certificates>,
         answer: impl Fn(Message, &mut Client) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
+        Self::start_at(FREE_PORT, certificates, answer)
+    }
+
+    pub fn start_at(
+        address: &str,
+        certificates: Option<&Certificates>,
+        answer: impl Fn(Message, &mut Client) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         let server = Self {
-            listener: TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(),
+            listener: TcpListener::bind(address).unwrap(),
             requests: Arc::default(),
         };
         let (tls, requests) = (certificates.map(tls_config), server.requests.clone());

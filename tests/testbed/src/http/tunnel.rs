@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::sync::{Arc, OnceLock};
 
 use super::Message;
-use super::server::{Client, Server};
+use super::server::Server;
 
 /// Answers `CONNECT HOST:PORT` with that port of 127.0.0.1, whatever the host.
 pub struct Tunnel {
@@ -20,7 +20,8 @@ impl Tunnel {
         let server = Server::start(None, move |request, client| {
             let asked = request.target().rsplit(':').next().unwrap_or_default();
             let asked = asked.parse().map_err(io::Error::other)?;
-            connect(client, *shared.get().unwrap_or(&asked))
+            let port = *shared.get().unwrap_or(&asked);
+            connect(&client.socket, port, b"HTTP/1.1 200 OK\r\n\r\n")
         });
         Self { server, diversion }
     }
@@ -39,10 +40,10 @@ impl Tunnel {
     }
 }
 
-fn connect(client: &Client, port: u16) -> io::Result<()> {
+/// Sends `greeting` to `client`, and then joins it to that port of 127.0.0.1.
+pub(super) fn connect(mut client: &TcpStream, port: u16, greeting: &[u8]) -> io::Result<()> {
     let server = &TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    let mut client = &client.socket;
-    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    client.write_all(greeting)?;
     let relay = |mut from: &TcpStream, mut to: &TcpStream| {
         let _ = io::copy(&mut from, &mut to);
         to.shutdown(Shutdown::Both)
