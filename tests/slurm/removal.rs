@@ -62,7 +62,8 @@ fn the_name_is_free_at_once_and_the_files_go_with_the_last_step() {
 fn a_save_that_is_under_way_goes_on() {
     for options in ["--container-name=box", ""] {
         let (user, node) = user_and_node();
-        let slow = user.env("ENROOT_SQUASH_OPTIONS", "-comp zstd -Xcompression-level 19");
+        let slow = user.env("ENROOT_SQUASH_OPTIONS", "-comp gzip -Xcompression-level 9");
+        let slow = slow.env("ENROOT_MAX_PROCESSORS", "1");
         let (step, helper) = stopped_save_with(cluster(), &slow, options, "");
         let remove = format!("pyxis remove -f $(pyxis list); kill -CONT {helper}");
         node.run(&remove).success();
