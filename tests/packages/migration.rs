@@ -108,12 +108,13 @@ fn two_users_go_on_working_on_a_deepops_site() {
         let script = "srun --container-image=busybox --container-name=work \
                 sh -c 'echo $EXTRA $MELLANOX_VISIBLE_DEVICES >/note; touch ~/from-container' 2>/dev/null
             srun --container-name=work --container-save=work.sqsh cat /note 2>/dev/null
-            enroot list; ls from-container; unsquashfs -s work.sqsh | grep Data";
+            enroot list; ls from-container; grep -aom1 'BusyBox is a multi-call binary' work.sqsh";
+        // The last is in the saved file only if that is not compressed.
         let expected = [
             "hooked all",
             "pyxis_work",
             "from-container",
-            "Data is uncompressed",
+            "BusyBox is a multi-call binary",
         ];
         assert_eq!(job(&cluster, &user, script), expected);
         assert!(

@@ -126,7 +126,7 @@ fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding
     if let Some(spool) = spool.filter(|spool| location::share_a_disk(spool, &place.nearest)) {
         findings.push(Topic::Store.warning(
             format!(
-                "it shares a disk with slurmd's {}: a container that fills it is stopped",
+                "{path} shares a disk with slurmd's {}: a container that fills it is stopped",
                 spool.display()
             ),
             format!("{MOVE} another file system"),
