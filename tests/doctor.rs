@@ -340,6 +340,18 @@ fn each_line_of_enroot_conf_that_does_not_count_is_named() {
             ["warning", "no absolute path", "slash"],
         ),
         (
+            "'ENROOT_SQUASH_OPTIONS -noD -no-sparse'",
+            [
+                "warning",
+                "have no effect: -no-sparse",
+                "ENROOT_SQUASH_OPTIONS",
+            ],
+        ),
+        (
+            "'ENROOT_UNSHARE_PID y'",
+            ["warning", "a job only warns of it", "start --pid"],
+        ),
+        (
             "'ENROOT_REMAP_ROOT off'",
             ["fault", "ENROOT_REMAP_ROOT is \"off\"", "yes or no"],
         ),

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use pyxis_base::channel::memory_file;
 use pyxis_base::enroot_conf::is_literal;
 use pyxis_base::sys::{CommandSetup, HelperSetup};
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::expand::output_of;
 use crate::environment::Environment;
+use crate::sys::programs::are_programs_forbidden;
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 const MAX_VALUE_BYTES: u64 = 64 << 10;
@@ -33,7 +34,7 @@ const BASH_VARIABLES: &str = "_ COMP_WORDBREAKS DIRSTACK EPOCHREALTIME EPOCHSECO
 pub(crate) enum Caller {
     #[default]
     Job,
-    /// A process that works for a job outside its cgroups. No variable may make it run the user's code.
+    /// The inspection, which works outside the job's cgroups. No variable may make it run the user's code.
     OutsideJob,
     Command,
 }
@@ -163,6 +164,10 @@ impl Scope<'_> {
     }
 
     fn ask_bash(&self, text: &str) -> Result<Outcome> {
+        ensure!(
+            !are_programs_forbidden(),
+            "only a job can have bash evaluate this"
+        );
         let (output, errors) = (memory_file("value")?, memory_file("errors")?);
         let mut bash = Command::new("/bin/bash");
         // With -p, bash takes no functions, options or start-up file from the environment.

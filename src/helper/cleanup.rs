@@ -1,6 +1,6 @@
 //! The helpers that clean up. One may be killed at any point, and a later sweep then does what is left.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tracing::warn;
@@ -10,7 +10,8 @@ use crate::config::site::{Site, SitePaths};
 use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::processes;
 use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
-use crate::store::{Placement, Selection, epilog_lock, prune_own, sweep, unpin_job};
+use crate::store::{Placement, Selection, Store, epilog_lock, prune_own, sweep, unpin_job};
+use crate::sys::programs::forbid_programs;
 
 /// How long the end of a job waits for its steps to let go of a container.
 const IN_USE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,21 +68,29 @@ pub(super) fn prune() -> Result<()> {
 /// Removes the digest pins of a job, and its named containers under `container_scope=job`.
 pub(super) fn end_job(channel: &Channel) -> Result<()> {
     let (job, owns_containers): (u32, bool) = channel.receive()?.context("no request came")?;
-    let site = Site::load(SitePaths::default())?;
-    let Some(store) = Placement::for_account(&site)?.open_existing()? else {
-        return Ok(());
+    let (site, start) = (Site::load(SitePaths::default())?, Instant::now());
+    forbid_programs();
+    let end = |store: Result<Store>| {
+        let store = store?;
+        epilog_lock::wait_for_cleanups(store.path(), start);
+        unpin_job(&store, job);
+        match owns_containers {
+            true => remove_containers(&store, job),
+            false => Ok(()),
+        }
     };
-    unpin_job(&store, job);
-    epilog_lock::wait_for_cleanups(store.path());
-    if !owns_containers {
-        return Ok(());
-    }
+    let (_, stores) = Placement::stores_of_account(&site);
+    let outcomes: Vec<_> = stores.into_iter().map(end).collect();
+    outcomes.into_iter().collect()
+}
+
+fn remove_containers(store: &Store, job: u32) -> Result<()> {
     let names = store.container_names()?.into_iter();
     for name in names.filter(|name| name.belongs_to_job(job)) {
-        if let Some(setup_lock) = SetupLock::acquire_existing(&store, &ContainerId::Named(name))?
+        if let Some(setup_lock) = SetupLock::acquire_existing(store, &ContainerId::Named(name))?
             && setup_lock.wait_until_unused(IN_USE_TIMEOUT)?
         {
-            remove_or_rescue(&store, setup_lock)?;
+            remove_or_rescue(store, setup_lock)?;
         }
     }
     store.empty_trash()

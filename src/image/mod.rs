@@ -21,13 +21,13 @@ mod variables;
 
 #[allow(deprecated)]
 pub use crate::deprecated::image::Patience;
+pub use crate::sys::programs::forbid_programs;
 pub use config::ImageConfig;
 pub use digest::{Digest, Hasher, Verified};
 pub use manifest::{Layer, Manifest};
 pub use origin::Origin;
 pub(crate) use password_prompt::ask_for_password;
 pub use platform::Platform;
-pub use program::forbid_programs;
 pub use reference::Reference;
 pub use registry::{RetryPolicy, is_outage};
 pub use source::{Engine, LocalFormat, Source};

@@ -3,23 +3,16 @@
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::environment::Environment;
 use crate::sys::process::CommandSetup;
+use crate::sys::programs::are_programs_forbidden;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MAX_ANSWER: usize = 1 << 20;
-
-static FORBIDDEN: AtomicBool = AtomicBool::new(false);
-
-/// From now on this process runs none of the user's programs, and what needs one fails.
-pub fn forbid_programs() {
-    FORBIDDEN.store(true, Ordering::SeqCst);
-}
 
 /// A command that has `environment` alone, and is looked up in its `PATH`.
 pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command {
@@ -32,7 +25,7 @@ pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command
 
 /// Gives `input` to the program, and returns how it ended and what it printed.
 pub fn ask(command: &mut Command, input: &str) -> io::Result<(ExitStatus, String)> {
-    if FORBIDDEN.load(Ordering::SeqCst) {
+    if are_programs_forbidden() {
         return Err(ErrorKind::PermissionDenied.into());
     }
     let mut child = command

@@ -25,8 +25,8 @@ pub fn hold(store: &Path) -> Option<File> {
     Some(directory)
 }
 
-pub fn wait_for_cleanups(store: &Path) {
-    let start = Instant::now();
+/// `start` is when the plugin's epilog began.
+pub fn wait_for_cleanups(store: &Path, start: Instant) {
     let is_held = || {
         let try_lock = |directory| flock(directory, FlockOperation::NonBlockingLockExclusive);
         File::open(store).is_ok_and(|directory| try_lock(directory) == Err(Errno::WOULDBLOCK))

@@ -1,7 +1,8 @@
 //! Links a store with containers and a store with their images, where those are two.
 //!
 //! Each has a symlink to the other. Eviction follows them to the containers that need an image, and a
-//! container follows them to an image in a cache that is no longer the caller's.
+//! container follows them to an image in a cache that is no longer the caller's. A user's usual
+//! directory also links to each store that their jobs have had in its place.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -16,15 +17,17 @@ use crate::config::store::days;
 const LINKS: &str = "links";
 
 pub(super) fn join(one: &Path, other: &Path) -> io::Result<()> {
-    for (from, to) in [(one, other), (other, one)] {
-        let directory = from.join(LINKS);
-        make_private_directory(&directory)?;
-        match symlink(to, directory.join(hashed_name(&[&to.to_string_lossy()]))) {
-            Err(e) if e.kind() == ErrorKind::AlreadyExists => {}
-            other => other?,
-        }
+    add(one, other)?;
+    add(other, one)
+}
+
+pub(super) fn add(from: &Path, to: &Path) -> io::Result<()> {
+    let directory = from.join(LINKS);
+    make_private_directory(&directory)?;
+    match symlink(to, directory.join(hashed_name(&[&to.to_string_lossy()]))) {
+        Err(e) if e.kind() == ErrorKind::AlreadyExists => Ok(()),
+        other => other,
     }
-    Ok(())
 }
 
 /// The stores that `store` has been used with. Some may have been deleted.

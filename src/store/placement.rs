@@ -1,5 +1,6 @@
 //! Decides where a user's containers and images are kept, by pyxis.toml, enroot.conf and their variables.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -51,9 +52,23 @@ impl Placement {
         }
     }
 
-    /// As [`Self::for_jobs`], for a process that is not told a job's variables, as in an epilog.
-    pub fn for_account(site: &Site) -> Result<Self> {
-        Self::for_jobs(site, &Self::variables_of_account())
+    /// The caller's existing stores for jobs, for a process that has no job's variables and runs no
+    /// program, as in an epilog. Each is opened on its own.
+    pub fn stores_of_account(site: &Site) -> (Settings, Vec<Result<Store>>) {
+        let usual = usual_directory(site);
+        links::remove_dead(&usual);
+        let mut paths: BTreeSet<_> = links::of(&usual).collect();
+        paths.insert(location::for_this_machine(usual));
+        // Jobs of release 0.1.0 have left no link.
+        let placement = Self::for_jobs(site, &Self::variables_of_account()).ok();
+        let settings = placement
+            .as_ref()
+            .map_or(&site.settings, Self::settings)
+            .clone();
+        paths.extend(placement.map(|placement| placement.containers));
+        let existing = paths.iter().filter(|path| is_own_store(path));
+        let stores = existing.map(|path| Store::open(path, &settings)).collect();
+        (settings, stores)
     }
 
     pub fn variables_of_account() -> Environment {
@@ -93,10 +108,12 @@ impl Placement {
         let is_in_home = (home.as_ref()).is_some_and(|home| placement.containers.starts_with(home));
         placement.place_images(site, environment, is_in_home)?;
 
-        let usual = location::of_user(&site.settings.store, location::own_uid());
         let mut in_force = site.enroot.in_force(environment)?;
         placement.elsewhere = Elsewhere {
-            stores: [of_site, Some(usual), home].into_iter().flatten().collect(),
+            stores: [of_site, Some(usual_directory(site)), home]
+                .into_iter()
+                .flatten()
+                .collect(),
             of_enroot: in_force.remove(ENROOT_DATA_PATH).map(Into::into),
         };
         Ok(placement)
@@ -167,14 +184,15 @@ impl Placement {
         self.open_with(drop)
     }
 
-    /// As [`Self::open_quietly`], but creates no store. The site's epilog may have deleted the containers'.
-    pub fn open_existing(mut self) -> Result<Option<Store>> {
-        self.images.take_if(|images| !is_own_store(images));
-        if is_own_store(&self.containers) {
-            return self.open_quietly().map(Some);
+    /// As [`Self::open`], and lets [`Self::stores_of_account`] find the store.
+    pub fn open_for_job(site: &Site, job: &Environment) -> Result<Store> {
+        let (store, usual) = (Self::for_jobs(site, job)?.open()?, usual_directory(site));
+        for other in [store.path(), store.cache_path()] {
+            if !other.starts_with(&usual) && usual.exists() {
+                let _ = links::add(&usual, other);
+            }
         }
-        let open = |images: PathBuf| Store::open(&images, &self.settings);
-        self.images.map(open).transpose()
+        Ok(store)
     }
 
     fn open_with(self, report: impl FnOnce(anyhow::Error)) -> Result<Store> {
@@ -195,4 +213,9 @@ impl Placement {
         }
         Ok(store.looking_also(self.elsewhere))
     }
+}
+
+/// Root makes this for each user who runs a job, wherever enroot.conf puts their store.
+fn usual_directory(site: &Site) -> PathBuf {
+    location::of_user(&site.settings.store, location::own_uid())
 }

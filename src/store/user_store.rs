@@ -182,10 +182,10 @@ impl Store {
 
     /// Deletes what is in the trash.
     pub fn empty_trash(&self) -> Result<()> {
-        (self.directories()).try_for_each(|top| self.with_cache(top).empty_own_trash())
+        (self.directories().rev()).try_for_each(|top| self.with_cache(top).empty_own_trash())
     }
 
-    fn directories(&self) -> impl Iterator<Item = &Path> {
+    fn directories(&self) -> impl DoubleEndedIterator<Item = &Path> {
         let cache = (self.cache != self.path).then_some(&*self.cache);
         cache.into_iter().chain([&*self.path])
     }

@@ -9,11 +9,11 @@ use pyxis_base::directories::owners;
 use tracing::warn;
 
 use super::image_directory::ImageDirectory;
-use super::location::{for_this_machine, is_own_store, of_user, own_uid};
 use super::worker::work_as;
 use super::{Placement, Selection, Store, prune};
 use crate::config::Settings;
 use crate::config::site::{Site, SitePaths};
+use crate::sys::programs::forbid_programs;
 
 /// How long root waits for one user's prune by default.
 pub(crate) const PRUNE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -55,19 +55,12 @@ pub(crate) fn prune_all_users_within(
 /// Prunes the calling user's stores on this node, and applies the limits to their directory in the
 /// shared cache. It creates none of them.
 pub(crate) fn prune_own(site: &Site, selection: &Selection) -> Result<()> {
-    let placement = Placement::for_account(site)?;
-    let (settings, usual) = (
-        placement.settings(),
-        of_user(&site.settings.store, own_uid()),
-    );
-    let mut stores = vec![for_this_machine(usual), placement.containers.clone()];
-    stores.extend(placement.images.clone());
-    stores.dedup();
-    for store in stores.iter().filter(|store| is_own_store(store)) {
-        prune(&Store::open(store, settings)?, selection)?;
-    }
+    forbid_programs();
+    let (settings, stores) = Placement::stores_of_account(site);
+    let prune = |store: Result<Store>| prune(&store?, selection).map(drop);
+    let outcomes: Vec<_> = stores.into_iter().map(prune).collect();
     if let Some(images) = ImageDirectory::of_caller(&settings.store) {
         images.evict(&settings.store);
     }
-    Ok(())
+    outcomes.into_iter().collect()
 }

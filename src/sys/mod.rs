@@ -5,6 +5,7 @@ pub(crate) mod cuda;
 pub mod library;
 pub mod namespace;
 pub mod process;
+pub(crate) mod programs;
 pub mod seccomp;
 pub mod writeback;
 

@@ -158,21 +158,24 @@ fn a_private_copy_is_made_on_the_disk_of_the_data_path() {
 }
 
 #[test]
-fn the_sites_epilog_never_meets_a_cleanup_in_the_data_path() {
-    let epilog = "#!/bin/sh\nexport PATH=/usr/bin:/bin\n\
-        pgrep -fu $SLURM_JOB_UID 'helper cleanup' >>/tmp/met; rm -r /tmp/data/*; echo >>/tmp/ended\n";
+fn the_sites_epilog_can_delete_the_data_path_while_a_container_is_cleaned_up() {
+    let epilog = "#!/bin/sh -e\n/bin/rm -rf /tmp/data/*; echo >/tmp/ended-$SLURM_JOB_ID\n";
     let builder = (Cluster::builder().nodes(1))
         .file(CONF, "ENROOT_DATA_PATH /tmp/data/$UID\n")
         .executable("/etc/slurm/epilog", epilog)
         .slurm_conf("Epilog=/etc/slurm/epilog");
     let cluster = start(builder);
-    let script = "mkdir /many; cd /many; seq 3000 | xargs mkdir";
-    let alice = cluster.user("alice");
-    alice.run(&format!("{BUSYBOX} sh -ec '{script}'")).success();
-    let node = cluster.node(1);
-    wait_until("the epilog has run", || node.path("/tmp/ended").exists());
-    cluster.assert_nothing_left_of(&alice);
-    assert_eq!(node.run("cat /tmp/met; ls /tmp/data").success(), "");
+    let (alice, node) = (cluster.user("alice"), cluster.node(1));
+    for (job, files) in [(1, 1), (2, 300), (3, 30_000)] {
+        let script = format!("mkdir /many; cd /many; seq {files} | xargs mkdir");
+        alice.run(&format!("{BUSYBOX} sh -ec '{script}'")).success();
+        let mark = node.path(format!("/tmp/ended-{job}"));
+        wait_until("the epilog has succeeded", || mark.exists());
+        cluster.assert_nothing_left_of(&alice);
+        assert_eq!(node.run("ls /tmp/data").success(), "");
+    }
+    assert!(!node.log().contains("cannot"), "{}", node.log());
+    cluster.assert_clean();
 }
 
 #[test]
@@ -278,4 +281,21 @@ fn a_store_stays_where_the_first_release_put_it() {
         assert_eq!(without_remark(again), "/mark");
         assert_eq!(store_of_new_container(&cluster, &user), store);
     }
+}
+
+#[test]
+fn the_end_of_a_job_finds_a_store_that_only_the_job_could_name_and_runs_no_program() {
+    let conf = "ENROOT_DATA_PATH /tmp/data/$(echo $SLURM_JOB_ID | tee -a /tmp/evaluated)\n\
+        ENROOT_MOUNT_HOME $(echo yes)\nENROOT_REMAP_ROOT yes\n";
+    let builder = Cluster::builder().nodes(1).file(CONF, conf);
+    let cluster = start(builder.plugin_arguments("container_scope=job"));
+    let (alice, node) = (cluster.user("alice"), cluster.node(1));
+    alice.write("own", "");
+    assert_eq!(alice.run(&format!("{KEEP} ls /root")).success(), "own");
+    wait_until("the job's container has gone", || {
+        let left = node.run("ls /tmp/data/1/.pyxis-*/containers");
+        left.success().is_empty()
+    });
+    cluster.assert_nothing_left_of(&alice);
+    assert_eq!(node.run("sort -u /tmp/evaluated").stdout, "1\n");
 }

@@ -15,7 +15,7 @@ use crate::channel::Channel;
 use crate::config::enroot::Caller;
 use crate::config::site::{Site, SitePaths};
 use crate::helper::save::advice;
-use crate::launch::{Switches, keeps_privileges};
+use crate::launch::keeps_privileges;
 use crate::messages::job_variables::{BATCH_REQUEST, INHERITED, REQUEST};
 use crate::messages::{Component, Inspected, InspectedContainer, JobOptions, Report};
 use crate::plugin::gres;
@@ -101,8 +101,9 @@ fn inspect_container(
     site.enroot.set_caller(Caller::OutsideJob);
     (step.store_directory).or_else(|error| do_without_store_directory(error, &site, uid))?;
     let options = Options::parse(&component.options, &site.settings.registries)?;
-    let remap_root =
-        (options.remap_root).unwrap_or(Switches::by_default(&site, job, true)?.remap_root);
+    let by_default =
+        (site.enroot).switch("ENROOT_REMAP_ROOT", job, site.settings.container.remap_root)?;
+    let remap_root = options.remap_root.or(by_default).unwrap_or(false);
     let devices = &site.settings.devices;
     let mut allocation =
         gres::allocation_from(job, id.kind().is_script(), step.gres_files, devices)?;

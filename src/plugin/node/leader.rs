@@ -28,7 +28,7 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
     let mut request = context.request()?;
     let save = PlannedSave::of(&context)?;
 
-    let store = Placement::for_jobs(&step.site, job)?.open()?;
+    let store = Placement::open_for_job(&step.site, job)?;
     if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())
         && pin_known_digest(&store, &image.pull).is_none()
     {

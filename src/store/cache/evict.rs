@@ -59,14 +59,14 @@ pub struct Pruned {
 /// Deletes what finished and dead steps have left, and evicts if that may be due. A failure is
 /// only a warning.
 pub fn sweep(store: &Store) {
-    let emptied = delete_leftovers(store);
     let is_checked =
         modified(&store.cache_path().join(STAMP)).is_some_and(|t| age(t) < CHECK_INTERVAL);
     if !is_checked || is_short_of(store, Usage::default()) {
         apply_limits(store);
         ballast::release_if_full(store.path());
     }
-    if let Err(error) = emptied {
+    // This may take long, so it comes last: nothing may be created once a site's epilog deletes the store.
+    if let Err(error) = delete_leftovers(store) {
         warn!("{error:#}");
     }
 }

@@ -92,6 +92,6 @@ fn credentials(user: &User) -> Result<Credentials> {
     Ok(Credentials {
         uid: user.uid.as_raw(),
         gid: user.gid.as_raw(),
-        groups: groups.into_iter().map(Into::into).collect(),
+        groups: groups,
     })
 }

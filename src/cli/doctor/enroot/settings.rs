@@ -8,12 +8,15 @@ use pyxis_base::enroot_conf::Setting;
 use crate::cli::doctor::report::{Finding, Topic::Enroot};
 use crate::config::enroot::{Outcome, parse_switch};
 use crate::config::site::Site;
+use crate::config::squash_options::flags_without_effect;
 use crate::environment::Environment;
 
 /// What a key means here.
 enum Meaning {
     Same,
     Switch,
+    /// A switch that only the command can follow.
+    OutsideJobs,
     /// Nothing is lost without it, for this reason.
     Needless(&'static str),
     Unknown,
@@ -29,8 +32,9 @@ fn meaning(key: &str) -> Meaning {
         ) => Meaning::Same,
         Some(
             "ALLOW_HTTP" | "ALLOW_SUPERUSER" | "FORCE_OVERRIDE" | "MOUNT_HOME" | "REMAP_ROOT"
-            | "ROOTFS_WRITABLE" | "UNSHARE_IPC" | "UNSHARE_NET" | "UNSHARE_PID" | "UNSHARE_UTS",
+            | "ROOTFS_WRITABLE" | "UNSHARE_IPC" | "UNSHARE_NET" | "UNSHARE_UTS",
         ) => Meaning::Switch,
+        Some("UNSHARE_PID") => Meaning::OutsideJobs,
         Some("RESTRICT_DEV") => Meaning::Needless("a job's /dev has only that job's devices"),
         Some("RUNTIME_PATH") => Meaning::Needless("a container's working files are in its store"),
         Some("GZIP_PROGRAM") => Meaning::Needless("gzip is built in"),
@@ -46,6 +50,18 @@ pub fn check(site: &Site, job: &Environment) -> Result<Vec<Finding>> {
     site.enroot.evaluate(job, |setting, outcome| {
         findings.extend(check_line(site, setting, outcome));
     })?;
+    let fix = "correct ENROOT_SQUASH_OPTIONS in enroot.conf";
+    match flags_without_effect(site, job) {
+        Ok(flags) if flags.is_empty() => {}
+        Ok(flags) => findings.push(Enroot.warning(
+            format!(
+                "these flags of mksquashfs have no effect: {}",
+                flags.join(", ")
+            ),
+            fix,
+        )),
+        Err(error) => findings.push(Enroot.fault(format!("{error:#}"), fix)),
+    }
     Ok(findings)
 }
 
@@ -81,7 +97,11 @@ fn check_value(site: &Site, subject: &str, key: &str, value: &OsStr) -> Option<F
             Some(Enroot.warning(state, "start it with a slash"))
         }
         Meaning::Same => None,
-        Meaning::Switch => (parse_switch(key, Some(value)).err())
+        Meaning::OutsideJobs if matches!(parse_switch(key, Some(value)), Ok(Some(true))) => {
+            let state = format!("{subject} counts for `enroot start`, but a job only warns of it");
+            Some(Enroot.warning(state, "remove the line, and use `enroot start --pid`"))
+        }
+        Meaning::Switch | Meaning::OutsideJobs => (parse_switch(key, Some(value)).err())
             .map(|_| Enroot.fault(format!("{subject} is {value:?}"), "write yes or no")),
         Meaning::Needless(reason) => Some(Enroot.ok(format!("{subject} is not needed: {reason}"))),
         Meaning::Unknown => Some(Enroot.ok(format!(
