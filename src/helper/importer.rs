@@ -22,6 +22,11 @@ impl Importer {
 
     /// The path of the image's file.
     pub fn get(&self, uri: &str) -> Result<PathBuf> {
+        // Under Pyxis an importer finds a directory named after the uid in that path.
+        if let Some(runtime) = self.variables.path("PYXIS_RUNTIME_PATH") {
+            let own = runtime.join(rustix::process::getuid().as_raw().to_string());
+            let _ = rustix::fs::mkdir(own, rustix::fs::Mode::RWXU);
+        }
         let output = self.call(&["get", uri])?;
         let line = output.trim_ascii_end().rsplit(|&b| b == b'\n').next();
         let path = PathBuf::from(OsStr::from_bytes(line.unwrap_or_default()));

@@ -103,7 +103,7 @@ fn plugstack_arguments_choose_an_importer_the_entrypoint_and_no_sbatch() {
         case $* in
         release) rm -f $PYXIS_RUNTIME_PATH/image ;;
         *absent) echo no such image >&2; exit 1 ;;
-        *) cp ~/entered.sqsh $PYXIS_RUNTIME_PATH/image; echo $PYXIS_RUNTIME_PATH/image ;;
+        *) test -w $PYXIS_RUNTIME_PATH/$SLURM_JOB_UID || exit; cp ~/entered.sqsh $PYXIS_RUNTIME_PATH/image; echo $PYXIS_RUNTIME_PATH/image ;;
         esac\n";
     let arguments = "importer=/etc/importer runtime_path=/run/imports execute_entrypoint=1 sbatch_support=0 use_enroot_load=1";
     let cluster = start(
