@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::readable_names_in;
 use super::layout::Area;
+use super::links;
 use super::location::is_own_store;
 use crate::sys::host_name;
 
@@ -22,7 +23,13 @@ impl Elsewhere {
             let container = other.join(Area::Containers.name()).join(name);
             other != store && is_own_store(other) && container.exists()
         };
-        let places = self.stores.iter().map(PathBuf::as_path).chain([store]);
+        let linked = Vec::from_iter(self.stores.iter().flat_map(|other| links::of(other)));
+        let places = self
+            .stores
+            .iter()
+            .chain(&linked)
+            .map(PathBuf::as_path)
+            .chain([store]);
         let mut places = places.map(|place| match place.ends_with(host_name()) {
             true => place.parent().unwrap_or(place),
             false => place,

@@ -120,13 +120,16 @@ impl Store {
         Lease::acquire(self.image_path(id))
     }
 
-    /// As [`Self::lease`], for the image of a container, which may have been made with another cache.
-    pub(super) fn lease_base(&self, id: &ImageId) -> Result<Option<Lease>> {
-        if let Some(lease) = self.lease(id)? {
-            return Ok(Some(lease));
+    /// Looks for the base of a container, which may have been made with another cache than this one.
+    pub(super) fn find_base<T>(
+        &self,
+        find: impl Fn(&Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if let Some(found) = find(self)? {
+            return Ok(Some(found));
         }
         let mut caches = links::of(&self.path).chain([self.path.clone()]);
-        Ok(caches.find_map(|cache| self.with_cache(&cache).lease(id).ok()?))
+        Ok(caches.find_map(|cache| find(&self.with_cache(&cache)).ok()?))
     }
 
     pub fn container(&self, id: &ContainerId) -> Container {

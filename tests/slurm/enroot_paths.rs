@@ -299,3 +299,32 @@ fn the_end_of_a_job_finds_a_store_that_only_the_job_could_name_and_runs_no_progr
     cluster.assert_nothing_left_of(&alice);
     assert_eq!(node.run("sort -u /tmp/evaluated").stdout, "1\n");
 }
+
+#[test]
+fn a_kept_container_finds_the_copy_of_its_file_under_another_cache_path() {
+    let builder = (Cluster::builder().nodes(1)).settings("[container]\ncopy_after_seconds = 0\n");
+    let cluster = start(builder);
+    let alice = cluster.user("alice");
+    make_sqsh(&alice, "file.sqsh", "");
+    let srun = "mkdir out; srun --container-image=./file.sqsh --container-save=out/a.sqsh";
+    let step = hold(&alice, srun, "echo work >/file", "");
+    wait_until("the file has been copied", || {
+        !stored(&cluster, &alice, "copies").is_empty()
+    });
+    alice.run("rm file.sqsh; chmod 500 out").success();
+    let export = recovery(&step.wait().stderr);
+    let moved = alice.env("ENROOT_CACHE_PATH", "/tmp/cache");
+    moved.run(&export).success();
+    let files = alice.run("unsquashfs -cat rescued.sqsh file etc/os-release");
+    assert_eq!(files.lines(), ["work", "ID=busybox"]);
+}
+
+#[test]
+fn a_container_under_an_earlier_jobs_data_path_is_named_with_its_place() {
+    let conf = "ENROOT_DATA_PATH /tmp/data/$SLURM_JOB_ID\n";
+    let cluster = start(Cluster::builder().nodes(1).file(CONF, conf));
+    let alice = cluster.user("alice");
+    alice.run(&format!("{KEEP} true")).success();
+    let output = alice.run("srun pyxis export pyxis_kept");
+    output.fails_with("set PYXIS_STORE=/tmp/data/1/.pyxis-42001 ");
+}

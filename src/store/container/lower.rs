@@ -129,13 +129,17 @@ impl Lower {
     fn open_with(store: &Store, base: Base, checksums: Option<File>) -> Result<Self> {
         Ok(match base {
             Base::Image(id) => {
-                let lease = store.lease_base(&id)?.ok_or(ImageLost)?;
+                let lease = store
+                    .find_base(|store| store.lease(&id))?
+                    .ok_or(ImageLost)?;
                 Self::Stored(id, lease)
             }
-            Base::File { identity, path } => match Self::open_cached(store, &identity, &path)? {
-                Some(cached) => cached,
-                None => Self::File(ImageFile::reopen(path, identity, checksums)?),
-            },
+            Base::File { identity, path } => {
+                match store.find_base(|store| Self::open_cached(store, &identity, &path))? {
+                    Some(cached) => cached,
+                    None => Self::File(ImageFile::reopen(path, identity, checksums)?),
+                }
+            }
             Base::None => Self::None,
         })
     }
