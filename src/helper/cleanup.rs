@@ -62,7 +62,12 @@ impl Cleanup {
 
 /// Applies the site's limits to the caller's store.
 pub(super) fn prune() -> Result<()> {
-    prune_own(&Site::load(SitePaths::default())?, &Selection::OverLimits)
+    let site = Site::load(SitePaths::default())?;
+    prune_own(
+        &site,
+        &Selection::OverLimits,
+        epilog_lock::expects_no_epilog,
+    )
 }
 
 /// Removes the digest pins of a job, and its named containers under `container_scope=job`.
@@ -79,7 +84,7 @@ pub(super) fn end_job(channel: &Channel) -> Result<()> {
             false => Ok(()),
         }
     };
-    let (_, stores) = Placement::stores_of_account(&site);
+    let (_, stores) = Placement::stores_of_account(&site, |_| true);
     let outcomes: Vec<_> = stores.into_iter().map(end).collect();
     outcomes.into_iter().collect()
 }

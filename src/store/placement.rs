@@ -54,7 +54,10 @@ impl Placement {
 
     /// The caller's existing stores for jobs, for a process that has no job's variables and runs no
     /// program, as in an epilog. Each is opened on its own.
-    pub fn stores_of_account(site: &Site) -> (Settings, Vec<Result<Store>>) {
+    pub fn stores_of_account(
+        site: &Site,
+        is_wanted: fn(&Path) -> bool,
+    ) -> (Settings, Vec<Result<Store>>) {
         let usual = usual_directory(site);
         links::remove_dead(&usual);
         let mut paths: BTreeSet<_> = links::of(&usual).collect();
@@ -66,7 +69,9 @@ impl Placement {
             .map_or(&site.settings, Self::settings)
             .clone();
         paths.extend(placement.map(|placement| placement.containers));
-        let existing = paths.iter().filter(|path| is_own_store(path));
+        let existing = paths
+            .iter()
+            .filter(|path| is_own_store(path) && is_wanted(path));
         let stores = existing.map(|path| Store::open(path, &settings)).collect();
         (settings, stores)
     }

@@ -2,6 +2,7 @@
 //!
 //! Root never enters a user's directory. It only learns the owners, and forks a process as each.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -42,7 +43,7 @@ pub(crate) fn prune_all_users_within(
     let cache = settings.store.shared_cache.as_deref();
     let mut failures = 0;
     for user in owners(cache.into_iter().chain([settings.store.root()])) {
-        let work = || prune_own(site, selection).map(|()| String::new());
+        let work = || prune_own(site, selection, |_| true).map(|()| String::new());
         if let Err(error) = work_as(&user, Some(timeout), work) {
             warn!("uid {}: {error:#}", user.uid);
             failures += 1;
@@ -54,9 +55,13 @@ pub(crate) fn prune_all_users_within(
 
 /// Prunes the calling user's stores on this node, and applies the limits to their directory in the
 /// shared cache. It creates none of them.
-pub(crate) fn prune_own(site: &Site, selection: &Selection) -> Result<()> {
+pub(crate) fn prune_own(
+    site: &Site,
+    selection: &Selection,
+    is_wanted: fn(&Path) -> bool,
+) -> Result<()> {
     forbid_programs();
-    let (settings, stores) = Placement::stores_of_account(site);
+    let (settings, stores) = Placement::stores_of_account(site, is_wanted);
     let prune = |store: Result<Store>| prune(&store?, selection).map(drop);
     let outcomes: Vec<_> = stores.into_iter().map(prune).collect();
     if let Some(images) = ImageDirectory::of_caller(&settings.store) {

@@ -328,3 +328,31 @@ fn a_container_under_an_earlier_jobs_data_path_is_named_with_its_place() {
     let output = alice.run("srun pyxis export pyxis_kept");
     output.fails_with("set PYXIS_STORE=/tmp/data/1/.pyxis-42001 ");
 }
+
+#[test]
+fn the_daily_sweep_creates_nothing_in_a_store_that_an_epilog_may_be_deleting() {
+    let builder = (Cluster::builder().nodes(1)).file(CONF, "ENROOT_DATA_PATH /tmp/data/$UID\n");
+    let cluster = start(builder);
+    let (node, users) = (
+        cluster.node(1),
+        ["alice", "bob"].map(|name| cluster.user(name)),
+    );
+    for user in &users {
+        user.run(&format!("{BUSYBOX} true")).success();
+        cluster.assert_nothing_left_of(user);
+    }
+    let (in_use, idle) = (
+        "/tmp/data/42001/.pyxis-42001",
+        "/tmp/data/42002/.pyxis-42002",
+    );
+    node.run(&format!(
+        "rmdir {in_use}/scratch; touch -d '-40 days' /var/lib/pyxis/swept {idle} {idle}/images/*/record.json"
+    ))
+    .success();
+
+    cluster.new_user().run(&format!("{BUSYBOX} true")).success();
+    wait_until("the idle store has been swept", || {
+        node.run(&format!("ls {idle}/images")).success().is_empty()
+    });
+    assert!(!node.path(format!("{in_use}/scratch")).exists());
+}
