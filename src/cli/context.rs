@@ -34,7 +34,9 @@ impl Context {
 
     /// Opens the caller's store.
     pub fn store(&self) -> Result<Store> {
-        Placement::for_commands(&self.site, &self.environment)?.open()
+        let placement = Placement::for_commands(&self.site, &self.environment)?;
+        placement.provide_common_directories(&self.site);
+        placement.open()
     }
 }
 

@@ -90,6 +90,11 @@ impl EnrootSettings {
         &self.settings
     }
 
+    /// The part of a path that is the same for all users. Nothing is evaluated for it.
+    pub(crate) fn common_directory(&self, name: &str) -> Option<&Path> {
+        enroot_conf::first(&self.settings, name)?.literal_directory()
+    }
+
     /// The settings that the caller has in their own variables. These outrank the files.
     pub(crate) fn exported(&self, environment: &Environment) -> Environment {
         let counts = |name: &str| {

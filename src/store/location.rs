@@ -62,7 +62,8 @@ pub(super) fn chosen_store(environment: &Environment) -> Option<&OsStr> {
     (environment.get("PYXIS_STORE")).filter(|path| !path.is_empty())
 }
 
-/// The caller's own value of one of Enroot's paths. A hook has the site's values in its variables.
+/// The caller's own value of one of Enroot's paths. A hook's variables have the site's values, or
+/// Enroot's defaults, and those move nothing.
 pub(super) fn exported_path(
     site: &Site,
     name: &str,
@@ -71,11 +72,10 @@ pub(super) fn exported_path(
     let Some(path) = site.enroot.exported(environment).remove(name) else {
         return Ok(None);
     };
-    let (path, of_site) = (
-        std::path::absolute(path)?,
-        site.enroot.path(name, environment)?,
-    );
-    Ok(Some(path).filter(|path| Some(path) != of_site.as_ref()))
+    let mut others = environment.clone();
+    others.remove(name);
+    let (path, otherwise) = (std::path::absolute(path)?, site.enroot.in_force(&others)?);
+    Ok(Some(path).filter(|path| otherwise.path(name) != Some(path)))
 }
 
 pub(super) fn in_home(environment: &Environment) -> Option<PathBuf> {

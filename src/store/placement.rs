@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use pyxis_base::directories::provide_sticky;
 use pyxis_base::site::{ENROOT_CACHE_PATH, ENROOT_DATA_PATH};
 use tracing::warn;
 
@@ -132,13 +133,16 @@ impl Placement {
     ) -> Result<()> {
         let exported = location::exported_path(site, ENROOT_CACHE_PATH, variables)?;
         let is_exported = exported.is_some();
-        let Some(cache) = exported.or(site.enroot.path(ENROOT_CACHE_PATH, variables)?) else {
+        let Some(cache) = exported.or(self.cache_of_site(site, variables)?) else {
             return Ok(());
         };
         let settings = &site.settings.store;
         // Layers on a file server are slow, but they must not fill the home in its place.
         if is_on_network(nearest_existing(&cache)) && !is_in_home {
-            if settings.shared_cache.is_none() && self.can_use(ENROOT_CACHE_PATH, &cache, &cache) {
+            if is_exported
+                || (settings.shared_cache.is_none()
+                    && self.can_use(ENROOT_CACHE_PATH, &cache, &cache))
+            {
                 self.settings.store.shared_cache = Some(cache.clone());
                 self.shared_cache = Some(cache);
             }
@@ -157,6 +161,19 @@ impl Placement {
         Ok(())
     }
 
+    /// A group's directory belongs to the member who came first. The others use the one above it.
+    fn cache_of_site(&self, site: &Site, variables: &Environment) -> Result<Option<PathBuf>> {
+        let cache = site.enroot.path(ENROOT_CACHE_PATH, variables)?;
+        let is_taken = |path: &Path| matches!(location::obstacle(path), Some(Obstacle::Taken(..)));
+        let stands_in = |common: &&Path| {
+            cache.as_deref().is_some_and(is_taken)
+                && location::obstacle(common).is_none()
+                && in_enroot_directory(common) != self.containers
+        };
+        let common = site.enroot.common_directory(ENROOT_CACHE_PATH);
+        Ok(common.filter(stands_in).map(Into::into).or(cache))
+    }
+
     /// Whether the caller can keep files in `directory`, which is under the setting's `path`.
     fn can_use(&mut self, setting: &'static str, path: &Path, directory: &Path) -> bool {
         let Some(obstacle) = location::obstacle(directory) else {
@@ -173,6 +190,23 @@ impl Placement {
     /// The site's settings, with the shared cache that is in force.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Root's command may come before the first job. What it would make above its own store, and so
+    /// close to the users, is made as the plugin makes it.
+    pub fn provide_common_directories(&self, site: &Site) {
+        let cache = self.images.as_ref().or(self.shared_cache.as_ref());
+        for (setting, own) in [
+            (ENROOT_DATA_PATH, Some(&self.containers)),
+            (ENROOT_CACHE_PATH, cache),
+        ] {
+            if let Some((common, own)) = site.enroot.common_directory(setting).zip(own)
+                && own.starts_with(common)
+                && location::own_uid() == 0
+            {
+                let _ = provide_sticky(common);
+            }
+        }
     }
 
     /// Opens the store, and creates what it lacks. A new one says why it is not where the site wants it.

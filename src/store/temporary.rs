@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Access, access};
 
 use super::disk::make_private_directory;
+use super::file_system::nearest_existing;
 use super::{Scratch, Store};
 use crate::config::site::Site;
 use crate::environment::Environment;
@@ -37,6 +39,11 @@ impl TemporarySpace {
         let Some(directory) = own.get(SETTING).map(Path::new).or(given.path(SETTING)) else {
             return store()?.scratch().map(Self::InStore);
         };
+        // The site's directory would belong to its first user, and a file without a name needs only its disk.
+        let nearest = nearest_existing(directory);
+        if !own.contains(SETTING) && access(nearest, Access::WRITE_OK).is_ok() {
+            return Ok(Self::Directory(nearest.to_owned()));
+        }
         make_private_directory(directory)
             .with_context(|| format!("cannot create {SETTING}, {}", directory.display()))?;
         Ok(Self::Directory(directory.to_owned()))

@@ -356,3 +356,58 @@ fn the_daily_sweep_creates_nothing_in_a_store_that_an_epilog_may_be_deleting() {
     });
     assert!(!node.path(format!("{in_use}/scratch")).exists());
 }
+
+#[test]
+fn root_shares_an_image_through_a_cache_path_that_all_users_have() {
+    let builder = (Cluster::builder().nodes(1)).file(CONF, "ENROOT_CACHE_PATH /srv/enroot\n");
+    let cluster = start(with_file_server(builder));
+    let (root, pull) = (cluster.login(), "pyxis pull --site --shared busybox");
+    root.run(pull).success();
+    let downloads = cluster.registry().count("/blobs/");
+    let output = cluster.user("alice").run(&format!("{BUSYBOX} true"));
+    assert_eq!(without_remark(output), "");
+    assert_eq!(cluster.registry().count("/blobs/"), downloads);
+    let pruned = root.run("pyxis prune --site --shared --all").success();
+    assert!(pruned.starts_with("removed"), "{pruned}");
+
+    set_conf(&cluster, "ENROOT_CACHE_PATH /srv/enroot/$USER\n");
+    root.run(pull).fails_with("set `shared_cache`");
+}
+
+#[test]
+fn a_users_cache_path_on_a_file_server_outranks_the_sites_shared_cache() {
+    let builder = (Cluster::builder().nodes(1)).settings("[store]\nshared_cache = '/srv'\n");
+    let cluster = start(with_file_server(builder));
+    let alice = cluster.user("alice").env("ENROOT_CACHE_PATH", "/srv/own");
+    let found =
+        alice.run("srun pyxis pull busybox >/dev/null; dirname $(find /srv -name '*.sqsh')");
+    assert_eq!(found.success(), "/srv/own/42001");
+}
+
+#[test]
+fn neither_roots_command_nor_the_first_of_a_group_closes_a_path_to_others() {
+    let conf = "ENROOT_DATA_PATH /tmp/data/$UID\nENROOT_TEMP_PATH /tmp/temporary\n\
+        ENROOT_CACHE_PATH /var/lib/cache/group-$(echo staff)\n";
+    let cluster = start(Cluster::builder().nodes(1).file(CONF, conf));
+    let node = cluster.node(1);
+    node.run("pyxis list; rm -r /var/lib/cache/*").success();
+    let archive = "skopeo --insecure-policy copy -q docker://registry.example/library/busybox oci-archive:a.tar
+        gzip a.tar; srun pyxis digest oci-archive:a.tar.gz";
+    for (name, cache) in [("alice", "cache/group-staff"), ("bob", "cache")] {
+        let user = cluster.user(name);
+        let (store, uid) = (store_of_new_container(&cluster, &user), user.uid());
+        assert_eq!(store, format!("/tmp/data/{uid}/.pyxis-{uid}"));
+        let images = format!("ls /var/lib/{cache}/.pyxis-{uid}/images | wc -l");
+        assert_eq!(node.run(&images).success(), "1");
+        user.run(archive).success();
+    }
+}
+
+#[test]
+fn a_hooks_command_sees_the_users_containers() {
+    let user = user();
+    user.write("config", "hooks() { pyxis list >~/listed; }\n");
+    let script = "pyxis load -n box busybox; pyxis start -c config docker://busybox true
+        cat listed; ls -d .cache .local/share/enroot || true";
+    assert_eq!(user.run(script).success(), "box");
+}

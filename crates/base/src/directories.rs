@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
@@ -40,6 +40,31 @@ pub fn make_open_to_all(path: &Path) -> io::Result<OwnedFd> {
         links: 0,
     }
     .open(path)
+}
+
+/// Makes `path` with mode 1777 if it is missing. Otherwise the first user would make it, and own it.
+pub fn provide_sticky(path: &Path) -> io::Result<()> {
+    make_missing(path, Mode::from_raw_mode(0o1777))
+}
+
+fn make_missing(path: &Path, mode: Mode) -> io::Result<()> {
+    // A missing directory at the top is a disk that this node lacks.
+    let parent = path.parent().filter(|parent| parent.parent().is_some());
+    let (Some(parent), Some(name), false) = (parent, path.file_name(), path.exists()) else {
+        return Ok(());
+    };
+    make_missing(parent, OPEN_TO_ALL)?;
+    let parent = open_trusted(parent)?;
+    match fs::mkdirat(&parent, name, mode) {
+        Err(Errno::EXIST) => return Ok(()),
+        other => other?,
+    }
+    let made = open(&parent, name, DIRECTORY)?;
+    // Under root_squash it has come to belong to nobody, and would shut all users out.
+    Ok(match fs::fstat(&made)?.st_uid {
+        0 => fs::fchmod(&made, mode),
+        _ => fs::unlinkat(&parent, name, AtFlags::REMOVEDIR),
+    }?)
 }
 
 struct Walk {

@@ -62,6 +62,11 @@ pub fn settings(directory: &Path) -> Result<Vec<Setting>> {
     Ok(settings)
 }
 
+/// The first line that gives `name` any text.
+pub fn first<'a>(settings: &'a [Setting], name: &str) -> Option<&'a Setting> {
+    (settings.iter()).find(|setting| setting.name == name && !setting.bare_text().is_empty())
+}
+
 /// The text of a file; empty if there is none.
 pub fn read(path: &Path) -> Result<String> {
     match std::fs::read(path) {

@@ -46,9 +46,6 @@ impl StorePaths {
 
     /// The part of a path in enroot.conf that is the same for all users. Nothing is evaluated for it.
     pub fn enroot_parent(&self, name: &str) -> Option<&Path> {
-        let is_wanted = |setting: &&enroot_conf::Setting| {
-            setting.name == name && !setting.bare_text().is_empty()
-        };
-        self.enroot.iter().find(is_wanted)?.literal_directory()
+        enroot_conf::first(&self.enroot, name)?.literal_directory()
     }
 }

@@ -5,9 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pyxis_base::directories::{make_open_to_all, open_trusted};
+use pyxis_base::directories::make_open_to_all;
 use pyxis_base::sys::Credentials;
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::fs::{self, AtFlags, Gid, Mode, Uid};
 use rustix::io::Errno;
 
 /// Makes `parent/UID` for that user alone, unless it is there.
@@ -39,30 +39,4 @@ pub fn provide(parent: &Path, user: &Credentials) -> Result<PathBuf> {
     };
     make().with_context(|| format!("cannot create {}", path.display()))?;
     Ok(path)
-}
-
-/// Makes `path` with mode 1777 if it is missing. Otherwise the first user would make it, and own it.
-pub(crate) fn provide_sticky(path: &Path) -> io::Result<()> {
-    make_missing(path, Mode::from_raw_mode(0o1777))
-}
-
-fn make_missing(path: &Path, mode: Mode) -> io::Result<()> {
-    // A missing directory at the top is a disk that this node lacks.
-    let parent = path.parent().filter(|parent| parent.parent().is_some());
-    let (Some(parent), Some(name), false) = (parent, path.file_name(), path.exists()) else {
-        return Ok(());
-    };
-    make_missing(parent, Mode::from_raw_mode(0o755))?;
-    let parent = open_trusted(parent)?;
-    match fs::mkdirat(&parent, name, mode) {
-        Err(Errno::EXIST) => return Ok(()),
-        other => other?,
-    }
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let made = fs::openat(&parent, name, flags, Mode::empty())?;
-    // Under root_squash it has come to belong to nobody, and would shut all users out.
-    Ok(match fs::fstat(&made)?.st_uid {
-        0 => fs::fchmod(&made, mode),
-        _ => fs::unlinkat(&parent, name, AtFlags::REMOVEDIR),
-    }?)
 }

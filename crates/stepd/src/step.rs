@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use pyxis_base::channel::{Channel, Fd, memory_file};
+use pyxis_base::directories::provide_sticky;
 use pyxis_base::executable::Executable;
 use pyxis_base::site::{ENROOT_CACHE_PATH, ENROOT_DATA_PATH, StorePaths};
 use pyxis_base::step_ipc::{PidList, StepIpc};
@@ -155,6 +156,6 @@ fn provide_store(paths: &Result<StorePaths>, user: &Credentials) -> Result<()> {
 /// If this fails, the user's processes find the path of no use, and do without it.
 fn provide_enroot_parent(paths: &Result<StorePaths>, name: &str) {
     if let Some(parent) = paths.as_ref().ok().and_then(|p| p.enroot_parent(name)) {
-        let _ = directories::provide_sticky(parent);
+        let _ = provide_sticky(parent);
     }
 }

@@ -57,8 +57,14 @@ impl Pull {
                 } else {
                     SiteScope::Node
                 };
-                store::pull_site(&request, scope, &context.site, &context.environment, style)
-                    .with_context(|| failure(&request.source))?
+                store::pull_site(
+                    &request,
+                    scope,
+                    &scope.site(&context.site),
+                    &context.environment,
+                    style,
+                )
+                .with_context(|| failure(&request.source))?
             } else {
                 request.job = step_key(&context.environment);
                 pull(&context.store()?, &request, context, style)?.0

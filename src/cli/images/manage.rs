@@ -102,7 +102,10 @@ impl Prune {
                 let timeout = Duration::from_secs(self.timeout);
                 return store::prune_all_users_within(&context.site, &selection, timeout);
             }
-            (true, true) => store::prune_site(&selection, SiteScope::Cluster, &settings.store)?,
+            (true, true) => {
+                let site = SiteScope::Cluster.site(&context.site);
+                store::prune_site(&selection, SiteScope::Cluster, &site.settings.store)?
+            }
             (true, false) => store::prune_site(&selection, SiteScope::Node, &settings.store)?,
             (false, true) => store::prune_shared(&context.store()?, &selection)?,
             (false, false) => store::prune(&context.store()?, &selection)?,

@@ -8,7 +8,8 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use pyxis_base::directories::make_open_to_all;
+use pyxis_base::directories::{make_open_to_all, provide_sticky};
+use pyxis_base::site::ENROOT_CACHE_PATH;
 use tracing::warn;
 
 use self::credentials::CredentialFiles;
@@ -16,6 +17,7 @@ use self::reply::Reply;
 use self::workspace::{Workspace, node_key};
 use super::cache::verify_file::verify_file;
 use super::disk::is_full_disk;
+use super::file_system::{is_on_network, nearest_existing};
 use super::flatten::write_image;
 use super::image_directory::{ImageDirectory, Owner};
 use super::prune::prune_directories;
@@ -38,6 +40,23 @@ pub enum SiteScope {
 }
 
 impl SiteScope {
+    /// `site`, with the shared cache that all users' jobs get from enroot.conf, if this scope needs it.
+    pub(crate) fn site(self, site: &Site) -> Site {
+        let is_whole = |path: &&Path| site.enroot.values().path(ENROOT_CACHE_PATH) == Some(path);
+        let mut found = site.clone();
+        if self == Self::Cluster
+            && site.settings.store.shared_cache.is_none()
+            && let Some(cache) = (site.enroot.common_directory(ENROOT_CACHE_PATH)).filter(is_whole)
+            && is_on_network(nearest_existing(cache))
+        {
+            if rustix::process::geteuid().is_root() {
+                let _ = provide_sticky(cache);
+            }
+            found.settings.store.shared_cache = Some(cache.into());
+        }
+        found
+    }
+
     fn parent(self, settings: &StoreSettings) -> Result<&Path> {
         ensure!(
             rustix::process::geteuid().is_root(),
@@ -46,7 +65,7 @@ impl SiteScope {
         let parent = match self {
             Self::Node => settings.root(),
             Self::Cluster => (settings.shared_cache.as_deref()).context(
-                "there is no shared cache: set `shared_cache` under [store] in pyxis.toml",
+                "there is no shared cache that all users have: set `shared_cache` under [store] in pyxis.toml",
             )?,
         };
         // A pull for the cluster also works in the node's own directory.

@@ -67,8 +67,7 @@ pub fn check(
 }
 
 fn plugin_makes_parent(site: &Site, key: &str) -> bool {
-    let setting = site.enroot.settings().iter().find(|one| one.name == key);
-    let parent = setting.and_then(|setting| setting.literal_directory());
+    let parent = site.enroot.common_directory(key);
     parent.is_some_and(|parent| !parent.exists() && nearest_existing(parent) != Path::new("/"))
 }
 
