@@ -356,6 +356,14 @@ fn each_line_of_enroot_conf_that_does_not_count_is_named() {
             ["fault", "ENROOT_REMAP_ROOT is \"off\"", "yes or no"],
         ),
         (
+            "'ENROOT_CONNECT_TIMEOUT 30s'",
+            ["fault", "ENROOT_CONNECT_TIMEOUT is \"30s\"", "no image"],
+        ),
+        (
+            "'ENROOT_MAX_PROCESSORS all'",
+            ["fault", "ENROOT_MAX_PROCESSORS is \"all\"", "no image"],
+        ),
+        (
             "'ENROOT_TEMP_PATH $(id'",
             ["fault", "enroot.conf:1: bash cannot read", "correct that"],
         ),
@@ -400,6 +408,14 @@ fn enroots_paths_are_checked_as_a_users_job_has_them() {
             mount --bind /var/lib/data/alice{{,}}; mount -o remount,bind,noexec /var/lib/data/alice"),
         ["fault", "/var/lib/data/alice/.pyxis-42001 is mounted noexec", "remount"],
     );
+}
+
+#[test]
+fn root_runs_no_value_of_enroot_conf() {
+    let conf = "conf 'ENROOT_DATA_PATH /var/lib/data/$(touch /var/lib/ran/$UID; echo $USER)'";
+    let script = "mkdir -m 1777 /var/lib/ran; pyxis doctor --user alice >&2; ls /var/lib/ran";
+    let output = in_private(&format!("{ENROOT_FILES}; {conf}; {script}"));
+    assert_eq!(output.success(), "42001");
 }
 
 #[test]

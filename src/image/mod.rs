@@ -29,6 +29,7 @@ pub use origin::Origin;
 pub(crate) use password_prompt::ask_for_password;
 pub use platform::Platform;
 pub use reference::Reference;
+pub(crate) use registry::Limits;
 pub use registry::{RetryPolicy, is_outage};
 pub use source::{Engine, LocalFormat, Source};
 pub(crate) use variables::registry_variables;

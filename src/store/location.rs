@@ -168,6 +168,17 @@ pub(crate) fn of_all_users(site: &Site) -> Option<&Path> {
     (!is_enroots).then(|| site.settings.store.root())
 }
 
+/// Root's own data path says nothing of the users'. This gives the directory above all of theirs, for
+/// which nothing is evaluated.
+pub(crate) fn in_place_of_roots<'a>(site: &'a Site, environment: &Environment) -> Option<&'a Path> {
+    if own_uid() != 0 || of_all_users(site).is_some() || chosen_store(environment).is_some() {
+        return None;
+    }
+    let common = site.enroot.common_directory(ENROOT_DATA_PATH);
+    let usable = common.filter(|common| obstacle(common).is_none());
+    Some(usable.unwrap_or(site.settings.store.root()))
+}
+
 pub(super) fn own_uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }

@@ -25,7 +25,10 @@ pub struct Place {
 
 impl Place {
     pub fn find(site: &Site, environment: &Environment) -> Result<Self> {
-        Self::at(&location::for_commands(site, environment)?)
+        match location::in_place_of_roots(site, environment) {
+            Some(common) => Self::at(common),
+            None => Self::at(&location::for_commands(site, environment)?),
+        }
     }
 
     pub fn at(path: &Path) -> Result<Self> {

@@ -24,5 +24,6 @@ mod transport;
 mod trust;
 
 pub use self::failure::is_outage;
+pub use self::limits::Limits;
 pub use self::repository::Repository;
 pub use self::retry::RetryPolicy;

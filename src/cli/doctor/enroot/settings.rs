@@ -10,6 +10,8 @@ use crate::config::enroot::{Outcome, parse_switch};
 use crate::config::site::Site;
 use crate::config::squash_options::flags_without_effect;
 use crate::environment::Environment;
+use crate::image::Limits;
+use crate::processors;
 
 /// What a key means here.
 enum Meaning {
@@ -62,6 +64,17 @@ pub fn check(site: &Site, job: &Environment) -> Result<Vec<Finding>> {
         )),
         Err(error) => findings.push(Enroot.fault(format!("{error:#}"), fix)),
     }
+    let numbers = [
+        Limits::new(site, &site.enroot.given(job)?).err(),
+        processors::limit_of(site, job).err(),
+    ];
+    let fault = |error| {
+        Enroot.fault(
+            format!("{error:#}"),
+            "correct that: until then no image is pulled",
+        )
+    };
+    findings.extend(numbers.into_iter().flatten().map(fault));
     Ok(findings)
 }
 
