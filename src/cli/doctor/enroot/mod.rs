@@ -92,6 +92,6 @@ fn credentials(user: &User) -> Result<Credentials> {
     Ok(Credentials {
         uid: user.uid.as_raw(),
         gid: user.gid.as_raw(),
-        groups: groups,
+        groups,
     })
 }
