@@ -47,7 +47,9 @@ impl Rootfs {
         let source = match self.inside(source) {
             Some(path) => {
                 // The source may be the target, which the line creates.
-                self.create_target(entry, &target)?;
+                if self.root().kind(&path).is_none() {
+                    self.create_target(entry, &target)?;
+                }
                 Source::Container(path)
             }
             None => Source::Host(source.to_owned()),

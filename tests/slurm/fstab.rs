@@ -80,6 +80,11 @@ fn each_kind_of_line_takes_effect() {
             "yes",
         ),
         (
+            "${ENROOT_ROOTFS}/etc/os-release /x none x-create=auto,bind",
+            "cat /x",
+            "ID=busybox",
+        ),
+        (
             "none /x none x-create=file",
             "stat -c %F /x",
             "regular empty file",
