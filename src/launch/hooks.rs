@@ -21,6 +21,7 @@ use crate::environment::{Change, Environment};
 use crate::helper::without_loader_variables;
 use crate::image::settings_files::parse_environment;
 use crate::runtime::root::descriptor_path;
+use crate::runtime::root_mount::mounts_under;
 use crate::store::container::Container;
 use crate::sys::process::{CommandSetup, pass_descriptor};
 
@@ -34,6 +35,8 @@ const BASH: &str = "/bin/bash";
 #[derive(Default)]
 pub(super) struct HookOutput {
     pub mounts: Vec<FstabEntry>,
+    /// The mounts under the container's `/dev` that the hooks have made themselves.
+    pub mounts_in_dev: Vec<PathBuf>,
     pub variables: Vec<Change>,
     pub config_mounts: Vec<FstabEntry>,
     pub config_rc: Option<Vec<u8>>,
@@ -66,10 +69,13 @@ pub(super) fn run(
     let before: Vec<u8> = lines.collect();
     fs::write(runner.environ(), &before)?;
 
+    let standard_mounts = mounts_in_dev(container)?;
     match &request.config_script {
         Some(script) => runner.run_config_script(script, &hooks)?,
         None => hooks.iter().try_for_each(|hook| runner.run_hook(hook))?,
     }
+    let mut mounts_in_dev = mounts_in_dev(container)?;
+    mounts_in_dev.retain(|target| !standard_mounts.contains(target));
 
     let after = fs::read(runner.environ())?;
     let parse = |text| parse_environment(text, exported);
@@ -88,10 +94,18 @@ pub(super) fn run(
     };
     Ok(HookOutput {
         mounts: read("the mounts of the hooks", &runner.mounts())?,
+        mounts_in_dev,
         variables,
         config_mounts: read("the mounts of the script", &runner.directory.join("mounts"))?,
         config_rc: fs::read(runner.directory.join("rc")).ok(),
     })
+}
+
+fn mounts_in_dev(container: &Container) -> Result<Vec<PathBuf>> {
+    let dev = container.mount_point().canonicalize()?.join("dev");
+    let mounts = mounts_under(&dev).context("cannot list the container's mounts")?;
+    let inside = |path: &PathBuf| Some(Path::new("/dev").join(path.strip_prefix(&dev).ok()?));
+    Ok(mounts.iter().filter_map(inside).collect())
 }
 
 /// A directory with the hooks' files and tools, and the variables that lead to them.

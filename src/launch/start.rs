@@ -317,6 +317,7 @@ impl Start<'_> {
             self.container,
             &variables.own(),
         )?;
+        setup.mounts_in_dev.extend_from_slice(&output.mounts_in_dev);
         setup.apply(&plan::after_hooks(
             output.mounts.clone(),
             site_mounts.after_hooks,

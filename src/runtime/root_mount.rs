@@ -178,7 +178,7 @@ fn restrictions(path: &Path) -> io::Result<MountFlags> {
     Ok(kept.map(|names| names.0).collect())
 }
 
-fn mounts_under(top: &Path) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn mounts_under(top: &Path) -> io::Result<Vec<PathBuf>> {
     let mounts = mount_table::read()?;
     let paths = mounts.into_iter().map(|mount| mount.point);
     Ok(paths

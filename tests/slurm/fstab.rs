@@ -136,7 +136,10 @@ fn a_step_that_joins_sees_the_sites_mounts_under_dev() {
         ".config/enroot/mounts.d/own.fstab",
         "/dev/zero /dev/extra\n",
     );
+    let hook = "#!/bin/sh\necho /dev/zero /dev/of/hook | enroot-mount --root $ENROOT_ROOTFS -\n";
+    user.write(".config/enroot/hooks.d/own.sh", hook);
     let named = format!("{BUSYBOX} -w node1 --container-name=box");
     let _first = hold(&user, &named, "", "");
-    user.run(&format!("{named} test -c /dev/extra")).success();
+    user.run(&format!("{named} test -c /dev/extra -a -c /dev/of/hook"))
+        .success();
 }
