@@ -2,7 +2,7 @@
 # Arguments: the script, the number of hooks, the hooks, and the container's command.
 set -euo pipefail
 shopt -s lastpipe
-readonly _script=$1 _hooks=("${@:3:$2}") _output=$ENROOT_RUNTIME_PATH
+readonly _script=$1 _hooks=("${@:3:$2}") _output=$ENROOT_RUNTIME_PATH _first_directory=$PWD
 shift $((2 + $2))
 
 source "$ENROOT_LIBRARY_PATH/common.sh"
@@ -14,4 +14,5 @@ for _hook in ${_hooks[@]+"${_hooks[@]}"}; do
 done
 if declare -F hooks >/dev/null; then hooks >&2; fi
 if declare -F mounts >/dev/null; then mounts >"$_output/mounts"; fi
+if [ "$PWD" != "$_first_directory" ]; then ln -s "$PWD" "$_output/directory"; fi
 if declare -F rc >/dev/null; then { declare -f rc; echo 'rc "$@"'; } >"$_output/rc"; fi

@@ -83,14 +83,20 @@ pub(super) fn run(
         Some(added) => Environment::default().changes_to(&parse(added)),
         None => parse(&before).changes_to(&parse(&after)),
     };
-    variables.retain(|change| !is_enroots(change.name()));
+    variables.retain(|change| !is_enroots(change.name()) && change.name() != UNDO_LOG_VARIABLE);
+    for change in &mut variables {
+        runner.restore_path(change, exported);
+    }
+    // The script may have changed its directory.
+    let directory = fs::read_link(runner.directory.join("directory"));
+    let directory = directory.as_ref().unwrap_or(&launcher.directory);
     let read = |name, file: &Path| {
-        read_fstab(
-            name,
-            &enroot::read(file)?,
-            Some(exported),
-            &launcher.directory,
-        )
+        let mut entries = read_fstab(name, &enroot::read(file)?, Some(exported), directory)?;
+        // Here Enroot mounts only pass 0, so another line must not fail a start.
+        for entry in &mut entries {
+            entry.flags.optional |= entry.pass != 0;
+        }
+        anyhow::Ok(entries)
     };
     Ok(HookOutput {
         mounts: read("the mounts of the hooks", &runner.mounts())?,
@@ -166,6 +172,16 @@ impl<'a> Runner<'a> {
         let path = Vec::from_iter(lists).join(":".as_ref());
         self.variables.set("PATH", path);
         Ok(())
+    }
+
+    /// A hook that passes its `PATH` on, as `env` does, means the caller's.
+    fn restore_path(&self, change: &mut Change, exported: &Environment) {
+        let (ours, theirs) = (self.variables.text("PATH"), exported.text("PATH"));
+        if let Change::Set(_, value) = change
+            && let Some((text, ours)) = value.to_str().zip(ours)
+        {
+            *value = text.replace(ours, theirs.unwrap_or(DEFAULT_PATH)).into();
+        }
     }
 
     fn run_hook(&self, hook: &Path) -> Result<()> {

@@ -80,6 +80,21 @@ mounts() { echo "$PWD/data /a$state none bind"; echo data /b; }
 }
 
 #[test]
+fn a_configuration_script_passes_on_the_callers_variables_and_may_change_its_directory() {
+    let user = user_with_box();
+    user.write("project/data/file", "beside the script\n");
+    let config = r#"cd "$(dirname "$0")"
+environ() { env; }
+mounts() { echo ./data /data; echo /absent /absent none bind 0 -1; }
+"#;
+    user.write("project/config", config);
+    let script = "sh -c 'echo $PATH $PYXIS_UNDO_LOG; cat /data/file'";
+    let output = user.run(&format!("pyxis start -c project/config box {script}"));
+    let path = user.run("echo $PATH").success();
+    assert_eq!(output.lines(), [&path, "beside the script"]);
+}
+
+#[test]
 fn a_faulty_configuration_script_stops_the_start_and_says_why() {
     let user = user_with_box();
     for (text, cause) in [
