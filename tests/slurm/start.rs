@@ -95,12 +95,31 @@ mounts() { echo ./data /data; echo /absent /absent none bind 0 -1; }
 }
 
 #[test]
+fn a_setting_without_a_value_is_off_and_does_not_stop_the_start() {
+    let user = user_with_box().env("ENROOT_SYSCONF_PATH", "site");
+    user.write("site/enroot.conf", "ENROOT_REMAP_ROOT y\n");
+    let uid = user.uid().to_string();
+    for (line, expected, warning) in [
+        ("#ENROOT_REMAP_ROOT=", &*uid, ""),
+        ("#ENROOT_REMAP_ROOT=$UNSET", &uid, "UNSET: unbound variable"),
+        (
+            "# ENROOT_LOGIN_SHELL isn't needed",
+            "0",
+            "so ENROOT_LOGIN_SHELL is unset",
+        ),
+    ] {
+        user.write("config", line);
+        let output = user.run("pyxis start -c config box id -u");
+        assert_eq!(output.says(warning).success(), expected, "{line}");
+    }
+}
+
+#[test]
 fn a_faulty_configuration_script_stops_the_start_and_says_why() {
     let user = user_with_box();
     for (text, cause) in [
         ("mounts() {", "syntax error"),
         ("hooks() { false; true; }", "config failed (exit status: 1)"),
-        ("#ENROOT_ROOTFS=$UNSET", "UNSET: unbound variable"),
         (
             "mounts() { echo /absent; }",
             "source path does not exist: /absent",
