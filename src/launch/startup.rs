@@ -140,6 +140,8 @@ impl Startup {
         }
         words.extend_from_slice(match command {
             [] if !self.needs_shell => &self.rc.command,
+            // Enroot's script ends in bash's `exec "$@"`, which skips this word.
+            [first, rest @ ..] if first == "--" && words.len() == start => rest,
             given => given,
         });
         if words.len() == start {

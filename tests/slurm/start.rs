@@ -155,6 +155,15 @@ fn batch_runs_a_script_that_names_its_container() {
 }
 
 #[test]
+fn two_dashes_may_come_before_the_container_or_the_command() {
+    let user = user_with_box();
+    for words in ["-- box", "box --"] {
+        let output = user.run(&format!("pyxis start {words} echo -- a"));
+        assert_eq!(output.success(), "-- a");
+    }
+}
+
+#[test]
 fn each_namespace_is_had_by_its_option_or_its_variable() {
     let user = user_with_box();
     assert_eq!(own_kinds(&user, "", "pyxis start box"), "");
