@@ -247,6 +247,20 @@ pub fn descriptor_path(fd: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
+/// For a message: `path` with the directory's own name in place of a leading [`descriptor_path`].
+pub(crate) fn shown_path(path: &Path) -> PathBuf {
+    let resolve = || {
+        let descriptors = Some(Path::new("/proc/self/fd"));
+        let link = path
+            .ancestors()
+            .find(|above| above.parent() == descriptors)?;
+        let mut shown = std::fs::read_link(link).ok()?;
+        shown.extend(path.strip_prefix(link).ok()?);
+        Some(shown)
+    };
+    resolve().unwrap_or_else(|| path.into())
+}
+
 fn names(path: &Path) -> impl Iterator<Item = OsString> {
     path.components()
         .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir))

@@ -18,7 +18,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::node::{Node, Time};
-use super::root::{Last, Root};
+use super::root::{Last, Root, shown_path};
 
 /// The limit on the log, and on the files that are restored from it. A usual log has 10 KB.
 const MAX_SIZE: u64 = 256 << 20;
@@ -210,7 +210,7 @@ impl UndoLog {
     fn unusable(&self, cause: &str) -> io::Error {
         io::Error::other(format!(
             "the undo log {} {cause}: delete it, and the container keeps what its starts added",
-            self.path.display()
+            shown_path(&self.path).display()
         ))
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ImageId;
 use super::records::{read_json, write_json};
+use crate::runtime::root::shown_path;
 use crate::squashfs::FileIdentity;
 
 pub(super) const FILE_NAME: &str = "base.json";
@@ -38,6 +39,6 @@ impl Base {
 
     pub fn read(container: &Path) -> Result<Self> {
         let path = container.join(FILE_NAME);
-        read_json(&path)?.with_context(|| format!("{} is missing", path.display()))
+        read_json(&path)?.with_context(|| format!("{} is missing", shown_path(&path).display()))
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::disk::open_regular;
+use crate::runtime::root::shown_path;
 
 /// The limit for one file. An image with the most layers allowed has a record of 32 KiB.
 const MAX_RECORD_BYTES: u64 = 1 << 20;
@@ -35,7 +36,7 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(e) if e.kind() == ErrorKind::NotFound => return Ok(None),
         other => other.and_then(|content| Ok(serde_json::from_slice(&content)?)),
     };
-    parsed.with_context(|| format!("cannot read {}", path.display()))
+    parsed.with_context(|| format!("cannot read {}", shown_path(path).display()))
 }
 
 pub(super) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

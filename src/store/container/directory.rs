@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::image::{Digest, Platform};
-use crate::runtime::root::descriptor_path;
+use crate::runtime::root::{descriptor_path, shown_path};
 use crate::store::base::{self, Base};
 use crate::store::disk::{make_private_directory, open_regular, readable_names_in, unique_name};
 use crate::store::records::{read_json, write_json};
@@ -120,11 +120,7 @@ impl Container {
             warn!(
                 "a cleaner has deleted old files in {}, so the container may have lost some of its own: \
                  make it anew, and ask the site to exempt the store",
-                self.path
-                    .canonicalize()
-                    .as_ref()
-                    .unwrap_or(&self.path)
-                    .display()
+                shown_path(&self.path).display()
             );
         }
     }
