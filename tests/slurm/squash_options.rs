@@ -6,8 +6,9 @@ use crate::common::*;
 
 /// What squashfs-tools reads in a file's superblock, once it has unpacked the file.
 fn format_of(user: &Shell, file: &str) -> String {
+    user.write("original", testbed::fixtures::busybox_program());
     let script = format!(
-        "rm -rf unpacked; unsquashfs -q -n -d unpacked {file}; cmp unpacked/bin/busybox /bin/busybox
+        "rm -rf unpacked; unsquashfs -q -n -d unpacked {file}; cmp unpacked/bin/busybox original
         unsquashfs -s {file} | awk '/^(Compression|Block size)/ {{ print $NF }} /uncompressed/ {{ print $1 }}'"
     );
     user.run(&script).lines().join(" ")

@@ -142,7 +142,7 @@ pub fn debian_12_root() -> PathBuf {
 
 /// Debian 13 with its Slurm, 24.11, and the programs that tests run on a host.
 pub fn debian_13_root() -> PathBuf {
-    root("debian-13-slurm-tools", |root| {
+    root("debian-13-slurm-and-tools", |root| {
         debootstrap(root, "trixie", "python3");
         install(root, &format!("{SLURM_PACKAGES} {HOST_TOOLS}"));
     })
@@ -150,7 +150,7 @@ pub fn debian_13_root() -> PathBuf {
 
 /// The same from Debian testing, with Slurm 26.05.
 pub fn debian_testing_root() -> PathBuf {
-    root("debian-testing-slurm-host-tools", |root| {
+    root("debian-testing-slurm-and-tools", |root| {
         let packages =
             format!("bsdutils mount netbase passwd python3 {SLURM_PACKAGES} {HOST_TOOLS}");
         check(&mut mmdebstrap(root, DEBIAN_TESTING, &packages));
@@ -166,7 +166,8 @@ pub fn qemu_root(package: &str) -> PathBuf {
 
 pub(crate) const DEBIAN_TESTING: &str = "forky";
 pub(crate) const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
-const HOST_TOOLS: &str = "apparmor bindfs binutils busybox-static curl iproute2 libpmix-dev procps squashfs-tools squashfuse";
+const HOST_TOOLS: &str = "apparmor bindfs binutils busybox-static curl iproute2 libpmix-dev procps skopeo \
+    squashfs-tools squashfuse";
 
 /// The command that installs `packages` in a new `root`. Unlike debootstrap it can make releases
 /// that are newer than itself. Arguments that are added name further releases to take packages from.
