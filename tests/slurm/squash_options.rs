@@ -45,7 +45,7 @@ fn the_sites_flags_shape_imports_exports_and_saves() {
     for text in [&b"ID=busybox"[..], b"os-release"] {
         assert!(bytes.windows(text.len()).any(|found| found == text));
     }
-    assert!(size(&alice, "save.sqsh") > size(&alice, "/bin/busybox"));
+    assert!(size(&alice, "save.sqsh") > size(&alice, "original"));
 
     for host in [cluster.login(), cluster.node(1)] {
         host.write("/etc/pyxis/pyxis.toml", "[save]\ncompressor = 'lz4'", 0o644);
@@ -71,7 +71,7 @@ fn the_level_counts_and_a_saved_file_is_recompressed_as_asked() {
     }
     assert!(size(&user, "15.sqsh") < size(&user, "1.sqsh"));
 
-    let whole = size(&user, "/bin/busybox");
+    let whole = size(&user, "original");
     for (flags, from, to, is_compressed) in [
         ("-comp zstd -noD", "1.sqsh", "plain.sqsh", false),
         ("-comp zstd", "plain.sqsh", "small.sqsh", true),
