@@ -35,7 +35,7 @@ done
 "#;
 
 #[test]
-fn mlperfs_run_sub_trains_beside_a_container_that_it_removes() {
+fn mlperfs_run_sub_trains_through_pmix_beside_a_container_that_it_removes() {
     let train = "#!/bin/sh -e
         touch /results/run/checkpoints/$SEED.$RANK; touch /data/set 2>&- && exit 1
         echo seed $SEED rank $RANK/$WORLD_SIZE local $LOCAL_RANK $MASTER_ADDR $(cat /data/set)";
@@ -137,7 +137,7 @@ wait $worker
 "#;
 
 #[test]
-fn nemo_runs_ray_cluster_is_polled_driven_and_attached_to() {
+fn nemo_runs_ray_cluster_starts_through_pmix_and_is_polled_driven_and_attached_to() {
     let cluster = Cluster::builder().nvidia_gpus(2).start();
     let files = Tar::new().file("opt/ray/nsight.py", "stock\n").gzip();
     (cluster.registry()).push("library/nemo", &fixtures::busybox().layer(files));

@@ -71,7 +71,7 @@ fn the_level_counts_and_a_saved_file_is_recompressed_as_asked() {
     }
     assert!(size(&user, "15.sqsh") < size(&user, "1.sqsh"));
 
-    let whole = size(&user, "original");
+    let whole = testbed::fixtures::busybox_program().len() as u64;
     for (flags, from, to, is_compressed) in [
         ("-comp zstd -noD", "1.sqsh", "plain.sqsh", false),
         ("-comp zstd", "plain.sqsh", "small.sqsh", true),
