@@ -1,5 +1,6 @@
 //! Site settings.
 
+pub(crate) mod background;
 pub mod container;
 pub mod devices;
 pub mod enroot;
@@ -32,8 +33,35 @@ pub struct Settings {
     pub store: store::StoreSettings,
 }
 
+/// [`Settings`], with the tables that are not part of the library's interface.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AllSettings {
+    background: background::BackgroundSettings,
+    container: container::ContainerSettings,
+    devices: devices::DeviceSettings,
+    registries: registries::RegistrySettings,
+    save: save::SaveSettings,
+    store: store::StoreSettings,
+}
+
 impl Settings {
     pub fn load(path: &Path) -> Result<Self> {
+        AllSettings::load(path).map(AllSettings::into_public)
+    }
+
+    /// Parses the text of the file at `path`. An error names the file and the line.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        AllSettings::parse(text, path).map(AllSettings::into_public)
+    }
+
+    pub(crate) fn load_background(path: &Path) -> Result<background::BackgroundSettings> {
+        Ok(AllSettings::load(path)?.background)
+    }
+}
+
+impl AllSettings {
+    fn load(path: &Path) -> Result<Self> {
         match std::fs::read(path) {
             Ok(content) => Self::parse(&String::from_utf8_lossy(&content), path),
             Err(e) if e.kind() == ErrorKind::NotFound => Ok(Self::default()),
@@ -41,12 +69,21 @@ impl Settings {
         }
     }
 
-    /// Parses the text of the file at `path`. An error names the file and the line.
-    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+    fn parse(text: &str, path: &Path) -> Result<Self> {
         toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count();
             anyhow!("{}:{line}: {}", path.display(), error.message())
         })
+    }
+
+    fn into_public(self) -> Settings {
+        Settings {
+            container: self.container,
+            devices: self.devices,
+            registries: self.registries,
+            save: self.save,
+            store: self.store,
+        }
     }
 }

@@ -10,7 +10,9 @@ use crate::config::site::{Site, SitePaths};
 use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::processes;
 use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
-use crate::store::{Placement, Selection, Store, epilog_lock, prune_own, sweep, unpin_job};
+use crate::store::{
+    Placement, Selection, Store, epilog_lock, prune_own, renew_holds, sweep, unpin_job,
+};
 use crate::sys::programs::forbid_programs;
 
 /// How long the end of a job waits for its steps to let go of a container.
@@ -24,8 +26,10 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     }
     let _lock = cleanups.iter().find_map(|cleanup| match cleanup {
         Cleanup::Sweep(store) => epilog_lock::hold(&store.open_path()),
-        Cleanup::Unmount(_) | Cleanup::Release(_) => None,
+        Cleanup::Unmount(_) | Cleanup::Copy(_) | Cleanup::Release(_) => None,
     });
+    // A copy takes long, and the mounts may hold memory.
+    cleanups.sort_by_key(|cleanup| matches!(cleanup, Cleanup::Unmount(_)));
     while let Some(cleanup) = cleanups.pop() {
         if let Err(error) = cleanup.run() {
             warn!("cannot clean up: {error:#}");
@@ -48,6 +52,7 @@ impl Cleanup {
                 drop(in_use_lock);
                 Ok(())
             }
+            Self::Copy(request) => request.run(),
             Self::Release(importer) => importer.release(),
             Self::Sweep(handle) if epilog_lock::is_being_deleted(&handle.open_path()) => Ok(()),
             Self::Sweep(handle) => {
@@ -98,5 +103,6 @@ fn remove_containers(store: &Store, job: u32) -> Result<()> {
             remove_or_rescue(store, setup_lock)?;
         }
     }
+    renew_holds(&store.settings().store);
     store.empty_trash()
 }

@@ -8,9 +8,9 @@ use pyxis_base::executable::Helper;
 use pyxis_base::sys::{become_daemon, restore_real_ids};
 
 use super::request::reply;
-use super::{cleanup, keeper, reserve, save, serve};
+use super::{background, cleanup, file_copy, keeper, reserve, save, serve};
 use crate::channel::Channel;
-use crate::messages::{Copy, Pull, Resolve, Unpack};
+use crate::messages::{Copy, CopyFile, Pull, Resolve, Unpack};
 
 pub fn run(helper: Helper) -> Result<()> {
     // Root starts a helper with another real uid, which makes it undumpable.
@@ -30,6 +30,9 @@ pub fn run(helper: Helper) -> Result<()> {
         Helper::Resolve => reply::<Resolve>(&channel),
         Helper::Unpack => reply::<Unpack>(&channel),
         Helper::Copy => reply::<Copy>(&channel),
+        Helper::CopyFile => reply::<CopyFile>(&channel),
+        Helper::FinishCopy => file_copy::finish(&channel),
+        Helper::Background => background::run(&channel),
         Helper::Keeper => keeper::run(&channel),
         Helper::Reserve => reserve::run(&channel),
         Helper::Serve => serve::run(&channel),

@@ -13,7 +13,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::Pid;
 
 use crate::channel::Channel;
-use crate::messages::JoinReply;
+use crate::messages::{JoinReply, StepServer};
 use crate::runtime::processes::is_suspended;
 use crate::runtime::root::descriptor_path;
 use crate::store::container::{Container, unique_name};
@@ -55,6 +55,8 @@ pub fn first_reply(container: &Container, name: &str) -> Result<Option<JoinReply
     let mut silent = None;
     for answer in answers(container) {
         match answer {
+            // That step is ending, and may be the last to have the container's image.
+            Answer::Reply(reply) if matches!(reply.server, StepServer::Ended) => {}
             Answer::Reply(reply) => return Ok(Some(*reply)),
             Answer::Silence(job) => silent = Some(job),
         }

@@ -15,8 +15,9 @@ use super::disk_guard::DiskGuard;
 use super::join::socket_name;
 use super::listener::own_callers;
 use super::reserve::Reserve;
+use super::serve::ask_to_share;
 use crate::channel::{Channel, Fd};
-use crate::messages::{Cleanup, JoinReply, KeeperRequest, Listener};
+use crate::messages::{Cleanup, JoinReply, KeeperRequest, Listener, StepServer, ToServer};
 use crate::runtime::processes;
 use crate::runtime::root::descriptor_path;
 use crate::store::container::{Container, SetupLock};
@@ -57,6 +58,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         lifeline,
         needs_sync,
         shares_spool_disk,
+        server,
     } = request;
     // A step is of more use without a reserve than without a keeper.
     let _reserve = lifeline.as_ref().map(|_| Reserve::start());
@@ -64,13 +66,16 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     // A caller learns the id of the process that listened last, and so can tell that it is suspended.
     rustix::net::listen(&*socket, -1)?;
 
-    let reply = JoinReply {
-        container: running,
-        step: container_use.mounts.clone(),
-    };
-    let callers = Arc::clone(&socket);
+    let server = server.map(Fd::into_owned).transpose()?;
+    let server = Arc::new(server.map(Channel::from));
+    let (callers, asked, step) = (socket.clone(), server.clone(), container_use.mounts.clone());
     let accept_loop = std::thread::spawn(move || {
         for caller in own_callers(&callers) {
+            let reply = JoinReply {
+                container: running.clone(),
+                step: step.clone(),
+                server: server_of_step(Option::as_ref(&asked)),
+            };
             let _ = Channel::from(OwnedFd::from(caller)).send(&reply);
         }
     });
@@ -108,6 +113,18 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     // The accept loop's copies of the namespaces must go before the in-use lock does.
     rustix::net::shutdown(&*socket, rustix::net::Shutdown::Both)?;
     let _ = accept_loop.join();
+    if let Some(server) = &*server {
+        let _ = server.send(&ToServer::End);
+    }
     Cleanup::Unmount(container_use).run()?;
     Cleanup::Sweep(store).run()
+}
+
+/// Only servers may keep the mount's device, so that reads fail when the last of them has died.
+fn server_of_step(server: Option<&Channel>) -> StepServer {
+    match server.map(ask_to_share) {
+        None => StepServer::None,
+        Some(Some(served)) => StepServer::Running(Box::new(served)),
+        Some(None) => StepServer::Ended,
+    }
 }

@@ -1,11 +1,13 @@
 //! Work that is long-lived, threaded or reads an image. It runs as the user in a process of its
 //! own, `pyxis helper NAME`, which takes its requests from a socket on its standard input.
 
+mod background;
 mod cleanup;
 mod disk_guard;
 mod dispatch;
 pub mod export;
 mod fetch;
+mod file_copy;
 mod importer;
 pub mod join;
 mod keeper;

@@ -43,7 +43,7 @@ pub fn open(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(
     Ok((lower, record))
 }
 
-/// As [`open`], for a named container, which must not depend on a file outside the store.
+/// As [`open`], but the result depends on no file outside the store.
 pub fn open_unpacked(launcher: &Launcher, image: &ImageRequest) -> Result<(Lower, Record)> {
     let (lower, record) = open(launcher, image, Style::Auto)?;
     Ok((unpack(launcher, lower, Style::Auto)?, record))
@@ -73,9 +73,13 @@ pub fn fetch_again(
         importer: None,
         announce: true,
     };
-    let lower = unpack(launcher, open(launcher, &request, style)?.0, style)?;
+    let (lower, _) = open(launcher, &request, style)?;
+    if !is_file {
+        return Ok(lower);
+    }
+    let lower = unpack(launcher, lower, style)?;
     ensure!(
-        !is_file || has_same_files(&launcher.store, &lower.base(), base),
+        has_same_files(&launcher.store, &lower.base(), base),
         "{} has changed",
         record.image
     );

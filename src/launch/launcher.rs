@@ -3,15 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pyxis_base::step_ipc::{Lifeline, StepIpc};
+use pyxis_base::step_ipc::{Lifeline, Slot, StepIpc};
 use rustix::process::Pid;
 
+use super::request::{ImageRequest, Request, is_users_file};
 use super::trace::Trace;
 use crate::channel::Channel;
+use crate::config::Settings;
+use crate::config::background::BackgroundSettings;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::helper::{Helper, Program};
-use crate::messages::{Cleanup, StoreHandle};
+use crate::messages::{Cleanup, FinishCopy, StoreHandle};
 use crate::store::Store;
 
 pub struct Launcher<'a> {
@@ -66,6 +69,25 @@ impl<'a> Launcher<'a> {
 
     pub(super) fn add_daemon(&self, pid: Pid) -> Result<()> {
         Ok(self.ipc.map_or(Ok(()), |ipc| ipc.daemons.add(pid))?)
+    }
+
+    /// Whether slurmstepd is ready to keep the step from ending until its image has been copied.
+    pub(super) fn awaits_copy(&self, request: &Request) -> bool {
+        let is_file =
+            |image: &ImageRequest| is_users_file(&image.pull.source, image.importer.is_some());
+        self.ipc.is_some() && request.image.as_ref().is_some_and(is_file)
+    }
+
+    pub(super) fn add_copy(&self, copy: FinishCopy) -> Result<()> {
+        self.ipc.map_or(Ok(()), |ipc| ipc.post(Slot::Copy, &copy))?;
+        self.add_cleanup(&Cleanup::Copy(Box::new(copy)))
+    }
+
+    /// The site's settings, which a job can only turn off.
+    pub(super) fn background(&self) -> Result<BackgroundSettings> {
+        let mut settings = Settings::load_background(&self.site.paths.settings)?;
+        settings.enabled &= self.job.switch("PYXIS_BACKGROUND")? != Some(false);
+        Ok(settings)
     }
 
     pub(super) fn lifeline(&self) -> Option<Lifeline> {

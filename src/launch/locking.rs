@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::request::{ContainerRequest, ImageRequest, Mode};
 use crate::helper::join;
-use crate::messages::RunningContainer;
+use crate::messages::{RunningContainer, StepServer};
 use crate::store::Store;
 use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
 
@@ -33,6 +33,7 @@ pub enum State {
         record: Record,
         running: Box<RunningContainer>,
         joins: bool,
+        server: StepServer,
     },
 }
 
@@ -115,6 +116,7 @@ impl LockedContainer {
             Some(reply) => State::Running {
                 record,
                 running: Box::new(reply.container),
+                server: reply.server,
                 joins: mode != Mode::NoExec,
             },
             None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),

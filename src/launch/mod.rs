@@ -6,11 +6,13 @@
 pub mod drop_ins;
 mod enroot_variables;
 pub mod enter;
+mod fuse_server;
 pub mod hooks;
 pub mod host_programs;
 mod image;
 mod launcher;
 mod locking;
+mod named_base;
 mod plan;
 mod request;
 mod rootfs_setup;
@@ -28,7 +30,7 @@ pub use self::image::open_unpacked;
 pub use self::launcher::Launcher;
 pub use self::request::{
     ConfigScript, ContainerRequest, ImageRequest, Mode, Request, StartupMode, Switches,
-    UserNamespace, keeps_privileges,
+    UserNamespace, is_users_file, keeps_privileges,
 };
 pub use self::start::{Launched, start};
 pub use self::startup::DEFAULT_PATH;

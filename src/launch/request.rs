@@ -13,6 +13,7 @@ use crate::config::site::Site;
 use crate::devices::{Allocation, Binding};
 use crate::environment::Environment;
 use crate::helper::relay::exports::SearchPath;
+use crate::image::Source;
 use crate::messages::Importer;
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Isolation;
@@ -162,4 +163,9 @@ impl Switches {
 /// Whether a container of `uid` runs without a user namespace and a filter.
 pub fn keeps_privileges(uid: u32, site: &Site, job: &Environment) -> Result<bool> {
     Ok(uid == 0 && site.enroot.switch("ENROOT_ALLOW_SUPERUSER", job, None)? == Some(true))
+}
+
+/// Whether a step's image is a `.sqsh` that may be gone after the step.
+pub fn is_users_file(image: &Source, has_importer: bool) -> bool {
+    matches!(image, Source::Squashfs(_)) || has_importer
 }

@@ -2,41 +2,38 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tracing::warn;
 
-use super::image;
+use super::fuse_server::FuseServer;
 use super::launcher::Launcher;
 use super::locking::{LockedContainer, State};
 use super::request::{ContainerRequest, Mode, Request};
+use super::{image, named_base};
 use crate::channel::Fd;
 use crate::config::container::RootForm;
-use crate::helper::{Daemon, Helper};
-use crate::messages::{Copy, Serve};
+use crate::messages::{Copy, CopyFile, FinishCopy, ServedImage, StepServer};
 use crate::progress::display::Style;
 use crate::runtime::root::Root;
 use crate::runtime::root_mount::{Overlay, attach, mount_fuse, set_writable};
 use crate::runtime::user_namespace::Ids;
 use crate::store::container::{ContainerId, ImageFile, Lower, Record, SetupLock};
-use crate::store::{Base, ImageLost};
-
-const COPY_AFTER_SECONDS: u32 = 60;
+use crate::store::{Base, ImageLost, find_copy};
 
 pub enum RootfsSource {
     /// The container is not running. It has a server if its base is a file.
     Base(Lower, Option<FuseServer>),
     /// A detached copy of the running container's root mount.
-    Running(OwnedFd),
+    Running(OwnedFd, Served),
 }
 
-/// The helper that will serve a `.sqsh`. It starts early, while this process is on the host.
-pub struct FuseServer {
-    daemon: Daemon,
-    /// When to copy the file into the store, if its user may overwrite it.
-    copy_after: Option<Duration>,
+/// Both are there if the container runs from a `.sqsh`.
+#[derive(Default)]
+pub struct Served {
+    pub image: Option<ImageFile>,
+    /// The keeper's connection to the step's server.
+    pub server: Option<Fd>,
 }
 
 impl RootfsSource {
@@ -65,88 +62,99 @@ impl RootfsSource {
     /// Call this in the host's namespaces. It also returns the container's record.
     pub fn open(
         launcher: &Launcher,
-        locked: &LockedContainer,
+        locked: &mut LockedContainer,
         request: &Request,
         fetched: Option<(Lower, Record)>,
     ) -> Result<(Self, Record)> {
         let setup_lock = &locked.setup_lock;
-        match &locked.state {
+        let explain = |error| launcher.store.explain_full_disk(error);
+        match &mut locked.state {
             State::New { creator } => {
                 let (lower, mut record) = match fetched {
                     Some(fetched) => fetched,
                     None => open_image(launcher, request, setup_lock.id.is_named())?,
                 };
                 record.creator = *creator;
-                Self::of_new(launcher, setup_lock, lower, record, request.progress)
+                let source = Self::of_base(launcher, request, setup_lock, lower, &record)?;
+                setup_lock.stage_record(&record).map_err(explain)?;
+                Ok((source, record))
             }
             State::Idle(record) => {
                 let lower = open_base(launcher, setup_lock, record, request.progress)?;
-                Ok((Self::Base(lower, None), record.clone()))
+                let source = Self::of_base(launcher, request, setup_lock, lower, record)?;
+                Ok((source, record.clone()))
             }
             State::Running {
                 record,
                 running,
                 joins,
+                server,
             } => {
-                if let Ok(Base::File { path, .. }) = setup_lock.container.base() {
-                    warn!(
-                        "{} can be read only until the step that started the container ends",
-                        path.display()
-                    );
-                }
+                let served = serve_too(launcher, setup_lock, std::mem::take(server))?;
                 let tree = running.namespaces.copy_root(*joins)?;
-                Ok((Self::Running(tree), record.clone()))
+                Ok((Self::Running(tree, served), record.clone()))
             }
         }
     }
 
-    /// Writes the new container's base and staged record.
-    fn of_new(
+    /// Records the base of a container that is not running, and starts the server that it needs.
+    fn of_base(
         launcher: &Launcher,
+        request: &Request,
         setup_lock: &SetupLock,
         lower: Lower,
-        record: Record,
-        style: Style,
-    ) -> Result<(Self, Record)> {
-        let mut lower = match root_form(launcher)? {
-            RootForm::Copy => copy(launcher, setup_lock, lower, style)?,
-            RootForm::Overlay => lower,
-        };
-        // A file with a digest belongs to a cache, and no user overwrites it.
-        let may_change = record.digest.is_none() && lower.file().is_some_and(|file| !file.is_copy);
-        let mut write = || {
-            if let (Lower::File(file), true) = (&mut lower, may_change) {
-                file.keep_checksums_in(&setup_lock.container)?;
+        record: &Record,
+    ) -> Result<Self> {
+        let container = &setup_lock.container;
+        let lower = match (root_form(launcher)?, lower) {
+            (_, Lower::None) => Lower::None,
+            (RootForm::Copy, lower) if container.is_untouched() => {
+                copy(launcher, setup_lock, lower, request.progress)?
             }
-            lower.base().write(setup_lock.container.path())?;
-            setup_lock.stage_record(&record)
+            (_, lower) => lower,
         };
-        write().map_err(|error| launcher.store.explain_full_disk(error))?;
-        let server = lower
-            .file()
-            .map(|_| FuseServer::start(launcher, may_change));
-        Ok((Self::Base(lower, server.transpose()?), record))
+        let record_base = || {
+            let (mut lower, needs_copy) = match setup_lock.id.is_named() {
+                true => named_base::record(launcher, request, container, lower)?,
+                false => lower
+                    .base()
+                    .write(container.path())
+                    .map(|()| (lower, false))?,
+            };
+            // A file with a digest belongs to a cache, and no user overwrites it.
+            if let (Lower::File(file @ ImageFile { is_copy: false, .. }), None) =
+                (&mut lower, &record.digest)
+            {
+                file.keep_checksums_in(container)?;
+            }
+            anyhow::Ok((lower, needs_copy))
+        };
+        let (lower, needs_copy) =
+            record_base().map_err(|error| launcher.store.explain_full_disk(error))?;
+        let server = (lower.file()).map(|file| FuseServer::start(launcher, file, needs_copy));
+        Ok(Self::Base(lower, server.transpose()?))
     }
 
-    /// Mounts the rootfs, writable. Returns the container's base, if that is a file.
+    /// Mounts the rootfs, writable.
     pub fn mount(
         self,
         launcher: &Launcher,
-        setup_lock: &SetupLock,
+        locked: &LockedContainer,
         style: Style,
-    ) -> Result<Option<ImageFile>> {
+    ) -> Result<Served> {
+        let setup_lock = &locked.setup_lock;
         let (container, target) = (&setup_lock.container, setup_lock.container.mount_point());
-        let mut lower = match self {
-            Self::Running(tree) => {
+        let (mut lower, server) = match self {
+            Self::Running(tree, served) => {
                 attach(tree.as_fd(), &target)
                     .context("cannot mount the running container's root")?;
                 set_writable(Root::open(&target)?.as_fd(), true)?;
-                return Ok(None);
+                return Ok(served);
             }
             Self::Base(Lower::File(file), Some(server)) => {
-                server.mount_or_unpack(launcher, setup_lock, file, style)?
+                mount_or_unpack(launcher, locked, server, file, style)?
             }
-            Self::Base(lower, _) => lower,
+            Self::Base(lower, _) => (lower, None),
         };
         if let Err(error) = mount_overlay(launcher, setup_lock, &lower) {
             if !container.is_untouched() {
@@ -159,69 +167,90 @@ impl RootfsSource {
             rustix::mount::mount_bind(container.files(), &target)
                 .context("cannot mount the container")?;
         }
-        Ok(lower.file().cloned())
+        let image = lower.file().cloned();
+        let server = server.filter(|_| image.is_some());
+        Ok(Served { image, server })
     }
 }
 
-impl FuseServer {
-    fn start(launcher: &Launcher, file_may_change: bool) -> Result<Self> {
-        let seconds = launcher.site.settings.container.copy_after_seconds;
-        let delay = Duration::from_secs(seconds.unwrap_or(COPY_AFTER_SECONDS).into());
-        let program = &launcher.program;
-        Ok(Self {
-            daemon: program.start_daemon(Helper::Serve, Stdio::inherit())?,
-            copy_after: file_may_change.then_some(delay),
-        })
-    }
-
-    /// Mounts `file` on the container's mount point, or unpacks it if the node has no FUSE.
-    fn mount_or_unpack(
-        mut self,
-        launcher: &Launcher,
-        setup_lock: &SetupLock,
-        file: ImageFile,
-        style: Style,
-    ) -> Result<Lower> {
-        match mount_fuse(&setup_lock.container.mount_point()) {
-            Ok(device) => {
-                let request = Serve {
-                    store: launcher.store_handle.clone(),
-                    image: file.clone(),
-                    device: Fd::new(device),
-                    owner: Ids::current(),
-                    copy_after: self.copy_after,
-                    lifeline: launcher.lifeline(),
-                };
-                launcher.add_daemon(request.send_to(&mut self.daemon)?)?;
-                Ok(Lower::File(file))
-            }
-            Err(error) => {
-                drop(self);
-                warn!(
-                    "unpacking {} in the store, as FUSE cannot be had: {error:#}",
-                    file.path.display()
-                );
-                let lower = image::unpack(launcher, Lower::File(file), style)?;
-                lower.base().write(setup_lock.container.path())?;
-                Ok(lower)
-            }
+/// Gives a step that joins a server of its own, which takes over when the other steps have ended.
+fn serve_too(launcher: &Launcher, setup_lock: &SetupLock, other: StepServer) -> Result<Served> {
+    let StepServer::Running(served) = other else {
+        if let Ok(Base::File { path, .. }) = setup_lock.container.base() {
+            warn!(
+                "{} can be read only until the step that started the container ends",
+                path.display()
+            );
         }
+        return Ok(Served::default());
+    };
+    let ServedImage {
+        image,
+        device,
+        slots,
+        owner,
+    } = *served;
+    let image = match find_copy(&launcher.store, &image.identity)? {
+        Some(copy) => image.with_copy(copy),
+        None => image,
+    };
+    let server = FuseServer::start(launcher, &image, false)?;
+    Ok(Served {
+        server: Some(server.serve(launcher, image.clone(), (device, Some(slots)), owner)?),
+        image: Some(image),
+    })
+}
+
+/// Mounts `file` on the container's mount point, or unpacks it if the node has no FUSE. Also returns
+/// the keeper's connection to the server.
+fn mount_or_unpack(
+    launcher: &Launcher,
+    locked: &LockedContainer,
+    server: FuseServer,
+    file: ImageFile,
+    style: Style,
+) -> Result<(Lower, Option<Fd>)> {
+    let container = &locked.setup_lock.container;
+    let device = match mount_fuse(&container.mount_point()) {
+        Ok(device) => Fd::new(device),
+        Err(error) => {
+            drop(server);
+            warn!(
+                "unpacking {} in the store, as FUSE cannot be had: {error:#}",
+                file.path.display()
+            );
+            let lower = image::unpack(launcher, Lower::File(file), style)?;
+            lower.base().write(container.path())?;
+            return Ok((lower, None));
+        }
+    };
+    if server.plan.copies_at_once {
+        launcher.add_copy(FinishCopy {
+            copy: CopyFile {
+                store: launcher.store_handle.clone(),
+                image: file.clone(),
+                style,
+            },
+            container: locked.setup_lock.id.clone(),
+            in_use_lock: locked.in_use_lock.clone(),
+        })?;
     }
+    let server = server.serve(launcher, file.clone(), (device, None), Ids::current())?;
+    Ok((Lower::File(file), Some(server)))
 }
 
 fn open_image(launcher: &Launcher, request: &Request, is_named: bool) -> Result<(Lower, Record)> {
     let image = request.image.as_ref().context("no image was named")?;
     let (lower, record) = image::open(launcher, image, request.progress)?;
-    // A named container must outlive the file.
     match root_form(launcher)? {
         RootForm::Overlay if is_named => {
-            Ok((image::unpack(launcher, lower, request.progress)?, record))
+            Ok((named_base::copy_first(launcher, request, lower)?, record))
         }
         _ => Ok((lower, record)),
     }
 }
 
-/// Opens an idle container's base as directories, and records the base if that changes it.
+/// Opens an idle container's base, and fetches it again if the store has lost it.
 fn open_base(
     launcher: &Launcher,
     setup_lock: &SetupLock,
@@ -230,31 +259,20 @@ fn open_base(
 ) -> Result<Lower> {
     let container = &setup_lock.container;
     let base = container.base()?;
-    let lower = match Lower::of(&launcher.store, container) {
-        Err(error) if error.is::<ImageLost>() => image::fetch_again(
-            launcher,
-            record,
-            &base,
-            container.platform()?,
-            style,
-        )
-        .map_err(|cause| {
-            anyhow!(
-                "{error}, and cannot be fetched again: {cause:#}; `pyxis export --changes-only {}` \
-                     gives the container's own files",
-                setup_lock.id.label()
-            )
-        })?,
-        other => image::unpack(launcher, other?, style)?,
+    let opened = match Lower::of(&launcher.store, container) {
+        Err(error) if error.is::<ImageLost>() => {
+            image::fetch_again(launcher, record, &base, container.platform()?, style)
+                .map_err(|cause| anyhow!("{error}, and cannot be fetched again: {cause:#}"))
+        }
+        Err(error) if matches!(base, Base::File { .. }) => {
+            Err(error.context("the store has no copy of the container's image"))
+        }
+        other => return other,
     };
-    let lower = match root_form(launcher)? {
-        RootForm::Copy if container.is_untouched() => copy(launcher, setup_lock, lower, style)?,
-        _ => lower,
-    };
-    if lower.base() != base {
-        lower.base().write(container.path())?;
-    }
-    Ok(lower)
+    let name = setup_lock.id.label();
+    opened.map_err(|error| {
+        anyhow!("{error:#}; `pyxis export --changes-only {name}` gives the container's own files")
+    })
 }
 
 fn root_form(launcher: &Launcher) -> Result<RootForm> {

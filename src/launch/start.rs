@@ -16,7 +16,7 @@ use super::locking::{LockedContainer, State};
 use super::plan::{self, ContainerInputs, StepInputs};
 use super::request::{Request, StartupMode};
 use super::rootfs_setup::RootfsSetup;
-use super::rootfs_source::RootfsSource;
+use super::rootfs_source::{RootfsSource, Served};
 use super::startup::Startup;
 use super::variables::{Variables, setting};
 use super::{enter, hooks, host_programs};
@@ -78,9 +78,9 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         launcher.sweep()?;
     }
     let image = RootfsSource::fetch_unlocked(launcher, request)?;
-    let locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
+    let mut locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
     trace.phase("locking the container");
-    let (source, record) = RootfsSource::open(launcher, &locked, request, image)?;
+    let (source, record) = RootfsSource::open(launcher, &mut locked, request, image)?;
     // The keeper starts after the FUSE server, which is needed sooner.
     let shares_spool_disk =
         (request.spool.as_ref()).is_some_and(|spool| share_a_disk(spool, store.path()));
@@ -105,7 +105,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         in_use_lock: locked.in_use_lock.clone(),
     };
     launcher.add_cleanup(&Cleanup::Unmount(container_use.clone()))?;
-    let image = source.mount(launcher, &locked.setup_lock, request.progress)?;
+    let Served { image, server } = source.mount(launcher, &locked, request.progress)?;
     let is_new = matches!(locked.state, State::New { .. });
     let mut keep = KeeperRequest {
         store: launcher.store_handle.clone(),
@@ -122,6 +122,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         lifeline: launcher.lifeline(),
         needs_sync: is_new && locked.setup_lock.id.is_named(),
         shares_spool_disk,
+        server,
     };
     trace.phase("mounting the root");
 

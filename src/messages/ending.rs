@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use pyxis_base::step_ipc::Slot;
 use serde::{Deserialize, Serialize};
 
+use super::images::CopyFile;
 use super::store_handle::StoreHandle;
 use crate::channel::Fd;
 use crate::config::squash_options::SquashOptions;
@@ -30,6 +31,8 @@ pub enum Cleanup {
     /// Kills what the step has left running, and gives up its mounts and its lock.
     #[serde(rename = "Leave")]
     Unmount(ContainerUse),
+    /// Does what the helper before the step's end has left of a copy, as when it was killed.
+    Copy(Box<FinishCopy>),
     /// Tells the importer that its file is no longer needed.
     Release(Importer),
     /// Deletes the unnamed containers that no step uses, and evicts images.
@@ -42,6 +45,15 @@ pub struct Importer {
     #[serde(with = "crate::bytes_as_text")]
     pub program: PathBuf,
     pub variables: Environment,
+}
+
+/// The copy that a new named container must have before its step ends.
+#[derive(Serialize, Deserialize)]
+pub struct FinishCopy {
+    pub copy: CopyFile,
+    pub container: ContainerId,
+    /// Until the copy is done, a step that starts the container again waits for this.
+    pub in_use_lock: InUseLock,
 }
 
 /// When a container that is being saved would end.
@@ -99,7 +111,7 @@ impl Cleanup {
     pub fn slot(&self) -> Slot {
         match self {
             Self::Release(_) => Slot::Release,
-            Self::Unmount(_) | Self::Sweep(_) => Slot::Cleanup,
+            Self::Unmount(_) | Self::Copy(_) | Self::Sweep(_) => Slot::Cleanup,
         }
     }
 }

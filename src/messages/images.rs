@@ -59,9 +59,67 @@ pub struct Serve {
     pub image: ImageFile,
     /// The mounted `/dev/fuse`.
     pub device: Fd,
+    /// The memory file of the mount's other servers, for a step that joins.
+    #[serde(default)]
+    pub slots: Option<Fd>,
     pub owner: Ids,
+    #[serde(flatten)]
+    pub plan: BackgroundPlan,
+    pub lifeline: Option<Lifeline>,
+    /// The step's keeper sends [`ToServer`] here.
+    #[serde(default)]
+    pub keeper: Option<Fd>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToServer {
+    /// Asks for a [`ServedImage`] on this socket.
+    Share(Fd),
+    /// The step has ended, and has no slurmstepd to say so.
+    End,
+}
+
+/// What a step that joins needs to serve the container's mount, once the other steps have ended.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServedImage {
+    pub image: ImageFile,
+    pub device: Fd,
+    pub slots: Fd,
+    pub owner: Ids,
+}
+
+/// What is done with a `.sqsh` while a step runs from it. The default is nothing.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BackgroundPlan {
+    /// Whether the file is the base of a named container, which needs a copy.
+    pub copies_at_once: bool,
     /// When to switch to a copy in the store, so that the user may overwrite the file.
     pub copy_after: Option<Duration>,
-    /// Without one, the server ends with the mount.
-    pub lifeline: Option<Lifeline>,
+    /// When to begin unpacking, counted from the file's first use.
+    pub unpack_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BackgroundTask {
+    /// Those of so many bytes at the file's end.
+    Checksums(u64),
+    Copy,
+    CopyForContainer,
+    Unpack,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Background {
+    pub store: StoreHandle,
+    pub image: ImageFile,
+    pub task: BackgroundTask,
+}
+
+/// Copies a named container's `.sqsh` into the store.
+#[derive(Serialize, Deserialize)]
+pub struct CopyFile {
+    pub store: StoreHandle,
+    pub image: ImageFile,
+    pub style: Style,
 }

@@ -7,6 +7,7 @@ use pyxis_base::step_ipc::Lifeline;
 use serde::{Deserialize, Serialize};
 
 use super::ending::ContainerUse;
+use super::images::ServedImage;
 use super::store_handle::StoreHandle;
 use crate::channel::Fd;
 use crate::environment::Environment;
@@ -28,6 +29,9 @@ pub struct KeeperRequest {
     /// Whether a container that fills the store's disk would take the node out of service.
     #[serde(default)]
     pub shares_spool_disk: bool,
+    /// The connection to the step's FUSE server, if the container runs from a `.sqsh`.
+    #[serde(default)]
+    pub server: Option<Fd>,
 }
 
 /// A keeper's socket in its container's directory.
@@ -39,11 +43,23 @@ pub struct Listener {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JoinReply {
     pub container: RunningContainer,
     /// The mount namespace of the keeper's own step.
     pub step: Fd,
+    #[serde(default)]
+    pub server: StepServer,
+}
+
+/// The FUSE server of a keeper's step.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub enum StepServer {
+    /// The container does not run from a `.sqsh`, or the keeper is of release 0.1.0.
+    #[default]
+    None,
+    Running(Box<ServedImage>),
+    Ended,
 }
 
 /// What a step needs to join a container.

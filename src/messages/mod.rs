@@ -16,12 +16,15 @@ mod store_handle;
 #[cfg(test)]
 mod tests;
 
-pub use self::ending::{Cleanup, ContainerUse, Importer, Lifetime, Save, SaveNode};
-pub use self::images::{Copy, Pull, Resolve, Serve, Unpack};
+pub use self::ending::{Cleanup, ContainerUse, FinishCopy, Importer, Lifetime, Save, SaveNode};
+pub use self::images::{
+    Background, BackgroundPlan, BackgroundTask, Copy, CopyFile, Pull, Resolve, Serve, ServedImage,
+    ToServer, Unpack,
+};
 pub use self::job_options::{Component, JobOptions, OptionValue, Rank, Setting};
 pub use self::join::JoinInfo;
 pub use self::keeper::{
-    Bind, HostProgram, JoinReply, KeeperRequest, Listener, Relay, RunningContainer,
+    Bind, HostProgram, JoinReply, KeeperRequest, Listener, Relay, RunningContainer, StepServer,
 };
 pub use self::report::{Inspected, InspectedContainer, Report};
 pub use self::store_handle::StoreHandle;

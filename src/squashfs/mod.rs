@@ -19,8 +19,11 @@ pub use self::file::{FileIdentity, open_file};
 pub use self::format::directory::DirectoryEntry;
 pub use self::format::inode::{Body, Inode, InodeRef};
 pub(crate) use self::original::Original;
+pub(crate) use self::read::Access;
 pub use self::read::Image;
+pub(crate) use self::serve::Connection;
 pub use self::serve::{Owner, Server};
+pub(crate) use self::tree::Checkpoint;
 use self::tree::{Modes, Tree};
 pub(crate) use self::write::write;
 use crate::progress::Progress;
@@ -31,6 +34,18 @@ pub fn unpack(image: &Image, directory: &Path, progress: &Progress) -> Result<()
     tree.add_image(image, Modes::Usable)?;
     tree.extract(directory, progress)
         .with_context(|| format!("cannot unpack {}", image.name().display()))
+}
+
+/// As [`unpack`], in a way that another process can continue: see [`Tree::extract_from`].
+pub(crate) fn unpack_from(
+    image: &Image,
+    directory: &Path,
+    start: Checkpoint,
+    reached: impl FnMut(Checkpoint) -> Result<()>,
+) -> Result<u64> {
+    let mut tree = Tree::new();
+    tree.add_image(image, Modes::Usable)?;
+    tree.extract_from(directory, start, reached)
 }
 
 /// The bytes in an image's files, less their holes.

@@ -7,12 +7,13 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
 
-use super::file::{Changed, FileIdentity, Times};
+use super::file::{Changed, FileIdentity, Times, cannot_use, examine};
 
 /// Each part of this size has a checksum.
 const PART: u64 = 256 << 10;
@@ -39,6 +40,12 @@ impl Original {
             checksums,
             has_looked_written: AtomicBool::new(false),
         }
+    }
+
+    /// The file as it is now. `name` is for messages.
+    pub fn as_it_is(file: File, name: &Path) -> Result<Self> {
+        let (identity, _) = examine(&file).with_context(|| cannot_use(name))?;
+        Ok(Self::new(file, identity, None))
     }
 
     pub fn file(&self) -> &File {

@@ -16,7 +16,7 @@ pub(super) const FILE_NAME: &str = "base.json";
 /// [`Lower`](super::container::Lower) is the same, opened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Base {
-    /// Directories in the store.
+    /// Directories in the store, or else the file of that id among the site's images or in the shared cache.
     Image(ImageId),
     /// A `.sqsh` file.
     File {

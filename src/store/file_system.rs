@@ -31,6 +31,21 @@ const FORMERLY_LOCAL: [u32; 8] = [
     0x786f_4256, // VirtualBox's shared folders
 ];
 
+/// Those of both kinds on which a file that one machine has open outlasts its deletion on another.
+const KEEPING_OPEN_FILES: [u32; 6] = [
+    0x0bd0_0bd0, // Lustre
+    0x4750_4653, // GPFS
+    0x1983_0326, // BeeGFS
+    0x00c3_6400, // CephFS
+    0x0116_1970, // GFS2
+    0x7461_636f, // OCFS2
+];
+
+/// Whether a file at `path` can still be read through an open descriptor, wherever it is deleted.
+pub(crate) fn keeps_open_files(path: &Path) -> bool {
+    !is_on_network(path) || has_type(path, &KEEPING_OPEN_FILES)
+}
+
 pub fn is_on_network(path: &Path) -> bool {
     has_type(path, &[&NETWORK_FILE_SYSTEMS[..], &FORMERLY_LOCAL].concat()) || is_on_9p(path)
 }

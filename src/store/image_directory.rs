@@ -1,6 +1,7 @@
 //! Image directories, which hold finished `.sqsh` files: the site's images, and each user's part
 //! of the shared cache. Nothing here relies on `flock`, which may not reach across machines.
 
+use std::cell::LazyCell;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -13,6 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::ImageId;
 use super::disk::{MAX_NAMES, age, modified, readable_names_in, remove_where, touch};
+use super::holds::Holds;
 use super::names::{Names, Pins};
 use super::own_directory::own_directory;
 use super::records::read_json;
@@ -65,7 +67,7 @@ pub(super) struct ImageFileInfo {
 /// If `file` is a site image or in the caller's part of the shared cache, this records its use again
 /// and again, and never returns.
 pub fn keep_in_shared_cache(file: &Path, settings: &StoreSettings) {
-    let Some((directory, id)) = ImageDirectory::holding(file, settings) else {
+    let Some(CachedFile { directory, id }) = CachedFile::at(file, settings) else {
         return;
     };
     loop {
@@ -74,11 +76,49 @@ pub fn keep_in_shared_cache(file: &Path, settings: &StoreSettings) {
     }
 }
 
+/// The image's file among the site's images or in the shared cache. Finding it counts as a use.
+/// Such a file is never changed in place.
+pub(super) fn find_image_file(settings: &StoreSettings, id: &ImageId) -> Option<PathBuf> {
+    let mut directories = ImageDirectory::all(settings);
+    let directory = directories.find(|directory| directory.has_whole(id))?;
+    directory.record_use(id);
+    Some(directory.file(id))
+}
+
 /// Removes a damaged `file` if it is in the caller's part of the shared cache, and returns whether it did.
 pub(crate) fn drop_from_shared_cache(file: &Path, settings: &StoreSettings) -> bool {
-    ImageDirectory::holding(file, settings).is_some_and(|(directory, id)| {
+    CachedFile::at(file, settings).is_some_and(|CachedFile { directory, id }| {
         directory.owner != Owner::Site && directory.remove(&id).is_ok()
     })
+}
+
+/// A site image, or an image in the caller's part of the shared cache.
+pub(crate) struct CachedFile {
+    directory: ImageDirectory,
+    pub id: ImageId,
+}
+
+impl CachedFile {
+    pub fn at(file: &Path, settings: &StoreSettings) -> Option<Self> {
+        let id = ImageId::parse(file.file_stem()?.to_str()?)?;
+        let directory = ImageDirectory::all(settings).find(|found| found.file(&id) == file)?;
+        Some(Self { directory, id })
+    }
+
+    /// Keeps the file from being pruned for as long as it is the base of `container`.
+    pub fn hold_for(&self, container: &Path) -> Result<()> {
+        let (parent, caller) = (self.directory.parent(), Owner::caller());
+        let own = ImageDirectory::open(parent, caller)
+            .or_else(|_| ImageDirectory::create(parent, caller));
+        Ok(own?.holds().add(&self.id, container)?)
+    }
+}
+
+/// Gives up the holds of the caller's containers that have gone from this node, and renews the rest.
+pub(crate) fn renew_holds(settings: &StoreSettings) {
+    let parents = std::iter::once(settings.root()).chain(settings.shared_cache.as_deref());
+    let own = parents.flat_map(|parent| ImageDirectory::open(parent, Owner::caller()));
+    own.for_each(|directory| directory.holds().renew());
 }
 
 impl ImageDirectory {
@@ -143,6 +183,16 @@ impl ImageDirectory {
         &self.path
     }
 
+    /// The directory that has this one, and that of each user.
+    pub fn parent(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// A user's holds on their own images, and on those of the site beside them.
+    pub fn holds(&self) -> Holds {
+        Holds(self.path.join("holds"))
+    }
+
     pub fn owner(&self) -> Owner {
         self.owner
     }
@@ -182,12 +232,6 @@ impl ImageDirectory {
     /// What is wrong with the start or the length of the image's file, if that can be read.
     pub fn damage(&self, id: &ImageId) -> Option<anyhow::Error> {
         (squashfs::open_file(&self.file(id)).err()).filter(squashfs::is_damage)
-    }
-
-    fn holding(file: &Path, settings: &StoreSettings) -> Option<(Self, ImageId)> {
-        let id = ImageId(file.file_stem()?.to_str()?.to_owned());
-        let directory = Self::all(settings).find(|directory| directory.file(&id) == file)?;
-        Some((directory, id))
     }
 
     /// Gives a site image a stamp whose time every user can set. It is a FIFO, so none can fill it.
@@ -320,11 +364,16 @@ impl ImageDirectory {
         let images = self.images();
         let capacity = DiskSpace::of(&self.path).map_or(u64::MAX, |disk| disk.capacity.bytes);
         let mut total: u64 = images.iter().map(|image| image.bytes).sum();
+        let held = LazyCell::new(|| self.holds().images());
         for image in images {
             let idle = age(image.last_use);
             let is_due = settings.max_idle().is_some_and(|limit| idle > limit)
                 || total > settings.max_size.bytes_of(capacity);
-            if is_due && idle > MAYBE_IN_USE && self.remove(&image.id).is_ok() {
+            if is_due
+                && idle > MAYBE_IN_USE
+                && !held.contains(&image.id)
+                && self.remove(&image.id).is_ok()
+            {
                 total -= image.bytes;
             }
         }

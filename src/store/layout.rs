@@ -8,10 +8,13 @@ pub const FORMAT_VERSION: u32 = 1;
 pub(super) enum Area {
     Containers,
     Copies,
+    /// This and `Partial` are made when they are first needed.
+    FirstUses,
     Images,
     Layers,
     Locks,
     Names,
+    Partial,
     Pins,
     Scratch,
     Steps,
@@ -19,6 +22,7 @@ pub(super) enum Area {
 }
 
 impl Area {
+    /// Those that every store has.
     pub const ALL: [Self; 10] = [
         Self::Containers,
         Self::Copies,
@@ -36,10 +40,12 @@ impl Area {
         match self {
             Self::Containers => "containers",
             Self::Copies => "copies",
+            Self::FirstUses => "first-uses",
             Self::Images => "images",
             Self::Layers => "layers",
             Self::Locks => "locks",
             Self::Names => "names",
+            Self::Partial => "partial",
             Self::Pins => "pins",
             Self::Scratch => "scratch",
             Self::Steps => "steps",

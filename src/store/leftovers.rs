@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::cache::partial::discard_abandoned;
 use super::disk::readable_names_in;
 use super::heartbeat_lock::HeartbeatLock;
 use super::image_directory::ImageDirectory;
@@ -13,6 +14,7 @@ pub(super) fn delete_leftovers(store: &Store) -> Result<()> {
     release_dead_locks(store);
     links::remove_dead(store.cache_path());
     store.discard_dead_scratch()?;
+    discard_abandoned(store)?;
     store.empty_trash()
 }
 

@@ -8,9 +8,9 @@ use anyhow::Result;
 use pyxis_base::site::ENROOT_DATA_PATH;
 use rustix::fs::{Access, access};
 
-pub(crate) use super::file_system::share_a_disk;
 use super::file_system::was_always_on_network;
 pub use super::file_system::{is_on_network, nearest_existing};
+pub(crate) use super::file_system::{keeps_open_files, share_a_disk};
 use super::layout::FORMAT_MARKER;
 use super::own_directory::own_directory;
 use crate::config::site::Site;

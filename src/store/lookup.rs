@@ -1,11 +1,9 @@
 //! Finds an image without the network: in the store, among the site's images or in the shared cache.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
 use super::container::{ImageFile, Lower};
-use super::image_directory::ImageDirectory;
+use super::image_directory::find_image_file;
 use super::{ImageId, PullRequest, Store};
 use crate::image::{Digest, Platform};
 
@@ -31,7 +29,7 @@ pub fn find_available(store: &Store, request: &PullRequest) -> Result<Option<Dig
     };
     let id = ImageId::of(&digest, &request.platform);
     if !store.has_image(&id) {
-        return Ok(find_image_file(store, &id).map(|_| digest));
+        return Ok(find_image_file(&store.settings().store, &id).map(|_| digest));
     }
     if request.pinned.is_some() {
         // As after a pull, the image can then stand in for this name during an outage.
@@ -51,15 +49,6 @@ pub fn open_pulled(store: &Store, digest: &Digest, platform: &Platform) -> Resul
     if store.has_image(&id) {
         return Ok(None);
     }
-    let file = find_image_file(store, &id).map(ImageFile::open);
+    let file = find_image_file(&store.settings().store, &id).map(ImageFile::open);
     Ok(file.transpose()?.map(Lower::File))
-}
-
-/// The image's file among the site's images or in the shared cache. Finding it counts as a use.
-/// Such a file is never changed in place.
-pub(super) fn find_image_file(store: &Store, id: &ImageId) -> Option<PathBuf> {
-    let mut directories = ImageDirectory::all(&store.settings().store);
-    let directory = directories.find(|directory| directory.has_whole(id))?;
-    directory.record_use(id);
-    Some(directory.file(id))
 }

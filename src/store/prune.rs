@@ -1,20 +1,27 @@
 //! Removes the images that a user selects.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
+use pyxis_base::directories::owners;
+use tracing::warn;
 
 use super::cache::evict::{Goal, Pruned, evict};
 use super::cache::listing::CacheEntry;
 use super::disk::age;
-use super::image_directory::{ImageDirectory, Owner};
+use super::image_directory::{ImageDirectory, Owner, renew_holds};
 use super::inventory::{Listed, list_directory, list_stored};
 use super::leftovers::delete_leftovers;
 use super::unpin::unpin_absent;
+use super::worker::work_as;
 use super::{ImageId, Store};
 use crate::config::store::StoreSettings;
 use crate::image::Source;
+
+/// How long root waits for the list of one user's holds.
+const HOLDS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Which images to remove.
 pub enum Selection {
@@ -71,6 +78,7 @@ pub fn prune(store: &Store, selection: &Selection) -> Result<Pruned> {
     let images = list_stored(store)?;
     selection.check_known(&images)?;
     delete_leftovers(store)?;
+    renew_holds(&store.settings().store);
     let chosen: HashMap<_, _> = images
         .iter()
         .map(|i| (&i.id, selection.includes(i)))
@@ -94,7 +102,8 @@ pub fn prune(store: &Store, selection: &Selection) -> Result<Pruned> {
     Ok(pruned)
 }
 
-/// Removes images from the caller's part of the shared cache, whether or not they are in use.
+/// Removes images from the caller's part of the shared cache, except those under a named container.
+/// No node can tell which of them steps run from.
 pub fn prune_shared(store: &Store, selection: &Selection) -> Result<Pruned> {
     let settings = &store.settings().store;
     let own = ImageDirectory::all(settings).filter(|directory| directory.owner() != Owner::Site);
@@ -118,6 +127,7 @@ pub(super) fn prune_directories(
         if directory.owner() != Owner::Site {
             directory.evict(settings);
         }
+        let holders = LazyCell::new(|| holders(directory));
         for image in images {
             let id = ImageId(image.id.clone());
             // A later site pull has moved this image's tag, so only its digest names it.
@@ -125,7 +135,10 @@ pub(super) fn prune_directories(
                 && matches!(selection, Selection::OverLimits)
                 && image.names.is_empty();
             if directory.has(&id) && (selection.includes(&image) || is_superseded) {
-                directory.remove(&id)?;
+                match holders.get(&id) {
+                    Some(uid) => pruned.kept.push(format!("{} (uid {uid})", image.label())),
+                    None => directory.remove(&id)?,
+                }
             }
             if directory.has(&id) {
                 directory.provide_use_stamp(&id);
@@ -141,4 +154,30 @@ pub(super) fn prune_directories(
         directory.remove_leftovers();
     }
     Ok(pruned)
+}
+
+/// The images in `directory` that named containers are based on, each with one of their owners.
+/// For the site's images, a process as each user reads that user's holds.
+fn holders(directory: &ImageDirectory) -> HashMap<ImageId, u32> {
+    if let Owner::User(uid) = directory.owner() {
+        let held = directory.holds().images().into_iter();
+        return held.map(|id| (id, uid)).collect();
+    }
+    let mut holders = HashMap::new();
+    for user in owners([directory.parent()]) {
+        let list = || {
+            let own = ImageDirectory::open(directory.parent(), Owner::caller());
+            let held = own.iter().flat_map(|own| own.holds().images());
+            Ok(held.map(|id| id.0 + "\n").collect())
+        };
+        match work_as(&user, Some(HOLDS_TIMEOUT), list) {
+            Ok(held) => holders.extend(
+                held.lines()
+                    .flat_map(ImageId::parse)
+                    .map(|id| (id, user.uid)),
+            ),
+            Err(error) => warn!("cannot tell which images uid {} needs: {error:#}", user.uid),
+        }
+    }
+    holders
 }

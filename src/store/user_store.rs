@@ -13,6 +13,7 @@ use super::disk::{is_full_disk, make_private_directory, names_in};
 use super::elsewhere::Elsewhere;
 use super::layout::{Area, FORMAT_MARKER, FORMAT_VERSION};
 use super::location::nearest_existing;
+use super::lock::LockFile;
 use super::names::{Names, Pins};
 use super::space::DiskSpace;
 use super::work_lock::WorkLock;
@@ -220,6 +221,12 @@ impl Store {
         let path = self.area(Area::Locks).join(name);
         WorkLock::acquire(&path, self.settings.store.takeover(), is_done)
             .with_context(|| format!("cannot lock {}", path.display()))
+    }
+
+    /// Whether a process holds the lock file `name`.
+    pub(super) fn is_locked(&self, name: &str) -> bool {
+        let path = self.area(Area::Locks).join(name);
+        path.exists() && matches!(LockFile::try_acquire(path), Ok(None))
     }
 
     /// Whether the disk has less room than is kept for the node's daemons.

@@ -13,7 +13,7 @@ const FORBIDDEN: [&str; 14] = [
     "reqwest::",
     "hyper::",
     "tokio::",
-    "fuser::",
+    "spank_pyxis::squashfs::serve::filesystem::",
     "flate2::",
     "bzip2::",
     "zlib_rs::",

@@ -37,7 +37,7 @@ fn a_fresh_image_does_not_look_old_to_a_cleaner() {
         "find . -exec touch -h -d 2001-01-01 {} +",
     );
     user.run(&format!(
-        "{BUSYBOX} -w node1 true; {ON_NODE1} --container-image=image.sqsh --container-name=unpacked true
+        "{BUSYBOX} -w node1 true; {ON_NODE1} pyxis create image.sqsh
         PYXIS_ROOT=copy {BUSYBOX} -w node1 --container-name=copied true"
     ))
     .success();
@@ -81,7 +81,7 @@ fn a_named_container_is_unpacked_again_only_from_the_same_file() {
     let data = "mkdir data; echo kept >data/unread; touch -d 2001-01-01 data/unread";
     make_sqsh(&user, "image.sqsh", data);
     let srun = format!("{ON_NODE1} --container-name=box");
-    user.run(&format!("{srun} --container-image=image.sqsh true"))
+    user.run(&format!("{ON_NODE1} pyxis create -n pyxis_box image.sqsh"))
         .success();
     clean_later(&user);
     assert_eq!(

@@ -113,12 +113,12 @@ fn images_outlive_the_data_path_and_a_containers_image_is_not_evicted() {
     let cluster = start(builder.node_setup("mkdir /tmp/data; mount -t tmpfs other-disk /tmp/data"));
     let (alice, node) = (cluster.user("alice"), cluster.node(1));
     make_sqsh(&alice, "file.sqsh", "");
-    let from_file = "srun --container-image=./file.sqsh --container-name=unpacked";
+    let from_file = "srun --container-image=./file.sqsh --container-name=copied";
     alice
         .run(&format!("{KEEP} true; {from_file} true"))
         .success();
     let count = |top: &str| {
-        let find = format!("find {top} -name busybox | wc -l");
+        let find = format!("find {top} -name busybox -o -name image.sqsh | wc -l");
         node.run(&find).success()
     };
     assert_eq!([count("/tmp/data"), count("/var/lib/cache")], ["0", "2"]);

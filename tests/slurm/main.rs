@@ -1,6 +1,7 @@
 //! End-to-end tests: real jobs, from ordinary users, on throwaway clusters. See docs/testing.md.
 
 mod acceptance;
+mod background;
 mod cluster;
 mod command;
 mod common;
@@ -25,6 +26,7 @@ mod keeper;
 mod launchers;
 mod mounts;
 mod named;
+mod named_files;
 mod old_kernels;
 mod options;
 mod plugstack;
@@ -33,6 +35,7 @@ mod relay;
 mod removal;
 mod save;
 mod save_faults;
+mod servers;
 mod site;
 mod squash_options;
 mod squashfs;

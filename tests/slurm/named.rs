@@ -48,19 +48,6 @@ fn a_named_container_keeps_its_files_and_its_image() {
 }
 
 #[test]
-fn a_file_is_unpacked_once_for_all_its_containers() {
-    let user = user();
-    make_sqsh(&user, "image.sqsh", "echo content >file");
-    user.run(&format!("{BOX}1 --container-image=image.sqsh rm /file; {BOX}2 --container-image=image.sqsh true; rm image.sqsh")).success();
-    assert_eq!(stored(cluster(), &user, "images").len(), 1);
-    assert_eq!(user.run(&format!("{BOX}2 cat /file")).success(), "content");
-    let own = user
-        .on(cluster().node(1))
-        .run("find /var/lib/pyxis/$UID/containers/*/files -name busybox");
-    assert_eq!(own.success(), "");
-}
-
-#[test]
 fn a_step_joins_a_running_container_even_after_its_starter_has_ended() {
     let user = user();
     user.write("data/mark", "");

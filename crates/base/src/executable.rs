@@ -19,6 +19,9 @@ pub enum Helper {
     Resolve,
     Unpack,
     Copy,
+    CopyFile,
+    FinishCopy,
+    Background,
     Keeper,
     Reserve,
     Serve,
@@ -28,11 +31,14 @@ pub enum Helper {
     Prune,
 }
 
-const NAMES: [(&str, Helper); 11] = [
+const NAMES: [(&str, Helper); 14] = [
     ("pull", Helper::Pull),
     ("resolve", Helper::Resolve),
     ("unpack", Helper::Unpack),
     ("copy", Helper::Copy),
+    ("copy-file", Helper::CopyFile),
+    ("finish-copy", Helper::FinishCopy),
+    ("background", Helper::Background),
     ("keeper", Helper::Keeper),
     ("reserve", Helper::Reserve),
     ("serve", Helper::Serve),

@@ -24,6 +24,8 @@ pub enum Slot {
     /// For the step's other tasks.
     JoinInfo,
     Save,
+    /// For the helper that finishes the copy of a named container's `.sqsh`.
+    Copy,
     /// For the cleanup that runs the site's importer, and so must stay in the job's cgroups.
     Release,
     Cleanup,
@@ -50,7 +52,7 @@ impl StepIpc {
         let store = FdStore::new;
         let ipc = Self {
             daemons: PidList::new()?,
-            stores: [store()?, store()?, store()?, store()?],
+            stores: [store()?, store()?, store()?, store()?, store()?],
             forwarder,
             posted: AtomicU32::new(0),
             lifeline: (held, Lifeline(Fd::new(given))),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use pyxis_base::channel::Channel;
 use pyxis_base::executable::Executable;
-use pyxis_base::step_ipc::Slot;
+use pyxis_base::step_ipc::{FdStore, Slot};
 use pyxis_base::sys::wait_for_exit;
 use pyxis_spank::arguments::Scope;
 use pyxis_spank::{Root, StepKind, slurm_conf};
@@ -38,12 +38,14 @@ pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
     }
     let saved = save(step);
     step.ipc.cut_lifeline();
-    step.kill_watch.stop();
     let deadline = Instant::now() + DAEMONS_TIMEOUT;
     for daemon in step.ipc.daemons.members() {
         wait_for_exit(daemon, Some(deadline));
     }
-    saved.and(release_import(step))
+    // The copy in the background has stopped with the daemons.
+    let copied = finish_copy(step);
+    step.kill_watch.stop();
+    saved.and(copied).and(release_import(step))
 }
 
 fn save(step: &ContainerStep) -> Result<()> {
@@ -51,28 +53,48 @@ fn save(step: &ContainerStep) -> Result<()> {
     if request.is_empty() {
         return Ok(());
     }
+    await_helper(step, Work::Save, request, ("the save", advice))
+}
+
+fn finish_copy(step: &ContainerStep) -> Result<()> {
+    const ADVICE: &str = "it goes on after the step, so do not overwrite the image's file yet";
+    let request = step.ipc.store(Slot::Copy);
+    if request.is_empty() {
+        return Ok(());
+    }
+    let what = "the copy of the image";
+    await_helper(step, Work::FinishCopy, request, (what, ADVICE))
+}
+
+/// Runs a helper for as long as that is safe for the node. An error says `what` has failed, with `advice`.
+fn await_helper(
+    step: &ContainerStep,
+    work: Work,
+    request: &FdStore,
+    (what, advice): (&str, &str),
+) -> Result<()> {
     // After a SIGKILL Slurm counts the time until it drains the node, and the signal misses the helper,
-    // which is outside the step's cgroup.
+    // which is outside the step's cgroup. The step cannot end while the helper has its output.
     let is_out_of_time = || {
         let grace = || slurm_conf::unkillable_step_timeout() * 2 / 3;
         (step.kill_watch.killed_at()).is_some_and(|time| time.elapsed() > grace())
     };
-    let spawn = || step.helpers.spawn(Work::Save, request.output()?);
-    let mut helper = spawn().with_context(|| format!("the save failed; {advice}"))?;
+    let spawn = || step.helpers.spawn(work, request.output()?);
+    let mut helper = spawn().with_context(|| format!("{what} failed; {advice}"))?;
     let (pid, start) = (Pid::from_child(&helper), Instant::now());
     while !wait_for_exit(pid, Some(Instant::now() + CHECK_INTERVAL)) {
         let cause = if is_being_killed(pid) || is_out_of_time() {
             "the step has been killed"
-        } else if start.elapsed() > Work::Save.lifetime() {
+        } else if start.elapsed() > work.lifetime() {
             "it has taken a day"
         } else {
             continue;
         };
         let _ = helper.kill();
-        bail!("the save was stopped, as {cause}; {advice}");
+        bail!("{what} was stopped, as {cause}; {advice}");
     }
     match helper.wait()?.signal() {
-        Some(signal) => bail!("the save was killed by signal {signal}; {advice}"),
+        Some(signal) => bail!("{what} was killed by signal {signal}; {advice}"),
         // The helper has reported any failure of its own.
         None => Ok(()),
     }
@@ -105,6 +127,7 @@ pub fn end_step(step: &ContainerStep) -> Result<()> {
     step.ipc.cut_lifeline();
     step.kill_watch.stop();
     step.ipc.store(Slot::Save).clear();
+    step.ipc.store(Slot::Copy).clear();
     step.ipc.store(Slot::JoinInfo).clear();
     // The job's next step waits for this process to end, and a batch script has no next step.
     let timeout = match step.id.kind() {

@@ -18,6 +18,7 @@ use crate::cgroup;
 pub enum Work {
     TagPrefetch,
     Save,
+    FinishCopy,
     /// Runs the site's importer with the job's variables.
     Release,
     Cleanup,
@@ -39,6 +40,7 @@ impl Work {
         match self {
             Self::TagPrefetch => (Helper::Resolve, Placement::WithSlurmstepd),
             Self::Save => (Helper::Save, Placement::OutsideJob),
+            Self::FinishCopy => (Helper::FinishCopy, Placement::OutsideJob),
             Self::Release => (Helper::Cleanup, Placement::InStep),
             Self::Cleanup => (Helper::Cleanup, Placement::OutsideJob),
             Self::EndJob => (Helper::EndJob, Placement::OutsideJob),
@@ -49,7 +51,7 @@ impl Work {
     pub fn lifetime(self) -> Duration {
         Duration::from_secs(match self {
             Self::TagPrefetch => 10,
-            Self::Save => 24 * 3600,
+            Self::Save | Self::FinishCopy => 24 * 3600,
             Self::Release | Self::Cleanup | Self::EndJob | Self::Prune => 3600,
         })
     }
@@ -72,7 +74,7 @@ impl Helpers {
             Work::TagPrefetch => command.orphaned(),
             _ => command.outlasting_signals(),
         };
-        if work != Work::Save {
+        if !matches!(work, Work::Save | Work::FinishCopy) {
             command.stderr(Stdio::null());
         }
         let cgroups = match placement {

@@ -51,7 +51,8 @@ bitflags::bitflags! {
         const TAG_PREFETCH = 1 << 3;
         /// Slurm would wait for the daemons if they stayed in the cgroup of their task.
         const DAEMONS_CGROUP = 1 << 4;
-        const SAVE = 1 << 5;
+        /// The step may end with a save or a copy, which root must stop waiting for if Slurm kills it.
+        const KILL_WATCH = 1 << 5;
     }
 }
 
@@ -128,7 +129,7 @@ mod tests {
             ("\x1b[2J", ""),
             (&long, &long[..511]),
         ] {
-            let flags = Need::CONTAINER | Need::SAVE;
+            let flags = Need::CONTAINER | Need::KILL_WATCH;
             let needs = |advice: &str| Needs {
                 flags,
                 save_advice: advice.into(),

@@ -10,10 +10,10 @@
 //! | | Starts the forwarder, which fills the step's fd stores | `forwarder` |
 //! | | Starts the helper that prefetches a tag | `helpers` |
 //! | | Under `--wait-for-children`, makes the step's `task_special` cgroup and opens its `cgroup.procs` for the leader | `cgroup` |
-//! | | Starts a canary, if the step is to be saved | `canary` |
+//! | | Starts a canary, if the step may end with a save or a copy | `canary` |
 //! | After a task is forked | Notes its pid, and moves the canary into the step's cgroup | `canary` |
 //! | In a task | Opens the task's `oom_score_adj` | `oom_score` |
-//! | After the last task | Starts and awaits the save and the importer's release, and kills an overdue save | `ending` |
+//! | After the last task | Starts and awaits the save, the copy of a named container's `.sqsh` and the importer's release, and kills an overdue save | `ending` |
 //! | At slurmstepd's exit | Starts the cleanup | `ending` |
 //! | | Once a day, touches a stamp, looks up the owners of the stores, and starts a helper as each | `sweep` |
 //! | In a job's epilog | Starts the removal of the job's digest pins and, under job scope, of its named containers | `ending` |

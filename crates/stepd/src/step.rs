@@ -127,7 +127,7 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
             .then(cgroup::open_taskless)
             .transpose()?,
         // Other kinds of process tracking would miss a canary.
-        kill_watch: match flags.contains(Need::SAVE) && slurm_conf::tracks_by_cgroup() {
+        kill_watch: match flags.contains(Need::KILL_WATCH) && slurm_conf::tracks_by_cgroup() {
             true => KillWatch::with_canary()?,
             false => KillWatch::default(),
         },

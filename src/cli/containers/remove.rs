@@ -10,8 +10,8 @@ use super::lookup::require;
 use crate::cli::Context;
 use crate::environment::parse_switch;
 use crate::helper::join;
-use crate::store::Store;
 use crate::store::container::{self, SetupLock};
+use crate::store::{Store, renew_holds};
 
 /// A step that has just ended may still be writing its container to the disk.
 const IN_USE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,6 +46,7 @@ impl Remove {
             .filter_map(|name| remove(name).err())
             .collect();
         failures.extend(store.empty_trash().err());
+        renew_holds(&store.settings().store);
         let last = failures.pop();
         failures
             .iter()

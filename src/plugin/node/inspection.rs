@@ -15,7 +15,7 @@ use crate::channel::Channel;
 use crate::config::enroot::Caller;
 use crate::config::site::{Site, SitePaths};
 use crate::helper::save::advice;
-use crate::launch::keeps_privileges;
+use crate::launch::{is_users_file, keeps_privileges};
 use crate::messages::job_variables::{BATCH_REQUEST, INHERITED, REQUEST};
 use crate::messages::{Component, Inspected, InspectedContainer, JobOptions, Report};
 use crate::plugin::gres;
@@ -123,7 +123,12 @@ fn inspect_container(
         tag.is_some_and(|tag| prefetch::request(prefetch, tag, &site, job).is_ok()),
     );
     flags.set(Need::DAEMONS_CGROUP, component.waits_for_children);
-    flags.set(Need::SAVE, options.save.is_some());
+    let has_file = (options.image.as_ref())
+        .is_some_and(|image| is_users_file(image, arguments.importer.is_some()));
+    flags.set(
+        Need::KILL_WATCH,
+        options.save.is_some() || (options.name.is_some() && has_file),
+    );
     let save_advice = match options.name {
         Some(_) => "look for the container with `pyxis list`, and run `pyxis export`".into(),
         None => advice::unless_deleted(&rescue_name(&id.to_string())),

@@ -21,7 +21,7 @@ pub use self::content::ImageFile;
 use self::metadata::{Cursor, Tables};
 use self::raw::RawImage;
 use super::Original;
-use super::file::{cannot_use, examine};
+use super::file::cannot_use;
 use super::format::directory::IndexEntry;
 use super::format::inode::{Body, Inode, InodeRef};
 use super::format::superblock::Superblock;
@@ -30,6 +30,13 @@ use super::format::{Fields, NO_TABLE, Position, corrupt};
 
 /// The bytes of one file's extended attributes.
 const MAX_XATTRS: usize = 1 << 20;
+
+/// How the files of an image will be read, which decides the size of its cache.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    Random,
+    InOrder,
+}
 
 /// An open image. Clones share its file and its caches.
 #[derive(Clone)]
@@ -47,11 +54,10 @@ struct Shared {
 impl Image {
     /// Reads the superblock and the root's inode. `name` is for messages.
     pub fn open(file: File, name: &Path) -> Result<Self> {
-        let (identity, _) = examine(&file).with_context(|| cannot_use(name))?;
-        Self::open_original(Original::new(file, identity, None), name)
+        Self::open_original(Original::as_it_is(file, name)?, name, Access::Random)
     }
 
-    pub(crate) fn open_original(original: Original, name: &Path) -> Result<Self> {
+    pub(crate) fn open_original(original: Original, name: &Path, access: Access) -> Result<Self> {
         let open = || {
             let raw = RawImage::open(original)?;
             let image = Self(Arc::new(Shared {
@@ -60,7 +66,10 @@ impl Image {
                 tables: Tables::new(raw),
                 indexes: Cache::new(8 << 20),
                 block_maps: Cache::new(4 << 20),
-                data: Cache::new(64 << 20),
+                data: Cache::new(match access {
+                    Access::Random => 64 << 20,
+                    Access::InOrder => 8 << 20,
+                }),
             }));
             let root = image.inode(image.root())?;
             let is_directory = matches!(root.body, Body::Directory(_));

@@ -1,47 +1,35 @@
 //! The answers to the kernel's requests. An image never changes, so each is valid for ever.
 //!
-//! A node's number says where its inode is. Nothing is therefore kept for a node or an open file.
+//! A node's number says where its inode is. Nothing is therefore kept for a node or an open file,
+//! and any server of the image can answer any request.
 
-use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::io;
 use std::ops::ControlFlow::{Break, Continue};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::Result;
-use fuser::{
-    Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
-    IoctlFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory,
-    ReplyDirectoryPlus, ReplyEntry, ReplyIoctl, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyXattr,
-    Request,
-};
-use rustix::fs::FileType as Kind;
+use rustix::io::Errno;
 
 use super::owner::Owner;
+use super::protocol::{Attributes, Features, OpenFlags, Operation, Reply, Request};
 use crate::processors;
 use crate::squashfs::format::xattr::Xattr;
 use crate::squashfs::read::ReadAhead;
 use crate::squashfs::{Body, Image, Inode, InodeRef};
 
-const FOR_EVER: &Duration = &Duration::from_secs(u32::MAX as u64);
 /// 0 stands for a name that does not exist, and 1 for the root.
 const FIRST_NODE: u64 = 2;
 /// The entries that come before those of the listing.
 const DOTS: [&str; 2] = [".", ".."];
-const MAX_READ: u32 = 1 << 20;
 const MAX_READERS_AHEAD: usize = 4;
-
-thread_local! {
-    static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
 
 pub struct ImageFs {
     image: Image,
     ahead: ReadAhead,
     owner: Owner,
-    kernel: InitFlags,
+    /// Only the first server of a mount is told.
+    kernel: OnceLock<Features>,
     reported: Mutex<Vec<String>>,
 }
 
@@ -52,73 +40,132 @@ impl ImageFs {
             ahead: ReadAhead::start(&image, (processors::available() - 1).min(MAX_READERS_AHEAD)),
             image,
             owner,
-            kernel: InitFlags::empty(),
+            kernel: OnceLock::new(),
             reported: Mutex::default(),
         }
     }
 
-    fn reference(&self, node: INodeNo) -> InodeRef {
-        let number = node.0.checked_sub(FIRST_NODE);
+    pub fn answer(&self, request: &Request, reply: &mut Reply) -> Result<(), Errno> {
+        let (node, report) = (request.node, |error| self.report(error));
+        match request.operation {
+            Operation::Init {
+                read_ahead,
+                features,
+            } => reply.init(read_ahead, *self.kernel.get_or_init(|| features)),
+            Operation::Lookup(name) => reply.entry(&self.find(node, name).map_err(report)?),
+            Operation::GetAttributes => {
+                reply.attributes(&self.attributes(node, &self.inode(node).map_err(report)?));
+            }
+            Operation::ReadLink => match self.inode(node).map_err(report)?.body {
+                Body::Symlink(target) => reply.bytes(target.as_bytes()),
+                _ => return Err(Errno::INVAL),
+            },
+            // The kernel then stops sending such requests, and keeps its caches.
+            Operation::Open if self.kernel_has(Features::NO_OPEN) => return Err(Errno::NOSYS),
+            Operation::OpenDirectory if self.kernel_has(Features::NO_OPENDIR) => {
+                return Err(Errno::NOSYS);
+            }
+            Operation::Open => reply.opened(OpenFlags::KEEP_CACHE),
+            Operation::OpenDirectory => reply.opened(OpenFlags::all()),
+            Operation::Read { offset, size } => {
+                let file = self.image.file(self.reference(node)).map_err(report)?;
+                let read = |out: &mut [u8]| self.ahead.read_at(&file, out, offset);
+                reply.read(size as usize, read).map_err(report)?;
+            }
+            Operation::Seek { offset, whence } => {
+                let found = self.seek(node, offset, whence).map_err(report)?;
+                reply.offset(found.ok_or(Errno::NXIO)?);
+            }
+            Operation::ReadDirectory { offset, size, plus } => {
+                let add =
+                    |entry: (&OsStr, &Attributes, u64)| reply.directory_entry(entry, size, plus);
+                self.list(node, offset, add).map_err(report)?;
+            }
+            Operation::GetXattr { name, size } => {
+                let mut xattrs = self.xattrs(node)?.into_iter();
+                let found = xattrs.find(|xattr| xattr.name == name.as_bytes());
+                reply_sized(reply, size, &found.ok_or(Errno::NODATA)?.value)?;
+            }
+            Operation::ListXattrs { size } => {
+                let terminated = |xattr: Xattr| xattr.name.into_iter().chain([0]);
+                let names = self.xattrs(node)?.into_iter().flat_map(terminated);
+                reply_sized(reply, size, &Vec::from_iter(names))?;
+            }
+            Operation::StatFs => {
+                let superblock = self.image.superblock();
+                let blocks = superblock.bytes_used.div_ceil(4096);
+                reply.statfs(blocks, superblock.inode_count.into());
+            }
+            // An overlay asks for a file's flags before it copies the file up, and takes this answer
+            // for "none". Not every kernel takes `ENOSYS` for that.
+            Operation::Ioctl => return Err(Errno::NOTTY),
+            Operation::Release | Operation::Forget => {}
+            Operation::Unsupported => return Err(Errno::NOSYS),
+        }
+        Ok(())
+    }
+
+    fn kernel_has(&self, feature: Features) -> bool {
+        self.kernel.get().is_some_and(|all| all.contains(feature))
+    }
+
+    fn reference(&self, node: u64) -> InodeRef {
+        let number = node.checked_sub(FIRST_NODE);
         number.map_or(self.image.root(), InodeRef::from_number)
     }
 
-    fn inode(&self, node: INodeNo) -> Result<Inode> {
+    fn inode(&self, node: u64) -> Result<Inode> {
         self.image.inode(self.reference(node))
     }
 
-    fn attributes(&self, node: INodeNo, inode: &Inode) -> FileAttr {
-        let (size, sparse, rdev) = match &inode.body {
+    fn attributes(&self, node: u64, inode: &Inode) -> Attributes {
+        let (size, sparse, device) = match &inode.body {
             Body::Directory(listing) => (listing.length.into(), 0, 0),
             Body::File(layout) => (layout.size, layout.sparse, 0),
             Body::Symlink(target) => (target.len() as u64, 0, 0),
             Body::Special { device, .. } => (0, 0, *device),
         };
-        let time = UNIX_EPOCH + Duration::from_secs(inode.mtime.into());
-        FileAttr {
-            ino: node,
+        Attributes {
+            node,
             size,
             blocks: (size - sparse).div_ceil(512),
-            atime: time,
-            mtime: time,
-            ctime: time,
-            crtime: time,
-            kind: file_type(inode.kind()),
-            perm: inode.usable_mode(),
-            nlink: inode.links,
+            time: inode.mtime.into(),
+            mode: inode.kind().as_raw_mode() | u32::from(inode.usable_mode()),
+            links: inode.links,
             uid: self.owner.uid,
             gid: self.owner.gid,
-            rdev,
-            blksize: 4096,
-            flags: 0,
+            device,
         }
     }
 
-    fn child(&self, reference: InodeRef) -> Result<Option<FileAttr>> {
-        let inode = self.image.inode(reference)?;
-        let node = INodeNo(reference.number() + FIRST_NODE);
+    fn child(&self, reference: InodeRef) -> Result<Option<Attributes>> {
+        let (node, inode) = (
+            reference.number() + FIRST_NODE,
+            self.image.inode(reference)?,
+        );
         Ok((!inode.is_whiteout()).then(|| self.attributes(node, &inode)))
     }
 
     /// The kernel remembers that a name does not exist if it is given node 0.
-    fn find(&self, parent: INodeNo, name: &OsStr) -> Result<FileAttr> {
+    fn find(&self, parent: u64, name: &OsStr) -> Result<Attributes> {
         if let Some(found) = self.image.lookup(self.reference(parent), name)?
             && let Some(attributes) = self.child(found)?
         {
             return Ok(attributes);
         }
-        Ok(self.attributes(INodeNo(0), &self.inode(parent)?))
+        Ok(self.attributes(0, &self.inode(parent)?))
     }
 
-    /// Passes `add` each entry with the offset of the next, until it returns that it is full.
+    /// Passes `add` each entry with the offset of the next, until it returns that one did not fit.
     fn list(
         &self,
-        directory: INodeNo,
+        directory: u64,
         offset: u64,
-        mut add: impl FnMut(&OsStr, &FileAttr, u64) -> bool,
+        mut add: impl FnMut((&OsStr, &Attributes, u64)) -> bool,
     ) -> Result<()> {
         for (next, name) in (1..).zip(DOTS).filter(|(next, _)| *next > offset) {
             let itself = self.attributes(directory, &self.inode(directory)?);
-            if add(name.as_ref(), &itself, next) {
+            if !add((name.as_ref(), &itself, next)) {
                 return Ok(());
             }
         }
@@ -126,29 +173,30 @@ impl ImageFs {
         let (directory, offset) = (self.reference(directory), offset.saturating_sub(dots));
         self.image.list(directory, offset, |entry| {
             let child = self.child(entry.inode)?;
-            let full = child.is_some_and(|child| add(entry.name, &child, entry.end + dots));
-            Ok(if full { Break(()) } else { Continue(()) })
+            let fits = child.is_none_or(|child| add((entry.name, &child, entry.end + dots)));
+            Ok(if fits { Continue(()) } else { Break(()) })
         })
     }
 
-    fn xattrs(&self, node: INodeNo) -> Result<Vec<Xattr>, Errno> {
+    /// With this, an overlay keeps the holes of a file that it copies up.
+    fn seek(&self, node: u64, offset: u64, whence: i32) -> Result<Option<u64>> {
+        let file = self.image.file(self.reference(node))?;
+        match whence {
+            _ if offset >= file.size() => Ok(None),
+            libc::SEEK_DATA => file.next_data(offset),
+            _ => file.next_hole(offset).map(Some),
+        }
+    }
+
+    fn xattrs(&self, node: u64) -> Result<Vec<Xattr>, Errno> {
         if !self.image.has_xattrs() {
             // The kernel then stops asking. An overlay would ask for every directory.
-            return Err(Errno::ENOSYS);
+            return Err(Errno::NOSYS);
         }
         let xattrs = self.inode(node).and_then(|inode| self.image.xattrs(&inode));
         let mut xattrs = xattrs.map_err(|error| self.report(error))?;
         xattrs.retain(|xattr| Xattr::is_kept(&xattr.name));
         Ok(xattrs)
-    }
-
-    /// A kernel with the capability `skip` stops sending such requests, and keeps its caches.
-    fn open_unless(&self, skip: InitFlags, keep: FopenFlags, reply: ReplyOpen) {
-        if self.kernel.contains(skip) {
-            reply.error(Errno::ENOSYS);
-        } else {
-            reply.opened(FileHandle(0), keep);
-        }
     }
 
     /// A program only learns "Input/output error", so the first few causes are logged.
@@ -159,191 +207,16 @@ impl ImageFs {
             tracing::error!("{message}");
             reported.push(message);
         }
-        Errno::EIO
-    }
-}
-
-impl Filesystem for ImageFs {
-    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        self.kernel = config.capabilities();
-        let wanted = InitFlags::FUSE_DO_READDIRPLUS
-            | InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_CACHE_SYMLINKS
-            | InitFlags::FUSE_NO_OPEN_SUPPORT
-            | InitFlags::FUSE_NO_OPENDIR_SUPPORT;
-        // These settings only affect speed. The largest write also limits reads.
-        let _ = config.add_capabilities(wanted & self.kernel);
-        let _ = config.set_max_write(MAX_READ);
-        let _ = config.set_max_background(64);
-        Ok(())
-    }
-
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        match self.find(parent, name) {
-            Ok(attributes) => reply.entry(FOR_EVER, &attributes, Generation(0)),
-            Err(error) => reply.error(self.report(error)),
-        }
-    }
-
-    fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        match self.inode(node) {
-            Ok(inode) => reply.attr(FOR_EVER, &self.attributes(node, &inode)),
-            Err(error) => reply.error(self.report(error)),
-        }
-    }
-
-    fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
-        match self.inode(node).map(|inode| inode.body) {
-            Ok(Body::Symlink(target)) => reply.data(target.as_bytes()),
-            Ok(_) => reply.error(Errno::EINVAL),
-            Err(error) => reply.error(self.report(error)),
-        }
-    }
-
-    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        let keep = FopenFlags::FOPEN_KEEP_CACHE;
-        self.open_unless(InitFlags::FUSE_NO_OPEN_SUPPORT, keep, reply);
-    }
-
-    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let keep = FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_CACHE_DIR;
-        self.open_unless(InitFlags::FUSE_NO_OPENDIR_SUPPORT, keep, reply);
-    }
-
-    fn read(
-        &self,
-        _: &Request,
-        node: INodeNo,
-        _: FileHandle,
-        offset: u64,
-        size: u32,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        reply: ReplyData,
-    ) {
-        BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(buffer.len().max(size as usize), 0);
-            let file = self.image.file(self.reference(node));
-            let out = &mut buffer[..size as usize];
-            match file.and_then(|file| self.ahead.read_at(&file, out, offset)) {
-                Ok(length) => reply.data(&buffer[..length]),
-                Err(error) => reply.error(self.report(error)),
-            }
-        });
-    }
-
-    /// With this, an overlay keeps the holes of a file that it copies up.
-    fn lseek(
-        &self,
-        _: &Request,
-        node: INodeNo,
-        _: FileHandle,
-        offset: i64,
-        whence: i32,
-        reply: ReplyLseek,
-    ) {
-        let seek = || {
-            let (file, offset) = (self.image.file(self.reference(node))?, offset as u64);
-            match whence {
-                _ if offset >= file.size() => Ok(None),
-                libc::SEEK_DATA => file.next_data(offset),
-                _ => file.next_hole(offset).map(Some),
-            }
-        };
-        match seek() {
-            Ok(Some(found)) => reply.offset(found as i64),
-            Ok(None) => reply.error(Errno::ENXIO),
-            Err(error) => reply.error(self.report(error)),
-        }
-    }
-
-    fn readdir(
-        &self,
-        _: &Request,
-        node: INodeNo,
-        _: FileHandle,
-        offset: u64,
-        mut reply: ReplyDirectory,
-    ) {
-        let add = |name: &OsStr, of: &FileAttr, next| reply.add(of.ino, next, of.kind, name);
-        match self.list(node, offset, add) {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(self.report(error)),
-        }
-    }
-
-    fn readdirplus(
-        &self,
-        _: &Request,
-        node: INodeNo,
-        _: FileHandle,
-        offset: u64,
-        mut reply: ReplyDirectoryPlus,
-    ) {
-        let add = |name: &OsStr, of: &FileAttr, next| {
-            reply.add(of.ino, next, name, FOR_EVER, of, Generation(0))
-        };
-        match self.list(node, offset, add) {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(self.report(error)),
-        }
-    }
-
-    /// An overlay asks for a file's flags before it copies the file up, and takes this answer for
-    /// "none". Not every kernel takes `ENOSYS` for that.
-    fn ioctl(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        _: FileHandle,
-        _: IoctlFlags,
-        _: u32,
-        _: &[u8],
-        _: u32,
-        reply: ReplyIoctl,
-    ) {
-        reply.error(Errno::ENOTTY);
-    }
-
-    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let superblock = self.image.superblock();
-        let (blocks, files) = (superblock.bytes_used.div_ceil(4096), superblock.inode_count);
-        reply.statfs(blocks, 0, 0, files.into(), 0, 4096, 255, 4096);
-    }
-
-    fn getxattr(&self, _: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let value = self.xattrs(node).and_then(|xattrs| {
-            let found = xattrs.into_iter().find(|x| x.name == name.as_bytes());
-            found.map(|xattr| xattr.value).ok_or(Errno::ENODATA)
-        });
-        reply_sized(reply, room, value);
-    }
-
-    fn listxattr(&self, _: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        let terminated = |xattr: Xattr| xattr.name.into_iter().chain([0]);
-        let join = |xattrs: Vec<Xattr>| xattrs.into_iter().flat_map(terminated).collect();
-        reply_sized(reply, room, self.xattrs(node).map(join));
+        Errno::IO
     }
 }
 
 /// A caller that passes a size of 0 asks how large its buffer must be.
-fn reply_sized(reply: ReplyXattr, room: u32, answer: Result<Vec<u8>, Errno>) {
-    match answer {
-        Ok(bytes) if room == 0 => reply.size(bytes.len() as u32),
-        Ok(bytes) if bytes.len() > room as usize => reply.error(Errno::ERANGE),
-        Ok(bytes) => reply.data(&bytes),
-        Err(errno) => reply.error(errno),
+fn reply_sized(reply: &mut Reply, size: u32, bytes: &[u8]) -> Result<(), Errno> {
+    match size as usize {
+        0 => reply.xattr_size(bytes.len()),
+        size if size < bytes.len() => return Err(Errno::RANGE),
+        _ => reply.bytes(bytes),
     }
-}
-
-fn file_type(kind: Kind) -> FileType {
-    match kind {
-        Kind::Directory => FileType::Directory,
-        Kind::Symlink => FileType::Symlink,
-        Kind::BlockDevice => FileType::BlockDevice,
-        Kind::CharacterDevice => FileType::CharDevice,
-        Kind::Fifo => FileType::NamedPipe,
-        Kind::Socket => FileType::Socket,
-        Kind::RegularFile | Kind::Unknown => FileType::RegularFile,
-    }
+    Ok(())
 }

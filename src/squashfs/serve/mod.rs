@@ -1,17 +1,21 @@
 //! Serving an image over FUSE.
 
+mod connection;
 mod filesystem;
 mod owner;
+mod protocol;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
-use fuser::{Config, Session, SessionACL};
 
+pub(crate) use self::connection::Connection;
+use self::connection::MAX_THREADS;
 use self::filesystem::ImageFs;
 pub use self::owner::Owner;
 use super::Image;
+use crate::channel::Fd;
 use crate::processors;
 
 #[derive(Clone)]
@@ -28,17 +32,15 @@ impl Server {
     /// Answers the kernel on a mounted `/dev/fuse` until the file system is gone. It should be
     /// mounted read-only, or the kernel asks for a file's access time after every read.
     pub fn serve(&self, fuse: OwnedFd) -> Result<()> {
-        let mut config = Config::default();
+        self.serve_shared(&Connection::new(Fd::new(fuse), None)?)
+    }
+
+    /// The same on a connection that other servers of this image may have too.
+    pub(crate) fn serve_shared(&self, connection: &Connection) -> Result<()> {
         // Threads also wait for the disk or the network, so few cores still need several.
-        config.n_threads = Some(processors::available().clamp(4, 16));
-        let filesystem = ImageFs::new(self.image.clone(), self.owner);
-        // The kernel already keeps other users out.
-        match Session::from_fd(filesystem, fuse, SessionACL::All, config) {
-            // The file system was unmounted before its first use.
-            Err(e) if e.kind() == std::io::ErrorKind::NotConnected => Ok(()),
-            session => session.and_then(Session::run),
-        }
-        .with_context(|| format!("cannot serve the image {}", self.image.name().display()))
+        let threads = processors::available().clamp(4, MAX_THREADS);
+        let served = connection.serve(threads, || ImageFs::new(self.image.clone(), self.owner));
+        served.with_context(|| format!("cannot serve the image {}", self.image.name().display()))
     }
 
     /// Serves from an identical copy from now on, after which the first file may change or vanish.

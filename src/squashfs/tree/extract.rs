@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, Mode, OFlags, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
-use super::{Attributes, Directory, Kind, NodeId, Source, Step, Tree, copy_range, shown};
+use super::{Attributes, Directory, Kind, NodeId, Source, Step, Table, Tree, copy_range, shown};
 use crate::processors;
 use crate::progress::Progress;
 use crate::squashfs::format::inode::is_device;
@@ -42,7 +42,7 @@ struct Transfer {
     target: File,
 }
 
-struct Extraction<'a> {
+pub(super) struct Extraction<'a> {
     tree: &'a Tree,
     root: Directory,
     progress: &'a Progress,
@@ -53,11 +53,7 @@ impl Tree {
     pub fn extract(&self, directory: &Path, progress: &Progress) -> Result<()> {
         let names = self.count_names()?;
         progress.expect(self.content_size(&names));
-        let extraction = &Extraction {
-            tree: self,
-            root: Directory::open(directory)?,
-            progress,
-        };
+        let extraction = &Extraction::new(self, directory, progress)?;
         let worker = |_| {
             let mut buffer = vec![0; BUFFER_BYTES as usize];
             move |job| extraction.work(job, &mut buffer)
@@ -70,33 +66,44 @@ impl Tree {
             |done| done.map_or(Ok(()), |transfer| extraction.finish(&transfer)),
         )?;
 
-        let mut first_names = HashMap::new();
-        self.walk(|step, path, id| match step {
-            Step::First if names[id] > 1 && !self.is_device(id) => {
+        extraction.finish_tree(&names)
+    }
+
+    pub(super) fn is_device(&self, id: NodeId) -> bool {
+        is_device(self[id].kind.file_type())
+    }
+}
+
+impl<'a> Extraction<'a> {
+    pub fn new(tree: &'a Tree, directory: &Path, progress: &'a Progress) -> Result<Self> {
+        Ok(Self {
+            tree,
+            root: Directory::open(directory)?,
+            progress,
+        })
+    }
+
+    /// Makes the hard links, and gives the directories their attributes. It can be repeated.
+    pub fn finish_tree(&self, names: &Table<u32>) -> Result<()> {
+        let (tree, mut first_names) = (self.tree, HashMap::new());
+        tree.walk(|step, path, id| match step {
+            Step::First if names[id] > 1 && !tree.is_device(id) => {
                 first_names.insert(id, path.to_owned());
                 Ok(())
             }
-            Step::Link if !self.is_device(id) => {
-                at(path, || extraction.link(&first_names[&id], path))
-            }
+            Step::Link if !tree.is_device(id) => at(path, || self.link(&first_names[&id], path)),
             _ => Ok(()),
         })?;
         // A directory's mode may forbid changes, and a change would set its time.
-        self.walk(|step, path, id| match step {
+        tree.walk(|step, path, id| match step {
             Step::Leave => at(path, || {
-                let directory = extraction.root.open_below(path, OFlags::DIRECTORY)?;
-                apply(&self[id].attributes, &directory)
+                let directory = self.root.open_below(path, OFlags::DIRECTORY)?;
+                apply(&tree[id].attributes, &directory)
             }),
             _ => Ok(()),
         })
     }
 
-    fn is_device(&self, id: NodeId) -> bool {
-        is_device(self[id].kind.file_type())
-    }
-}
-
-impl Extraction<'_> {
     fn plan(&self, submit: Submit<Job>) -> Result<()> {
         let (mut batch, mut batch_bytes) = (Vec::new(), 0);
         self.tree.walk(|step, path, id| {
@@ -144,7 +151,7 @@ impl Extraction<'_> {
         Ok(None)
     }
 
-    fn create(&self, parent: &File, path: &Path, id: NodeId, buffer: &mut [u8]) -> Result<()> {
+    pub fn create(&self, parent: &File, path: &Path, id: NodeId, buffer: &mut [u8]) -> Result<()> {
         let (node, name) = (&self.tree[id], name(path));
         if let Kind::File { size, .. } = node.kind {
             let transfer = self.begin(parent, path, id)?;
@@ -238,22 +245,16 @@ impl Extraction<'_> {
 
     fn link(&self, old: &Path, new: &Path) -> Result<()> {
         let (from, to) = (self.parent(old)?, self.parent(new)?);
-        Ok(fs::linkat(
-            from,
-            name(old),
-            to,
-            name(new),
-            AtFlags::empty(),
-        )?)
+        exists_is_fine(fs::linkat(from, name(old), to, name(new), AtFlags::empty()))
     }
 
-    fn parent(&self, path: &Path) -> Result<File> {
+    pub fn parent(&self, path: &Path) -> Result<File> {
         let parent = path.parent().unwrap_or(path);
         Ok(self.root.open_below(parent, OFlags::DIRECTORY)?)
     }
 }
 
-fn apply(attributes: &Attributes, file: &File) -> Result<()> {
+pub(super) fn apply(attributes: &Attributes, file: &File) -> Result<()> {
     for xattr in attributes.xattrs.iter().flat_map(|xattrs| xattrs.iter()) {
         match fs::fsetxattr(file, &*xattr.name, &xattr.value, XattrFlags::empty()) {
             // File systems differ in whether they take attributes, and how many.
@@ -276,14 +277,21 @@ fn times(attributes: &Attributes) -> Timestamps {
     }
 }
 
-fn name(path: &Path) -> &OsStr {
+pub(super) fn name(path: &Path) -> &OsStr {
     path.file_name().unwrap_or_default()
 }
 
-fn at<T>(path: &Path, write: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn at<T>(path: &Path, write: impl FnOnce() -> Result<T>) -> Result<T> {
     write().with_context(|| format!("cannot write {}", shown(path).display()))
 }
 
-fn changed(path: &Path) -> String {
+pub(super) fn changed(path: &Path) -> String {
     format!("{} changed while it was copied", shown(path).display())
+}
+
+pub(super) fn exists_is_fine(made: Result<(), Errno>) -> Result<()> {
+    match made {
+        Err(Errno::EXIST) => Ok(()),
+        other => Ok(other?),
+    }
 }

@@ -3,6 +3,7 @@
 mod directory;
 mod extract;
 mod from_image;
+mod resume;
 mod source;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use rustix::fs::{FileType, Timespec};
 
 pub use self::directory::{Directory, shown};
 pub use self::from_image::Modes;
+pub use self::resume::Checkpoint;
 pub use self::source::Origin;
 pub(super) use self::source::{Source, copy_range, is_zero};
 pub use super::format::xattr::Xattr;

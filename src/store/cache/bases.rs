@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::listing::CacheEntry;
+use super::partial::Partial;
 use crate::store::container::Container;
 use crate::store::layout::Area;
 use crate::store::{Base, Store, links};
@@ -28,7 +29,11 @@ fn is_a_base_in(containers: &Path, store: &Store, entry: &CacheEntry) -> Result<
             let container = Container::at(directory?.path());
             let is_base = match container.base() {
                 Ok(Base::Image(id)) => store.image_path(&id) == entry.path,
-                Ok(Base::File { identity, .. }) => store.copy_path(&identity) == entry.path,
+                Ok(Base::File { identity, .. }) => [
+                    store.copy_path(&identity),
+                    Partial::path(store, &identity.key()),
+                ]
+                .contains(&entry.path),
                 Ok(Base::None) => false,
                 Err(_) => may_be_base(entry, &container),
             };

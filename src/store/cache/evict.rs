@@ -13,7 +13,9 @@ use super::bases::is_a_base;
 use super::entry::is_reserved;
 use super::listing::CacheEntry;
 use super::record::{COPY, RECORD};
-use crate::store::disk::{age, modified, touch};
+use crate::config::store::days;
+use crate::store::disk::{age, modified, remove_where, touch};
+use crate::store::image_directory::renew_holds;
 use crate::store::layout::Area;
 use crate::store::leftovers::delete_leftovers;
 use crate::store::lock::lock_existing;
@@ -33,13 +35,15 @@ pub enum Goal<'a> {
     SpaceFor(Usage),
     /// As `SpaceFor`, but remove nothing if that would not even fit into an empty store.
     SpaceOrNothing(Usage),
+    /// As `SpaceOrNothing`, for an entry that nobody waits for: it displaces none that is in daily use.
+    SpareSpace(Usage),
     Chosen(&'a dyn Fn(&CacheEntry) -> bool),
 }
 
 impl Goal<'_> {
     fn incoming(self) -> Usage {
         match self {
-            Self::SpaceFor(usage) | Self::SpaceOrNothing(usage) => usage,
+            Self::SpaceFor(usage) | Self::SpaceOrNothing(usage) | Self::SpareSpace(usage) => usage,
             Self::Limits | Self::Chosen(_) => Usage::default(),
         }
     }
@@ -64,6 +68,7 @@ pub fn sweep(store: &Store) {
     if !is_checked || is_short_of(store, Usage::default()) {
         apply_limits(store);
         ballast::release_if_full(store.path());
+        renew_holds(&store.settings().store);
     }
     // This may take long, so it comes last: nothing may be created once a site's epilog deletes the store.
     if let Err(error) = delete_leftovers(store) {
@@ -90,6 +95,7 @@ pub fn evict(store: &Store, goal: Goal) -> Result<Pruned> {
         _ => fs::remove_file(store.cache_path().join(STAMP)),
     };
     store.pins().expire();
+    remove_where(&store.area(Area::FirstUses), |_, age| age > days(1));
     if !pruned.removed.is_empty() {
         store.names().retain(|id| store.has_image(id));
         store.empty_trash()?;
@@ -128,9 +134,13 @@ impl<'a> Eviction<'a> {
         self.images = candidates.iter().map(layers_of).collect();
         candidates.extend(CacheEntry::list(store, Area::Copies)?);
         let newest = candidates.iter().map(|entry| entry.last_use).max();
+        if store.area(Area::Partial).exists() {
+            candidates.extend(CacheEntry::list(store, Area::Partial)?);
+        }
         let layers = CacheEntry::list(store, Area::Layers)?;
         let all = candidates.iter().chain(&layers);
-        let size = all.fold(Usage::default(), |sum, entry| sum + entry.usage());
+        let add = |sum, entry: &CacheEntry| sum + entry.usage();
+        let size = all.fold(Usage::default(), add);
         let needed: HashSet<&String> = self.images.values().flatten().collect();
         let (layers, unneeded): (Vec<_>, _) =
             layers.into_iter().partition(|l| needed.contains(&l.name));
@@ -142,7 +152,16 @@ impl<'a> Eviction<'a> {
         let max_size = settings.max_size.bytes_of(disk.capacity.bytes);
         let over_size = Usage::of_bytes((size + incoming).bytes.saturating_sub(max_size));
         let excess = (disk.min_free(settings) + incoming - disk.free).combine(over_size, u64::max);
-        if matches!(goal, Goal::SpaceOrNothing(_)) && !size.covers(excess) {
+        let mut removable = size;
+        if let Goal::SpareSpace(_) = goal {
+            candidates.retain(|entry| age(entry.last_use) > days(1));
+            let own_layers = candidates.iter().flat_map(CacheEntry::layers);
+            let own_layers = own_layers.filter_map(|name| layers.get(name).copied());
+            removable = (candidates.iter().chain(own_layers)).fold(Usage::default(), add);
+        }
+        if matches!(goal, Goal::SpaceOrNothing(_) | Goal::SpareSpace(_))
+            && !removable.covers(excess)
+        {
             return Ok(self.pruned);
         }
         for entry in &candidates {

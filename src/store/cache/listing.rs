@@ -12,7 +12,7 @@ use crate::store::layout::Area;
 use crate::store::records::RecordReader;
 use crate::store::space::Usage;
 
-/// A layer, an image or a copy, as a listing found it.
+/// A layer, an image, a copy or a partial entry, as a listing found it.
 pub struct CacheEntry {
     pub area: Area,
     pub name: String,
@@ -71,6 +71,7 @@ impl CacheEntry {
         match (self.area, &self.record) {
             (_, None) => self.name.clone(),
             (Area::Copies, Some(record)) => format!("the store's copy of {}", record.name),
+            (Area::Partial, Some(record)) => format!("the unfinished copy of {}", record.name),
             (Area::Images, Some(record)) if record.digest.is_none() => {
                 format!("the store's unpacked copy of {}", record.name)
             }

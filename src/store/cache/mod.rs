@@ -6,6 +6,7 @@ pub(super) mod damage;
 pub(super) mod entry;
 pub(super) mod evict;
 pub(super) mod listing;
+pub(super) mod partial;
 pub(super) mod record;
 pub(super) mod room;
 pub(super) mod staged;

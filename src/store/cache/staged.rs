@@ -23,9 +23,10 @@ pub fn begin(store: &Store) -> Result<Scratch> {
     Ok(scratch)
 }
 
-/// A finished entry in a scratch directory, which [`publish`] renames into place.
+/// A finished entry in a scratch directory or a partial entry, which [`publish`] renames into place.
 pub struct StagedEntry {
-    scratch: Scratch,
+    directory: PathBuf,
+    _scratch: Option<Scratch>,
     destination: PathBuf,
     files: u64,
 }
@@ -39,14 +40,26 @@ impl StagedEntry {
         record: EntryRecord,
         checksums: &HashMap<u64, u32>,
     ) -> Result<Self> {
-        let content = SizeAndChecksum::measure(scratch.path(), &NOT_CONTENT, checksums)
-            .with_context(|| format!("cannot read {}", scratch.path().display()))?;
-        write_json(
-            &scratch.path().join(RECORD),
-            &EntryRecord { content, ..record },
-        )?;
+        let entry = Self::in_directory(scratch.path().into(), destination, record, checksums)?;
         Ok(Self {
-            scratch,
+            _scratch: Some(scratch),
+            ..entry
+        })
+    }
+
+    /// The same for a directory that the caller removes.
+    pub fn in_directory(
+        directory: PathBuf,
+        destination: PathBuf,
+        record: EntryRecord,
+        checksums: &HashMap<u64, u32>,
+    ) -> Result<Self> {
+        let content = SizeAndChecksum::measure(&directory, &NOT_CONTENT, checksums)
+            .with_context(|| format!("cannot read {}", directory.display()))?;
+        write_json(&directory.join(RECORD), &EntryRecord { content, ..record })?;
+        Ok(Self {
+            directory,
+            _scratch: None,
             destination,
             files: content.files,
         })
@@ -61,13 +74,13 @@ pub fn publish(batch: Vec<StagedEntry>) -> Result<Vec<File>> {
     };
     let area = File::open(area)?;
     let synced = match batch.iter().map(|entry| entry.files + 2).sum() {
-        ..=FEW_FILES => batch.iter().try_for_each(|e| sync_tree(e.scratch.path())),
+        ..=FEW_FILES => batch.iter().try_for_each(|e| sync_tree(&e.directory)),
         _ => rustix::fs::syncfs(&area).map_err(io::Error::from),
     };
     synced.context("cannot write to the disk")?;
     let mut locks = Vec::new();
     for entry in batch {
-        let placed = place(entry.scratch.path(), &entry.destination);
+        let placed = place(&entry.directory, &entry.destination);
         locks.push(
             placed.with_context(|| format!("cannot create {}", entry.destination.display()))?,
         );

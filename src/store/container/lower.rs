@@ -1,111 +1,19 @@
 //! A container's base, opened.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
 
 use super::Container;
-use crate::channel::Fd;
-use crate::squashfs::{self, FileIdentity, Image, Original};
+use super::image_file::ImageFile;
+use crate::squashfs::FileIdentity;
 use crate::store::cache::room::make_room;
 use crate::store::disk::open_regular;
 use crate::store::file_system::share_a_disk;
-use crate::store::squashfs_cache::copy_original;
+use crate::store::image_directory::find_image_file;
 use crate::store::squashfs_cache::unpacked_usage;
 use crate::store::{Base, ImageId, ImageLost, Layer, Lease, Store, find_copy, find_unpacked};
-
-/// An open `.sqsh`, or the store's copy of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ImageFile {
-    file: Fd,
-    pub identity: FileIdentity,
-    #[serde(with = "crate::bytes_as_text")]
-    pub path: PathBuf,
-    pub is_copy: bool,
-    /// The table of checksums that tells `touch` from a write.
-    #[serde(default)]
-    checksums: Option<Fd>,
-}
-
-impl ImageFile {
-    pub fn open(path: PathBuf) -> Result<Self> {
-        let (file, identity) = squashfs::open_file(&path)?;
-        Ok(Self {
-            file: Fd::new(file),
-            identity,
-            path,
-            is_copy: false,
-            checksums: None,
-        })
-    }
-
-    /// Opens the file that a container was made from. Its bytes are checked as they are read.
-    fn reopen(path: PathBuf, identity: FileIdentity, checksums: Option<File>) -> Result<Self> {
-        let image = Self {
-            file: Fd::new(squashfs::open_unread(&path)?),
-            identity,
-            path,
-            is_copy: false,
-            checksums: checksums.map(Fd::new),
-        };
-        image.original()?.check(0..0).map_err(|_| {
-            anyhow::anyhow!(
-                "the container's image {} has changed since the container was made",
-                image.path.display()
-            )
-        })?;
-        Ok(image)
-    }
-
-    /// Keeps the file's checksums with a container that is made from it.
-    pub(crate) fn keep_checksums_in(&mut self, container: &Container) -> std::io::Result<()> {
-        self.checksums = Some(Fd::new(File::create_new(container.base_checksums())?));
-        Ok(())
-    }
-
-    /// Takes the checksums of the file's last `length` bytes.
-    pub(crate) fn take_checksums(&self, length: u64) -> Result<()> {
-        self.original()?.take_checksums(length)
-    }
-
-    /// Copies the file into the store. If that has no space, this takes all of its checksums instead.
-    pub(crate) fn copy_into(&self, store: &Store) -> Result<Option<File>> {
-        let copy = copy_original(store, &self.original()?)?;
-        if copy.is_none() {
-            self.take_checksums(u64::MAX)?;
-        }
-        Ok(copy)
-    }
-
-    /// Fails if the file shows signs of a write since it was opened.
-    pub fn file(&self) -> Result<File> {
-        let file = File::from(self.file.clone().into_owned()?);
-        if !self.is_copy {
-            let unchanged = self.identity.check_unchanged(&file);
-            unchanged.with_context(|| format!("cannot read {}", self.path.display()))?;
-        }
-        Ok(file)
-    }
-
-    pub fn read(&self) -> Result<Image> {
-        match self.is_copy {
-            true => Image::open(self.file()?, &self.path),
-            false => Image::open_original(self.original()?, &self.path),
-        }
-    }
-
-    fn original(&self) -> Result<Original> {
-        let open = |descriptor: &Fd| descriptor.clone().into_owned().map(File::from);
-        let checksums = self.checksums.as_ref().map(open).transpose()?;
-        Ok(Original::new(
-            open(&self.file)?,
-            self.identity.clone(),
-            checksums,
-        ))
-    }
-}
 
 /// The image under a container's own files: a [`Base`], opened.
 pub enum Lower {
@@ -128,12 +36,13 @@ impl Lower {
 
     fn open_with(store: &Store, base: Base, checksums: Option<File>) -> Result<Self> {
         Ok(match base {
-            Base::Image(id) => {
-                let lease = store
-                    .find_base(|store| store.lease(&id))?
-                    .ok_or(ImageLost)?;
-                Self::Stored(id, lease)
-            }
+            Base::Image(id) => match store.find_base(|store| store.lease(&id))? {
+                Some(lease) => Self::Stored(id, lease),
+                None => {
+                    let path = find_image_file(&store.settings().store, &id).ok_or(ImageLost)?;
+                    Self::File(ImageFile::open(path)?).prefer_cached(store)?
+                }
+            },
             Base::File { identity, path } => {
                 match store.find_base(|store| Self::open_cached(store, &identity, &path))? {
                     Some(cached) => cached,
@@ -180,24 +89,14 @@ impl Lower {
         {
             return Ok(Some(Self::Stored(id, lease)));
         }
-        Ok(find_copy(store, identity)?.map(|copy| {
-            Self::File(ImageFile {
-                file: Fd::new(copy),
-                identity: identity.clone(),
-                path: path.to_owned(),
-                is_copy: true,
-                checksums: None,
-            })
-        }))
+        let of_copy = |copy| Self::File(ImageFile::of_copy(copy, identity, path));
+        Ok(find_copy(store, identity)?.map(of_copy))
     }
 
     pub fn base(&self) -> Base {
         match self {
             Self::Stored(id, _) => Base::Image(id.clone()),
-            Self::File(image) => Base::File {
-                identity: image.identity.clone(),
-                path: image.path.clone(),
-            },
+            Self::File(image) => image.base(),
             Self::None => Base::None,
         }
     }

@@ -3,6 +3,7 @@
 mod cleanup;
 mod directory;
 mod id;
+mod image_file;
 mod locks;
 mod lower;
 mod name;
@@ -11,8 +12,9 @@ mod removal;
 pub use self::cleanup::{remove_or_rescue, rescue, rescue_name, sweep_containers, undo_rescue};
 pub use self::directory::{Container, JobRun, Record};
 pub use self::id::ContainerId;
+pub use self::image_file::ImageFile;
 pub use self::locks::{InUseLock, SetupLock};
-pub use self::lower::{ImageFile, Lower};
+pub use self::lower::Lower;
 pub use self::name::{ContainerName, PREFIX};
 pub(crate) use self::removal::remove;
 pub use super::disk::unique_name;

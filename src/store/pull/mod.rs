@@ -14,9 +14,9 @@ use super::cache::evict::apply_limits;
 use super::cache::room::retry_with_room;
 use super::flatten::write_image;
 use super::heartbeat_lock::HeartbeatLock;
-use super::image_directory::{ImageDirectory, Owner};
+use super::image_directory::{ImageDirectory, Owner, find_image_file};
 use super::lease::ImageLost;
-use super::lookup::{find_image_file, pin_known_digest};
+use super::lookup::pin_known_digest;
 use super::{ImageId, PullRequest, Store, TemporarySpace};
 use crate::config::site::Site;
 use crate::environment::Environment;
@@ -82,7 +82,8 @@ impl Pull<'_> {
     /// Returns whether the image is available, and if so postpones its eviction.
     fn reserve(&self, id: &ImageId) -> Result<bool> {
         Ok(entry::reserve(&self.store.image_path(id))?
-            || (!self.store.has_image(id) && find_image_file(self.store, id).is_some()))
+            || (!self.store.has_image(id)
+                && find_image_file(&self.store.settings().store, id).is_some()))
     }
 
     /// Says why an image that seems to be there is fetched.
@@ -199,7 +200,8 @@ impl Pull<'_> {
     ) -> Option<Digest> {
         let is_available = |digest: &Digest| {
             let id = ImageId::of(digest, &self.request.platform);
-            self.store.has_image(&id) || find_image_file(self.store, &id).is_some()
+            self.store.has_image(&id)
+                || find_image_file(&self.store.settings().store, &id).is_some()
         };
         known
             .filter(|(_, digest)| is_available(digest))

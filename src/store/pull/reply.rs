@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::image::{Digest, Platform};
-use crate::store::lookup::find_image_file;
+use crate::store::image_directory::find_image_file;
 use crate::store::{ImageId, Store};
 
 /// This release reads only the digest. The rest is for a step that still runs the 0.1.0 plugin.
@@ -26,7 +26,7 @@ impl PullReply {
     pub fn new(store: &Store, digest: Digest, platform: &Platform) -> Self {
         let id = ImageId::of(&digest, platform);
         if !store.has_image(&id)
-            && let Some(path) = find_image_file(store, &id)
+            && let Some(path) = find_image_file(&store.settings().store, &id)
         {
             return Self::File { path, digest };
         }

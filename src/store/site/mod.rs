@@ -180,7 +180,8 @@ impl SitePull<'_> {
     }
 }
 
-/// Removes site images, whether or not they are in use, and what a killed pull has left.
+/// Removes site images, unless a named container is based on them, and what a killed pull has left.
+/// Call this before any thread is started.
 pub fn prune_site(
     selection: &Selection,
     scope: SiteScope,
