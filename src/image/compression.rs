@@ -56,6 +56,10 @@ impl<R: BufRead> Read for Decoder<R> {
             Self::Bzip2(decoder) => (decoder.read(buffer), decoder.get_mut()),
         };
         // If the source has a wrong digest, which shows at its end, that is the cause to report.
-        outcome.or_else(|error| io::copy(source, &mut io::sink()).and(Err(error)))
+        match outcome {
+            Ok(0) if buffer.is_empty() => outcome,
+            Ok(1..) => outcome,
+            Ok(0) | Err(_) => io::copy(source, &mut io::sink()).and(outcome),
+        }
     }
 }

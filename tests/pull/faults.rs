@@ -41,8 +41,8 @@ impl Fixture {
     #[track_caller]
     fn pull(&self) -> Vec<String> {
         self.user.pull(&self.name).success();
-        let diff_id = self.layer.diff_id.trim_start_matches("sha256:");
-        let file = self.user.path(format!("store/layers/{diff_id}/root/noise"));
+        let key = self.layer.blob.digest.trim_start_matches("sha256:");
+        let file = self.user.path(format!("store/layers/{key}/root/noise"));
         let archive = Tar::new().file("noise", std::fs::read(file).unwrap());
         assert!(archive.into_bytes() == self.layer.blob.bytes());
         self.user.assert_store_is_sound();

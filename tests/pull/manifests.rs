@@ -234,8 +234,33 @@ fn content_with_a_wrong_digest_is_refused_and_never_kept() {
 fn a_layer_cannot_pass_for_another_by_claiming_its_diff_id() {
     let (user, honest, mut forged) = (User::new(), note("honest"), note("forged"));
     forged.layers[0].diff_id = honest.layers[0].diff_id.clone();
-    user.refused(&publish(&forged), "wrong digest of the unpacked layer");
+    assert_eq!(user.tree(&publish(&forged)), ["note 644 forged"]);
     assert_eq!(user.tree(&publish(&honest)), ["note 644 honest"]);
+}
+
+#[test]
+fn a_layer_that_is_stored_under_its_diff_id_is_used_and_mended_only_with_that_content() {
+    let (user, honest, mut forged) = (User::new(), note("honest"), note("forged"));
+    let layer = &honest.layers[0];
+    let place = |digest: &str| user.path(format!("store/layers/{}", &digest["sha256:".len()..]));
+    let (by_blob, by_diff_id) = (place(&layer.blob.digest), place(&layer.diff_id));
+    let name = publish(&honest);
+    user.pull(&name).success();
+    // Release 0.1.0 stored every layer so.
+    std::fs::remove_dir_all(user.path("store/images")).unwrap();
+    std::fs::rename(&by_blob, &by_diff_id).unwrap();
+    assert_eq!(user.tree(&name), ["note 644 honest"]);
+
+    for lost in ["root/note", "sentinel"] {
+        std::fs::remove_file(by_diff_id.join(lost)).unwrap();
+    }
+    forged.layers[0].diff_id = layer.diff_id.clone();
+    user.pull(&publish(&forged))
+        .fails_with("wrong digest of the unpacked layer");
+    assert_eq!(user.tree(&name), ["note 644 honest"]);
+    std::fs::remove_dir_all(&by_diff_id).unwrap();
+    assert_eq!(user.tree(&name), ["note 644 honest"]);
+    assert!(by_diff_id.exists() && !by_blob.exists());
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn start_stuck_pull(lab: &Lab, node: &Node, image: &str, layer: &Layer) -> (Star
     let lock = node
         .store(ALICE)
         .join("locks")
-        .join(&layer.diff_id["sha256:".len()..]);
+        .join(&layer.blob.digest["sha256:".len()..]);
     let layer_lock = File::create(&lock).unwrap();
     std::os::unix::fs::chown(lock, Some(ALICE), None).unwrap();
     layer_lock.lock().unwrap();

@@ -1,4 +1,4 @@
-//! One pass over a layer: download, decompression, hashing and writing, each in its own thread.
+//! One pass over a layer: download, decompression and writing, each in its own thread.
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, Read};
@@ -14,9 +14,9 @@ use super::pipe::{Pipe, drain};
 use super::tree::Tree;
 use super::whiteout::{OPAQUE_MARKER, marked_by};
 use super::{Extracted, WhiteoutFormat};
-use crate::image::Digest;
 use crate::image::compression::Compression;
 use crate::image::tar::{Kind, Malformed, TRUNCATED, TarEntry, UNKNOWN_TYPE, read_entry};
+use crate::image::{Digest, Hasher};
 
 /// A blob's reader returns this after wrong bytes. Its next read starts at the first byte again.
 #[derive(Debug, thiserror::Error)]
@@ -26,8 +26,18 @@ pub struct Rewound;
 /// Extracts a layer into the new directory `into`, and checks that its tar stream has the digest
 /// `diff_id`. `watch` is told the length of each piece of that stream, and can stop the work.
 pub fn extract(
-    mut blob: impl Read + Send,
+    blob: impl Read + Send,
     diff_id: &Digest,
+    place: (&Path, WhiteoutFormat),
+    watch: impl FnMut(u64) -> io::Result<()> + Send,
+) -> Result<Extracted> {
+    extract_verified(blob, Some(diff_id), place, watch)
+}
+
+/// The same for a `blob` that verifies itself, and so needs no `diff_id`. It is read to its end.
+pub(crate) fn extract_verified(
+    mut blob: impl Read + Send,
+    diff_id: Option<&Digest>,
     (into, format): (&Path, WhiteoutFormat),
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
 ) -> Result<Extracted> {
@@ -46,28 +56,28 @@ pub fn extract(
 
 fn extract_once(
     blob: impl Read + Send,
-    diff_id: &Digest,
+    diff_id: Option<&Digest>,
     (into, format): (&Path, WhiteoutFormat),
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
 ) -> Result<Extracted> {
-    let (mut hasher, mut length) = (diff_id.hasher(), 0);
+    let (mut hasher, mut length) = (diff_id.map(Digest::hasher), 0);
     let check = move |bytes: &[u8]| {
-        hasher.update(bytes);
+        hasher.iter_mut().for_each(|hasher| hasher.update(bytes));
         length += bytes.len() as u64;
         check_size(length).map_err(io::Error::other)?;
         if !bytes.is_empty() {
             return watch(bytes.len() as u64);
         }
-        match hasher.clone().finish() {
-            found if found == *diff_id => Ok(()),
-            found => Err(io::Error::other(format!(
+        match hasher.take().map(Hasher::finish).zip(diff_id) {
+            Some((found, diff_id)) if found != *diff_id => Err(io::Error::other(format!(
                 "wrong digest of the unpacked layer: expected {diff_id}, got {found}"
             ))),
+            _ => Ok(()),
         }
     };
     std::thread::scope(|scope| {
-        let stream = decompressed(scope, Pipe::read_ahead(scope, blob)?)?;
-        let mut stream = stream.inspect(scope, check)?;
+        let blob = Pipe::read_ahead(scope, blob, |_| Ok(()))?;
+        let mut stream = decompressed(scope, blob, check)?;
         let outcome = extract_tar(&mut stream, into, format);
         if stream.has_failed() {
             // The entry at which the stream failed is not to blame.
@@ -151,9 +161,13 @@ fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<
     }
 }
 
-fn decompressed<'s>(scope: &'s Scope<'s, '_>, mut blob: Pipe) -> io::Result<Pipe> {
+fn decompressed<'s>(
+    scope: &'s Scope<'s, '_>,
+    mut blob: Pipe,
+    check: impl FnMut(&[u8]) -> io::Result<()> + Send + 's,
+) -> io::Result<Pipe> {
     match Compression::of(blob.fill_buf()?) {
-        Some(compression) => Pipe::read_ahead(scope, compression.decoder(blob)?),
-        None => Ok(blob),
+        Some(compression) => Pipe::read_ahead(scope, compression.decoder(blob)?, check),
+        None => Pipe::read_ahead(scope, blob, check),
     }
 }

@@ -14,6 +14,7 @@ mod tree;
 mod view;
 mod whiteout;
 
+pub(crate) use self::extract::extract_verified;
 pub use self::extract::{Rewound, extract, extract_tar};
 pub use self::stack::{Member, Stack};
 pub use self::whiteout::WhiteoutFormat;

@@ -18,10 +18,12 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    /// Reads `source` in a thread of its own. All buffers but the last are full.
+    /// Reads `source` in a thread of its own. All buffers but the last are full. `check` sees each,
+    /// and then an empty one, and its error takes the buffer's place in the stream.
     pub fn read_ahead<'s>(
         scope: &'s Scope<'s, '_>,
         mut source: impl Read + Send + 's,
+        mut check: impl FnMut(&[u8]) -> io::Result<()> + Send + 's,
     ) -> io::Result<Self> {
         let (recycled, reusable) = channel::<Vec<u8>>();
         Self::spawn(scope, recycled, move || {
@@ -29,22 +31,6 @@ impl Pipe {
             buffer.resize(BUFFER_BYTES, 0);
             let length = fill(&mut source, &mut buffer)?;
             buffer.truncate(length);
-            Ok(buffer)
-        })
-    }
-
-    /// Shows each unconsumed buffer to `check` in a thread of its own, and then an empty one.
-    /// An error takes the buffer's place in the stream.
-    pub fn inspect<'s>(
-        mut self,
-        scope: &'s Scope<'s, '_>,
-        mut check: impl FnMut(&[u8]) -> io::Result<()> + Send + 's,
-    ) -> io::Result<Self> {
-        let mut peeked = Some(self.buffer.split_off(self.position)).filter(|b| !b.is_empty());
-        let Self { full, recycled, .. } = self;
-        Self::spawn(scope, recycled, move || {
-            let next = || full.recv().unwrap_or(Ok(Vec::new()));
-            let buffer = peeked.take().map_or_else(next, Ok)?;
             check(&buffer).map(|()| buffer)
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Mutex, OnceLock};
@@ -14,8 +14,9 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract, limits};
-use crate::image::{Digest, Layer, Manifest, Origin, settings_files};
+use super::stored_layer::StoredLayer;
+use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract_verified, limits};
+use crate::image::{Digest, Manifest, Origin, settings_files};
 use crate::processors;
 use crate::progress::Progress;
 use crate::store::cache::entry;
@@ -23,7 +24,6 @@ use crate::store::cache::record::EntryRecord;
 use crate::store::cache::room::SpaceGuard;
 use crate::store::cache::staged::{self, StagedEntry};
 use crate::store::disk::open_regular;
-use crate::store::layout::Area;
 use crate::store::records::write_json;
 use crate::store::work_lock::WorkLock;
 use crate::store::{ImageId, PullRequest, Store};
@@ -31,7 +31,7 @@ use crate::store::{ImageId, PullRequest, Store};
 const ROOT: &str = "root";
 const METADATA: &str = "notes.json";
 
-/// A layer keeps up to four cores busy. The lower bound hides the network's delays, and the
+/// A layer keeps up to three cores busy. The lower bound hides the network's delays, and the
 /// upper one bounds the memory.
 const LAYERS_AT_ONCE: (usize, usize) = (3, 12);
 
@@ -52,9 +52,11 @@ pub(in crate::store) fn fetch_image(
     );
     let scratch = staged::begin(store)?;
     let whiteouts = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
-    let _layers = fetch_layers(store, &manifest.layers, origin, whiteouts, progress)?;
+    let destination = store.image_path(&ImageId::of(digest, &request.platform));
+    let layers = StoredLayer::all(store, &manifest.layers, &destination);
+    let _locks = fetch_layers(store, &layers, origin, whiteouts, progress)?;
 
-    let members = stack(store, &manifest, request, scratch.path(), whiteouts)?;
+    let members = stack(&layers, &manifest, request, scratch.path(), whiteouts)?;
     let mut record = EntryRecord {
         name: request.source.to_string(),
         digest: Some(digest.clone()),
@@ -72,10 +74,7 @@ pub(in crate::store) fn fetch_image(
             )?,
         }
     }
-    record.layers = distinct(&manifest.layers)
-        .map(|l| l.diff_id.hex().into())
-        .collect();
-    let destination = store.image_path(&ImageId::of(digest, &request.platform));
+    record.layers = distinct(&layers).map(|l| l.key.hex().into()).collect();
     staged::publish(vec![StagedEntry::new(
         scratch,
         destination,
@@ -85,19 +84,18 @@ pub(in crate::store) fn fetch_image(
 }
 
 fn stack(
-    store: &Store,
+    layers: &[StoredLayer],
     manifest: &Manifest,
     request: &PullRequest,
     workspace: &Path,
     whiteouts: WhiteoutFormat,
 ) -> Result<Vec<Member>> {
     let mut stack = Stack::new(workspace, whiteouts);
-    for layer in &manifest.layers {
-        let directory = layer_path(store, layer);
+    for StoredLayer { layer, path, .. } in layers {
         let (whiteouts, metadata): (WhiteoutFormat, LayerMetadata) =
-            read_layer_metadata(&directory.join(METADATA))
+            read_layer_metadata(&path.join(METADATA))
                 .context("the store is damaged (run `pyxis verify --repair`)")?;
-        let pushed = stack.push(&directory.join(ROOT), whiteouts, &metadata);
+        let pushed = stack.push(&path.join(ROOT), whiteouts, &metadata);
         pushed.with_context(|| format!("layer {}", layer.digest))?;
     }
     let provenance = request.provenance();
@@ -114,27 +112,25 @@ fn read_layer_metadata<T: DeserializeOwned>(path: &Path) -> Result<T> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn layer_path(store: &Store, layer: &Layer) -> PathBuf {
-    store.area(Area::Layers).join(layer.diff_id.hex())
-}
-
 /// The returned locks keep the layers from eviction.
 fn fetch_layers(
     store: &Store,
-    layers: &[Layer],
+    layers: &[StoredLayer],
     origin: &Origin,
     whiteouts: WhiteoutFormat,
     progress: &Progress,
 ) -> Result<Vec<File>> {
     let (mut entry_locks, mut missing) = (Vec::new(), Vec::new());
     for layer in distinct(layers) {
-        match entry::lock_whole(&layer_path(store, layer))? {
+        match entry::lock_whole(&layer.path)? {
             Some((entry_lock, _)) => entry_locks.push(entry_lock),
             None => missing.push(layer),
         }
     }
-    missing.sort_by_key(|layer| Reverse(layer.size));
-    let total = missing.iter().fold(0, |sum, l| l.size.saturating_add(sum));
+    missing.sort_by_key(|stored| Reverse(stored.layer.size));
+    let total = missing
+        .iter()
+        .fold(0, |sum, l| l.layer.size.saturating_add(sum));
     ensure!(
         total <= limits::UNPACKED_BYTES,
         "the image is larger than the limit of {} GiB",
@@ -160,11 +156,9 @@ fn fetch_layers(
     }
 }
 
-fn distinct(layers: &[Layer]) -> impl Iterator<Item = &Layer> {
+fn distinct<'a>(layers: &'a [StoredLayer]) -> impl Iterator<Item = &'a StoredLayer<'a>> {
     let mut seen = HashSet::new();
-    layers
-        .iter()
-        .filter(move |layer| seen.insert(&layer.diff_id))
+    layers.iter().filter(move |layer| seen.insert(layer.key))
 }
 
 struct Download<'a> {
@@ -180,17 +174,18 @@ struct Download<'a> {
 
 impl Download<'_> {
     /// Worker threads extract layers. This thread publishes all finished ones with one sync.
-    fn run(&self, layers: &[&Layer]) {
+    fn run(&self, layers: &[&StoredLayer]) {
         let (least, most) = LAYERS_AT_ONCE;
         let workers = processors::at_most(processors::available().clamp(least, most));
         let next = AtomicUsize::new(0);
         let (sender, finished) = channel();
         let work = |sender: Sender<(StagedEntry, Option<WorkLock>)>| {
-            while let Some(layer) = layers.get(next.fetch_add(1, Relaxed))
+            while let Some(stored) = layers.get(next.fetch_add(1, Relaxed))
                 && self.failure.get().is_none()
             {
-                let fetched = self.fetch(layer, &sender);
-                self.record_failure(fetched.with_context(|| format!("layer {}", layer.digest)));
+                let fetched = self.fetch(stored, &sender);
+                let digest = &stored.layer.digest;
+                self.record_failure(fetched.with_context(|| format!("layer {digest}")));
             }
         };
         thread::scope(|scope| {
@@ -210,11 +205,11 @@ impl Download<'_> {
 
     fn fetch(
         &self,
-        layer: &Layer,
+        stored: &StoredLayer,
         finished: &Sender<(StagedEntry, Option<WorkLock>)>,
     ) -> Result<()> {
-        let destination = layer_path(self.store, layer);
-        let lock = self.store.lock(layer.diff_id.hex())?;
+        let (layer, destination) = (stored.layer, stored.path.clone());
+        let lock = self.store.lock(stored.key.hex())?;
         if let Some((entry_lock, _)) = entry::lock_whole(&destination)? {
             self.progress.advance(layer.size);
             self.keep_locks([entry_lock]);
@@ -231,7 +226,8 @@ impl Download<'_> {
             }
         };
         let root = scratch.path().join(ROOT);
-        let extracted = extract(blob, &layer.diff_id, (&root, self.whiteouts), watch)?;
+        let extracted =
+            extract_verified(blob, stored.unchecked_key(), (&root, self.whiteouts), watch)?;
         write_json(
             &scratch.path().join(METADATA),
             &(self.whiteouts, extracted.notes),

@@ -2,6 +2,7 @@
 
 pub(super) mod layers;
 pub(super) mod reply;
+mod stored_layer;
 
 use std::cell::OnceCell;
 
