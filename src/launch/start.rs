@@ -77,11 +77,6 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     if store.is_nearly_full() {
         launcher.sweep()?;
     }
-    let image = RootfsSource::fetch_unlocked(launcher, request)?;
-    let mut locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
-    trace.phase("locking the container");
-    let (source, record) = RootfsSource::open(launcher, &mut locked, request, image)?;
-    // The keeper starts after the FUSE server, which is needed sooner.
     let shares_spool_disk =
         (request.spool.as_ref()).is_some_and(|spool| share_a_disk(spool, store.path()));
     // Such a keeper says why it stops a container.
@@ -90,7 +85,12 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     } else {
         Stdio::null()
     };
+    // It loads while the image is found, and so is ready long before its request.
     let keeper = launcher.program.start_daemon(Helper::Keeper, errors)?;
+    let image = RootfsSource::fetch_unlocked(launcher, request)?;
+    let mut locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
+    trace.phase("locking the container");
+    let (source, record) = RootfsSource::open(launcher, &mut locked, request, image)?;
     let account = Account::current(launcher.job);
     // A value such as `$(id -u)` must be evaluated outside the user namespace.
     let settings = launcher.site.enroot.in_force(launcher.job)?;

@@ -21,7 +21,7 @@ const MAX_LISTING_BYTES: usize = 64 << 20;
 
 /// Fails with `InvalidData` if the file is too large or not a regular one.
 pub(super) fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut content = Vec::new();
+    let mut content = Vec::with_capacity(4096);
     let mut file = open_regular(path)?.take(MAX_RECORD_BYTES + 1);
     if file.read_to_end(&mut content)? as u64 > MAX_RECORD_BYTES {
         let problem = format!("it is larger than {} MiB", MAX_RECORD_BYTES >> 20);

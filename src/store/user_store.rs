@@ -43,8 +43,11 @@ impl Store {
         let prepare = || -> Result<()> {
             ensure_private_directory(&store.path)?;
             store.check_format()?;
-            for area in Area::ALL {
-                make_private_directory(&store.area(area))?;
+            // Even a `mkdir` that finds its directory waits for a busy disk's journal.
+            for area in Area::ALL.map(|area| store.area(area)) {
+                if !area.is_dir() {
+                    make_private_directory(&area)?;
+                }
             }
             Ok(())
         };

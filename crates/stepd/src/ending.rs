@@ -45,7 +45,13 @@ pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
     // The copy in the background has stopped with the daemons.
     let copied = finish_copy(step);
     step.kill_watch.stop();
-    saved.and(copied).and(release_import(step))
+    let released = release_import(step);
+    // This way the cleanup starts while Slurm waits for the kernel to remove the step's cgroups.
+    let cleaned = match step.id.kind() {
+        StepKind::Batch => Ok(()),
+        _ => clean_up(step, Duration::ZERO),
+    };
+    saved.and(copied).and(released).and(cleaned)
 }
 
 fn save(step: &ContainerStep) -> Result<()> {
@@ -121,23 +127,27 @@ fn release_import(step: &ContainerStep) -> Result<()> {
 }
 
 /// srun may wait for slurmstepd to exit, so the unmount and the deletion are left to a helper.
+fn clean_up(step: &ContainerStep, timeout: Duration) -> Result<()> {
+    for slot in [Slot::Save, Slot::Copy, Slot::JoinInfo] {
+        step.ipc.store(slot).clear();
+    }
+    let requests = step.ipc.store(Slot::Cleanup);
+    if !requests.is_empty() && !step.has_cleanup.load(Ordering::SeqCst) {
+        (step.helpers).run(Work::Cleanup, requests.output()?, timeout)?;
+        step.has_cleanup.store(true, Ordering::SeqCst);
+    }
+    Ok(())
+}
+
 pub fn end_step(step: &ContainerStep) -> Result<()> {
     // Slurm reports no task's end if it has failed to fork them all.
     step.ipc.end_posting();
     step.ipc.cut_lifeline();
     step.kill_watch.stop();
-    step.ipc.store(Slot::Save).clear();
-    step.ipc.store(Slot::Copy).clear();
-    step.ipc.store(Slot::JoinInfo).clear();
     // The job's next step waits for this process to end, and a batch script has no next step.
-    let timeout = match step.id.kind() {
-        StepKind::Batch => CLEANUP_TIMEOUT,
-        _ => Duration::ZERO,
-    };
-    let requests = step.ipc.store(Slot::Cleanup);
-    if !requests.is_empty() {
-        step.helpers
-            .run(Work::Cleanup, requests.output()?, timeout)?;
+    match step.id.kind() {
+        StepKind::Batch => clean_up(step, CLEANUP_TIMEOUT)?,
+        _ => clean_up(step, Duration::ZERO)?,
     }
     match &step.store_paths {
         Some(paths) if sweep::is_due(paths.stores()) => sweep::start(step.executable(), paths),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -53,6 +53,7 @@ pub struct ContainerStep {
     pub(crate) kill_watch: KillWatch,
     pub(crate) save_advice: String,
     pub(crate) ended_tasks: AtomicU32,
+    pub(crate) has_cleanup: AtomicBool,
 }
 
 impl ContainerStep {
@@ -139,6 +140,7 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
         store_paths: store_paths.ok(),
         save_advice,
         ended_tasks: AtomicU32::new(0),
+        has_cleanup: AtomicBool::new(false),
     };
     Ok(Prepared::Inspected {
         report,

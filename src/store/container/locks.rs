@@ -141,7 +141,9 @@ impl SetupLock {
     /// Replaces an unused container with an empty one, which exists once it has a record.
     pub fn clear(&self, store: &Store) -> Result<()> {
         let container = &self.container;
-        store.discard(&container.path().join(RECORD))?;
+        if container.exists() {
+            store.discard(&container.path().join(RECORD))?;
+        }
         for entry in fs::read_dir(container.path())? {
             let entry = entry?;
             if entry.file_name() != SETUP_LOCK && entry.file_name() != IN_USE_LOCK {
