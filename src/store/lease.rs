@@ -48,6 +48,12 @@ impl Lease {
         Ok(())
     }
 
+    /// The path that the file had, if this image is an unpacked one.
+    pub(super) fn unpacked_from(&self) -> Option<PathBuf> {
+        let record = read_json::<EntryRecord>(&self.directory.join(RECORD)).ok()??;
+        record.digest.is_none().then(|| record.name.into())
+    }
+
     /// The room that the image's files take.
     pub(super) fn usage(&self) -> Result<Usage> {
         let read = |entry: &Path| read_json::<EntryRecord>(&entry.join(RECORD))?.context(ImageLost);

@@ -81,6 +81,9 @@ fn unpacking_is_idle_work_of_the_job_that_a_later_step_continues() {
         alice.run("srun pyxis verify").success(),
         "1 entries checked, 0 damaged"
     );
+    // A save still takes over the file's blocks, which unlike our own are not compressed.
+    let saved = format!("{SRUN} --container-save=out.sqsh true; grep -ac ^899999$ out.sqsh");
+    assert_eq!(alice.run(&saved).success(), "1");
     assert_eq!(stored(&cluster, &alice, "partial"), [""; 0]);
     cluster.assert_clean();
 }

@@ -196,6 +196,7 @@ impl Save {
             Some(image) => Lower::File(image).prefer_cached(store)?,
             None => Lower::of(store, &kept.container)?,
         };
+        let lower = lower.prefer_file(store);
         processors::set_limit(self.max_processors);
         let export = Export {
             container: &kept.container,

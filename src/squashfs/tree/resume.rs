@@ -152,7 +152,63 @@ fn skip_hole(done: &mut Checkpoint, end: u64) {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsStr;
+
     use super::*;
+    use crate::squashfs::tree::{Attributes, Origin};
+
+    #[test]
+    fn an_extraction_that_stops_after_every_piece_gives_the_same_files() {
+        let (mut tree, directory) = (Tree::new(), tempfile::tempdir().unwrap());
+        let noise: Vec<u8> = (0..5 * PIECE / 2).map(|_| fastrand::u8(..)).collect();
+        let below = tree.subdirectory(Tree::ROOT, "below".as_ref());
+        let file = |size: usize| Kind::File {
+            size: size as u64,
+            origin: Origin::Memory(noise[..size].into()),
+        };
+        let kinds = [
+            file(noise.len()),
+            Kind::Symlink("0".into()),
+            file(0),
+            file(9),
+        ];
+        for (number, kind) in kinds.into_iter().enumerate() {
+            let id = tree.add(Attributes::new(0o444, 7), kind);
+            for parent in [Tree::ROOT, below] {
+                (tree.entries_mut(parent)).insert(OsStr::new(&number.to_string()).into(), id);
+            }
+        }
+        // Each run writes one piece more than it has recorded.
+        let mut recorded = vec![Checkpoint::default()];
+        let names = loop {
+            let (start, runs) = (recorded[recorded.len() - 1], recorded.len());
+            let outcome = tree.extract_from(directory.path(), start, |checkpoint| {
+                ensure!(recorded.len() == runs, "killed");
+                recorded.push(checkpoint);
+                Ok(())
+            });
+            match outcome {
+                Ok(names) => break names,
+                Err(error) => assert_eq!(error.to_string(), "killed"),
+            }
+        };
+        assert_eq!((names, recorded.len()), (9, 5));
+        assert_eq!(recorded[3].checksum, crc32fast::hash(&noise));
+        for (name, size) in [
+            ("below/0", noise.len()),
+            ("1", noise.len()),
+            ("2", 0),
+            ("3", 9),
+        ] {
+            let path = directory.path().join(name);
+            assert!(std::fs::read(&path).unwrap() == noise[..size], "{name}");
+            let found = path.metadata().unwrap();
+            assert_eq!(
+                (found.mode() & 0o777, found.mtime(), found.nlink()),
+                (0o444, 7, 2)
+            );
+        }
+    }
 
     #[test]
     fn a_hole_has_the_checksum_of_its_zeros() {
