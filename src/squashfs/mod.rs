@@ -25,7 +25,7 @@ pub(crate) use self::serve::Connection;
 pub use self::serve::{Owner, Server};
 pub(crate) use self::tree::Checkpoint;
 use self::tree::{Modes, Tree};
-pub(crate) use self::write::write;
+pub(crate) use self::write::{EARLY_FILE_BYTES, MAX_EARLY_FILES, Writer, write};
 use crate::progress::Progress;
 
 /// Fills an empty directory with what [`Server`] would show of an image, less the devices.

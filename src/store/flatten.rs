@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{ImageId, Layer, Scratch, Snapshot, Store};
 use crate::progress::Progress;
+use crate::squashfs::Writer;
 
 /// Makes a private copy of `layers`, which has the bottom one first.
 pub fn copy_layers(store: &Store, layers: Vec<Layer>, progress: &Progress) -> Result<Scratch> {
@@ -23,10 +24,21 @@ pub(super) fn write_image(
     file: &File,
     progress: &Progress,
 ) -> Result<Option<u32>> {
+    let writer = Writer::new(file, (&store.settings().save).into())?;
+    finish_image(store, id, writer, progress)
+}
+
+/// The same for a file that has been begun.
+pub(super) fn finish_image(
+    store: &Store,
+    id: &ImageId,
+    writer: Writer,
+    progress: &Progress,
+) -> Result<Option<u32>> {
     let lease = store.lease(id)?;
     let lease = lease.context("the image has gone from the store")?;
     progress.restart(Some("writing the image's file"));
     let snapshot = Snapshot::of(lease.snapshot_layers());
-    let checksum = snapshot.write_and_sum(file, (&store.settings().save).into(), None, progress)?;
+    let checksum = snapshot.finish(writer, progress)?;
     lease.check_whole().map(|()| checksum)
 }

@@ -123,6 +123,48 @@ fn an_image_of_127_layers_runs() {
 }
 
 #[test]
+fn large_files_go_into_the_shared_cache_while_the_rest_is_downloaded() {
+    let settings = "[store]\nshared_cache = \"/shared\"\n";
+    let cluster = start(Cluster::builder().settings(settings));
+    let noise = |seed| {
+        let mut bytes = vec![0; 5 << 20];
+        fastrand::Rng::with_seed(seed).fill(&mut bytes);
+        bytes
+    };
+    let first = Tar::new().file("kept", noise(1)).hard_link("link", "kept");
+    let last = Tar::new()
+        .file("replaced", noise(3))
+        .layer(Compression::Zstd);
+    let image = busybox_with(first.file("replaced", noise(2))).layer(last.clone());
+    let registry = cluster.add_registry(testbed::Registry::builder().plain_http());
+    registry.push("large", &image);
+    let proxy = cluster.add_faulty_proxy(&registry);
+    proxy.inject(&last.blob.digest, [testbed::Fault::Stall]);
+
+    let alice = cluster.user("alice");
+    alice.write("expected", [noise(1), noise(1), noise(3)].concat());
+    let step = alice.spawn(&format!(
+        "srun -N2 --container-image=registry.example:{}/large --container-mount-home \
+        sh -c 'cat /kept /link /replaced | cmp - ~/expected'",
+        proxy.port()
+    ));
+    testbed::wait_until("both early files are written", || {
+        alice
+            .run("find /shared/$UID -name '*.partial' -size +9M | grep -q .")
+            .code
+            == 0
+    });
+    proxy.resume();
+    step.wait().success();
+    assert_eq!(registry.downloads(&image.layers[1].blob), 1);
+    // Three files of noise, and none of them twice.
+    alice
+        .run("find /shared/$UID -name '*.sqsh' -size -18M | grep -q .; srun -N2 pyxis verify")
+        .success();
+    cluster.assert_clean();
+}
+
+#[test]
 fn nodes_start_from_the_shared_cache_and_from_site_images() {
     let cluster = start(
         Cluster::builder()

@@ -1,6 +1,7 @@
 //! One pass over a layer: download, decompression and writing, each in its own thread.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -31,22 +32,24 @@ pub fn extract(
     place: (&Path, WhiteoutFormat),
     watch: impl FnMut(u64) -> io::Result<()> + Send,
 ) -> Result<Extracted> {
-    extract_verified(blob, Some(diff_id), place, watch)
+    extract_verified(blob, Some(diff_id), place, watch, &|_| ())
 }
 
 /// The same for a `blob` that verifies itself, and so needs no `diff_id`. It is read to its end.
+/// `on_file` gets each regular file once that is written.
 pub(crate) fn extract_verified(
     mut blob: impl Read + Send,
     diff_id: Option<&Digest>,
     (into, format): (&Path, WhiteoutFormat),
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
+    on_file: &dyn Fn(&File),
 ) -> Result<Extracted> {
     let is_rewound = |error: &anyhow::Error| {
         let inner = error.downcast_ref().and_then(io::Error::get_ref);
         inner.is_some_and(|inner| inner.is::<Rewound>())
     };
     loop {
-        match extract_once(&mut blob, diff_id, (into, format), &mut watch) {
+        match extract_once(&mut blob, diff_id, (into, format), &mut watch, on_file) {
             Err(error) if is_rewound(&error) && into.exists() => std::fs::remove_dir_all(into)?,
             Err(error) if is_rewound(&error) => {}
             outcome => return outcome,
@@ -59,6 +62,7 @@ fn extract_once(
     diff_id: Option<&Digest>,
     (into, format): (&Path, WhiteoutFormat),
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
+    on_file: &dyn Fn(&File),
 ) -> Result<Extracted> {
     let (mut hasher, mut length) = (diff_id.map(Digest::hasher), 0);
     let check = move |bytes: &[u8]| {
@@ -78,7 +82,7 @@ fn extract_once(
     std::thread::scope(|scope| {
         let blob = Pipe::read_ahead(scope, blob, |_| Ok(()))?;
         let mut stream = decompressed(scope, blob, check)?;
-        let outcome = extract_tar(&mut stream, into, format);
+        let outcome = extract_entries(&mut stream, (into, format), on_file);
         if stream.has_failed() {
             // The entry at which the stream failed is not to blame.
             return outcome.map_err(|e| e.downcast::<io::Error>().map_or_else(|e| e, Into::into));
@@ -92,10 +96,14 @@ fn extract_once(
 }
 
 /// Extracts an uncompressed archive into the new directory `into`.
-pub fn extract_tar(
+pub fn extract_tar(tar: impl BufRead, into: &Path, format: WhiteoutFormat) -> Result<Extracted> {
+    extract_entries(tar, (into, format), &|_| ())
+}
+
+fn extract_entries(
     mut tar: impl BufRead,
-    into: &Path,
-    format: WhiteoutFormat,
+    (into, format): (&Path, WhiteoutFormat),
+    on_file: &dyn Fn(&File),
 ) -> Result<Extracted> {
     let mut tree = Tree::create(into, format)?;
     let (mut entries, mut bytes) = (0, 0u64);
@@ -110,7 +118,7 @@ pub fn extract_tar(
             check_size(bytes)?;
         }
         let mut content = (&mut tar).take(entry.stored_size());
-        add(&mut tree, &entry, &mut content).with_context(|| {
+        add(&mut tree, &entry, &mut content, on_file).with_context(|| {
             let start = &entry.path[..entry.path.len().min(200)];
             format!("cannot extract {:?}", OsStr::from_bytes(start))
         })?;
@@ -131,7 +139,12 @@ fn check_size(bytes: u64) -> Result<()> {
     Ok(())
 }
 
-fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<()> {
+fn add(
+    tree: &mut Tree,
+    entry: &TarEntry,
+    content: &mut impl BufRead,
+    on_file: &dyn Fn(&File),
+) -> Result<()> {
     let path = tree.resolve_parent(&clean(&entry.path)?)?;
     let (parent, name) = split(&path);
     // AUFS kept its own metadata in directories named like this, and old images still have them.
@@ -148,7 +161,9 @@ fn add(tree: &mut Tree, entry: &TarEntry, content: &mut impl BufRead) -> Result<
     }
     let attributes = &entry.attributes;
     match &entry.kind {
-        Kind::File { size, extents } => tree.file(&path, attributes, (*size, extents), content),
+        Kind::File { size, extents } => tree
+            .file(&path, attributes, (*size, extents), content)
+            .map(|file| on_file(&file)),
         Kind::Directory => tree.directory(&path, attributes),
         Kind::Symlink(target) => tree.symlink(&path, attributes, OsStr::from_bytes(target)),
         Kind::HardLink(target) => {

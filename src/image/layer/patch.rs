@@ -69,6 +69,7 @@ impl<'a> Patch<'a> {
         let all = 0..content.len() as u64;
         self.tree
             .file(&path, &attributes, (all.end, &[all]), &mut content)
+            .map(drop)
     }
 
     /// Copies anything but a directory. A hard link into the shared layer would show in other
@@ -97,6 +98,7 @@ impl<'a> Patch<'a> {
                 let all = 0..stat.st_size as u64;
                 self.tree
                     .file(to, &attributes, (all.end, &[all]), &mut content)
+                    .map(drop)
             }
             _ => bail!("a hard link cannot lead to a directory"),
         }

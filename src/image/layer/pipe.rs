@@ -5,8 +5,8 @@ use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::Scope;
 
 /// A buffer of this size is still in the processor's cache when the next stage reads it.
-const BUFFER_BYTES: usize = 256 << 10;
-const QUEUE_LENGTH: usize = 4;
+const BUFFER_BYTES: usize = 512 << 10;
+const QUEUE_LENGTH: usize = 2;
 
 /// The reading end of a stream. Dropping it stops the threads that feed it.
 pub struct Pipe {

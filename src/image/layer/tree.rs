@@ -118,7 +118,7 @@ impl Tree {
         attributes: &Attributes,
         (size, extents): (u64, &[Extent]),
         content: &mut impl BufRead,
-    ) -> Result<()> {
+    ) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let open = |at: BorrowedFd, name: &OsStr| fs::openat(at, name, flags, Mode::RWXU);
         let file = File::from(self.make(path, attributes, open)?.value);
@@ -149,7 +149,8 @@ impl Tree {
             file.set_len(size)?;
         }
         attributes.apply(file.as_fd(), attributes.file_mode())?;
-        Ok(fs::futimens(&file, &times(attributes.mtime))?)
+        fs::futimens(&file, &times(attributes.mtime))?;
+        Ok(file)
     }
 
     pub fn symlink(&mut self, path: &Path, attributes: &Attributes, target: &OsStr) -> Result<()> {

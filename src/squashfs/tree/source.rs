@@ -19,6 +19,7 @@ pub enum Origin {
     Image(Image, InodeRef),
     /// Below a directory, at the path that the file has in the tree unless another is given.
     Disk(Arc<Directory>, Option<Box<Path>>),
+    Open(Arc<File>),
     Memory(Arc<[u8]>),
 }
 
@@ -29,6 +30,7 @@ impl Origin {
             Self::Image(image, inode) => {
                 Source::Image(image.file(*inode).with_context(|| image.unreadable())?)
             }
+            Self::Open(file) => Source::Disk(file.try_clone()?),
             Self::Memory(bytes) => Source::Memory(bytes.clone()),
             Self::Disk(root, other) => {
                 match root.open_below(other.as_deref().unwrap_or(path), OFlags::RDONLY) {

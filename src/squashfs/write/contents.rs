@@ -2,7 +2,7 @@
 
 use crate::squashfs::format::inode::Layout;
 use crate::squashfs::format::{Block, SizeWord};
-use crate::squashfs::tree::Table;
+use crate::squashfs::tree::{Table, Tree};
 
 /// Where a file's content is in the new image.
 #[derive(Clone, Default)]
@@ -27,4 +27,14 @@ pub enum State {
 pub struct Contents {
     pub placements: Table<Placement>,
     pub fragments: Vec<Block>,
+}
+
+impl Contents {
+    /// With nothing written yet.
+    pub fn of(tree: &Tree) -> Self {
+        Self {
+            placements: tree.table(Placement::default()),
+            fragments: Vec::new(),
+        }
+    }
 }

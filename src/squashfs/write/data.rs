@@ -63,7 +63,7 @@ enum Outcome {
 /// Writes all content that `contents` lacks.
 pub(super) fn compress(
     tree: &Tree,
-    codec: Codec,
+    (codec, max_threads): (Codec, usize),
     output: &mut Output,
     contents: &mut Contents,
     progress: &Progress,
@@ -72,7 +72,8 @@ pub(super) fn compress(
     let job_bytes = JOB_BYTES.max(block_size);
     let thread_memory = codec.memory() + (JOBS_PER_THREAD + 1) * job_bytes as usize;
     let mut workers = Vec::new();
-    for _ in 0..processors::available().min(MEMORY / thread_memory).max(1) {
+    let threads = processors::available().min(max_threads);
+    for _ in 0..threads.min(MEMORY / thread_memory).max(1) {
         let mut worker = Worker {
             encoder: codec.encoder()?,
             buffer: vec![0; job_bytes as usize],

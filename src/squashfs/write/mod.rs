@@ -2,6 +2,7 @@
 
 mod contents;
 mod data;
+mod early;
 mod metadata;
 mod output;
 mod reuse;
@@ -12,7 +13,9 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 
-use self::contents::{Contents, Placement};
+use self::contents::Contents;
+use self::early::EarlyFiles;
+pub(crate) use self::early::{EARLY_FILE_BYTES, MAX_EARLY_FILES};
 use self::output::Output;
 use super::Image;
 use super::codec::Codec;
@@ -31,47 +34,90 @@ pub fn write(
     source_date_epoch: Option<i64>,
     progress: &Progress,
 ) -> Result<Option<u32>> {
-    let WriteOptions {
-        settings,
-        uncompressed,
-    } = options;
-    let names = tree.count_names()?;
-    progress.expect(tree.content_size(&names));
     let base = base_image(tree).filter(|image| reuse::is_possible(image, options));
-    let base_block_size = base.map(|image| image.superblock().block_size);
-    let codec = Codec {
-        compressor: settings.compressor(),
-        level: settings.level,
-        block_size: settings.block_size.or(base_block_size).unwrap_or_default(),
-        uncompressed,
-    };
+    Writer::with_base(file, options, base)?.finish(tree, source_date_epoch, progress)
+}
 
-    let mut output = Output::new(file);
-    let mut start = vec![0; superblock::LENGTH];
-    let mut flags = Flags::from_bits_retain(uncompressed.bits());
-    if codec.compressor == Compressor::Lz4 {
-        // Readers insist on these options: the legacy format, without flags.
-        put!(start, METADATA_UNCOMPRESSED | 8, 1u32, 0u32);
-        flags |= Flags::COMPRESSOR_OPTIONS;
+/// An image that has been begun.
+pub(crate) struct Writer<'a> {
+    output: Output<'a>,
+    codec: Codec,
+    flags: Flags,
+    /// The image whose blocks are taken over.
+    base: Option<&'a Image>,
+    early: EarlyFiles,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(file: &'a File, options: WriteOptions) -> Result<Self> {
+        Self::with_base(file, options, None)
     }
-    output.append(&start)?;
 
-    let mut contents = Contents {
-        placements: tree.table(Placement::default()),
-        fragments: Vec::new(),
-    };
-    if let Some(image) = base {
-        let copy = reuse::Reuse::plan(image, codec, tree, &names, &mut contents)?;
-        copy.copy_blocks(&mut output, &mut contents, progress)?;
+    fn with_base(file: &'a File, options: WriteOptions, base: Option<&'a Image>) -> Result<Self> {
+        let WriteOptions {
+            settings,
+            uncompressed,
+        } = options;
+        let base_block_size = base.map(|image| image.superblock().block_size);
+        let codec = Codec {
+            compressor: settings.compressor(),
+            level: settings.level,
+            block_size: settings.block_size.or(base_block_size).unwrap_or_default(),
+            uncompressed,
+        };
+        let mut output = Output::new(file);
+        let mut start = vec![0; superblock::LENGTH];
+        let mut flags = Flags::from_bits_retain(uncompressed.bits());
+        if codec.compressor == Compressor::Lz4 {
+            // Readers insist on these options: the legacy format, without flags.
+            put!(start, METADATA_UNCOMPRESSED | 8, 1u32, 0u32);
+            flags |= Flags::COMPRESSOR_OPTIONS;
+        }
+        output.append(&start)?;
+        Ok(Self {
+            output,
+            codec,
+            flags,
+            base,
+            early: EarlyFiles::default(),
+        })
     }
-    data::compress(tree, codec, &mut output, &mut contents, progress)?;
 
-    let latest = source_date_epoch.unwrap_or(i64::MAX);
-    let mut superblock = tables::write(tree, &names, &contents, codec, latest, &mut output)?;
-    let now = || UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
-    superblock.created = tables::timestamp(source_date_epoch.unwrap_or_else(now));
-    superblock.flags |= flags;
-    output.finish(&superblock)
+    /// Writes a finished file of at least [`EARLY_FILE_BYTES`], which the tree will probably have.
+    pub fn add_early(&mut self, file: File) -> Result<()> {
+        self.early.add(file, self.codec, &mut self.output)
+    }
+
+    /// As [`write`].
+    pub fn finish(
+        self,
+        tree: &Tree,
+        source_date_epoch: Option<i64>,
+        progress: &Progress,
+    ) -> Result<Option<u32>> {
+        let (codec, mut output, names) = (self.codec, self.output, tree.count_names()?);
+        progress.expect(tree.content_size(&names));
+        let mut contents = Contents::of(tree);
+        self.early.place(tree, &mut contents, progress)?;
+        if let Some(image) = self.base {
+            let copy = reuse::Reuse::plan(image, codec, tree, &names, &mut contents)?;
+            copy.copy_blocks(&mut output, &mut contents, progress)?;
+        }
+        data::compress(
+            tree,
+            (codec, usize::MAX),
+            &mut output,
+            &mut contents,
+            progress,
+        )?;
+
+        let latest = source_date_epoch.unwrap_or(i64::MAX);
+        let mut superblock = tables::write(tree, &names, &contents, codec, latest, &mut output)?;
+        let now = || UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
+        superblock.created = tables::timestamp(source_date_epoch.unwrap_or_else(now));
+        superblock.flags |= self.flags;
+        output.finish(&superblock)
+    }
 }
 
 /// The image that the tree's first files come from.

@@ -35,13 +35,16 @@ const METADATA: &str = "notes.json";
 /// upper one bounds the memory.
 const LAYERS_AT_ONCE: (usize, usize) = (3, 12);
 
+/// It is told of each regular file that has been extracted.
+pub(in crate::store) type OnFile<'a> = &'a (dyn Fn(&File) + Sync);
+
 /// Downloads what the store lacks of an image. The returned locks keep it from eviction.
 pub(in crate::store) fn fetch_image(
     store: &Store,
     request: &PullRequest,
     digest: &Digest,
     origin: &Origin,
-    progress: &Progress,
+    observers: (&Progress, OnFile),
 ) -> Result<Vec<File>> {
     let manifest = origin.manifest(digest, &request.platform)?;
     ensure!(
@@ -54,7 +57,7 @@ pub(in crate::store) fn fetch_image(
     let whiteouts = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
     let destination = store.image_path(&ImageId::of(digest, &request.platform));
     let layers = StoredLayer::all(store, &manifest.layers, &destination);
-    let _locks = fetch_layers(store, &layers, origin, whiteouts, progress)?;
+    let _locks = fetch_layers(store, &layers, origin, whiteouts, observers)?;
 
     let members = stack(&layers, &manifest, request, scratch.path(), whiteouts)?;
     let mut record = EntryRecord {
@@ -118,7 +121,7 @@ fn fetch_layers(
     layers: &[StoredLayer],
     origin: &Origin,
     whiteouts: WhiteoutFormat,
-    progress: &Progress,
+    (progress, on_file): (&Progress, OnFile),
 ) -> Result<Vec<File>> {
     let (mut entry_locks, mut missing) = (Vec::new(), Vec::new());
     for layer in distinct(layers) {
@@ -142,6 +145,7 @@ fn fetch_layers(
         origin,
         whiteouts,
         progress,
+        on_file,
         space_guard: SpaceGuard::new(store),
         entry_locks: Mutex::new(entry_locks),
         failure: OnceLock::new(),
@@ -166,6 +170,7 @@ struct Download<'a> {
     origin: &'a Origin,
     whiteouts: WhiteoutFormat,
     progress: &'a Progress,
+    on_file: OnFile<'a>,
     space_guard: SpaceGuard<'a>,
     entry_locks: Mutex<Vec<File>>,
     /// The first failure, which stops the other layers.
@@ -226,8 +231,13 @@ impl Download<'_> {
             }
         };
         let root = scratch.path().join(ROOT);
-        let extracted =
-            extract_verified(blob, stored.unchecked_key(), (&root, self.whiteouts), watch)?;
+        let extracted = extract_verified(
+            blob,
+            stored.unchecked_key(),
+            (&root, self.whiteouts),
+            watch,
+            self.on_file,
+        )?;
         write_json(
             &scratch.path().join(METADATA),
             &(self.whiteouts, extracted.notes),

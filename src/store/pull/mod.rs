@@ -2,18 +2,19 @@
 
 pub(super) mod layers;
 pub(super) mod reply;
+mod share;
 mod stored_layer;
 
 use std::cell::OnceCell;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tracing::warn;
 
-use self::layers::fetch_image;
+use self::layers::{OnFile, fetch_image};
+use self::share::fetch_and_share;
 use super::cache::entry;
 use super::cache::evict::apply_limits;
 use super::cache::room::retry_with_room;
-use super::flatten::write_image;
 use super::heartbeat_lock::HeartbeatLock;
 use super::image_directory::{ImageDirectory, Owner, find_image_file};
 use super::lease::ImageLost;
@@ -227,29 +228,32 @@ impl Pull<'_> {
         if self.reserve(&id)? {
             return Ok(());
         }
-        let _entry_lock = retry_with_room(store, || {
-            self.progress.restart(None);
-            fetch_image(store, self.request, digest, self.origin()?, self.progress)
-        })?;
-        if let Some((directory, _shared_lock)) = directory.zip(shared_lock) {
-            let _ = self.share(directory, &id).inspect_err(warn_unshared);
-        }
+        let fetch = |on_file: OnFile| {
+            retry_with_room(store, || {
+                self.progress.restart(None);
+                let origin = self.origin()?;
+                fetch_image(
+                    store,
+                    self.request,
+                    digest,
+                    origin,
+                    (self.progress, on_file),
+                )
+            })
+        };
+        let _entry_lock = match directory.zip(shared_lock) {
+            Some((directory, _shared_lock)) => {
+                let (fetched, shared) =
+                    fetch_and_share(store, (directory, &id), self.progress, fetch)?;
+                let _ = shared.inspect_err(warn_unshared);
+                fetched
+            }
+            None => fetch(&|_| ())?,
+        };
         drop(lock);
         let _ = store.empty_trash();
         apply_limits(store);
         entry::reserve(&store.image_path(&id)).map(drop)
-    }
-
-    /// Writes a stored image for the other nodes, which wait for this node's heartbeat lock.
-    fn share(&self, directory: &ImageDirectory, id: &ImageId) -> Result<()> {
-        directory.evict(&self.store.settings().store);
-        let partial = directory.create_partial(&id.0)?;
-        let written = write_image(self.store, id, partial.as_file(), self.progress);
-        let checksum = written.with_context(|| directory.cannot_write())?;
-        if directory.damage(id).is_some() {
-            directory.remove(id)?;
-        }
-        directory.publish(partial, id, checksum)
     }
 
     fn lock_across_nodes(

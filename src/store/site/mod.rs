@@ -155,7 +155,13 @@ impl SitePull<'_> {
         }
         let (replaces, mut checksum) = (damage.is_some(), None);
         if !is_there || replaces {
-            let _entry_lock = fetch_image(&self.store, self.request, &digest, &origin, progress)?;
+            let _entry_lock = fetch_image(
+                &self.store,
+                self.request,
+                &digest,
+                &origin,
+                (progress, &|_| ()),
+            )?;
             let written = write_image(&self.store, &id, partial, progress);
             checksum = written.with_context(|| self.images.cannot_write())?;
         }

@@ -13,7 +13,7 @@ use self::scan::Scanner;
 use crate::config::save::{SaveSettings, WriteOptions};
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
-use crate::squashfs::{self, Image};
+use crate::squashfs::{self, Image, Writer};
 
 pub enum Layer {
     /// A layer of an overlay with `userxattr`: a device numbered 0:0 is a whiteout, and
@@ -58,6 +58,11 @@ impl Snapshot {
     ) -> Result<Option<u32>> {
         let tree = self.merge(Modes::Original)?;
         squashfs::write(&tree, file, options, source_date_epoch, progress)
+    }
+
+    /// The same for an image that has been begun.
+    pub(crate) fn finish(&self, writer: Writer, progress: &Progress) -> Result<Option<u32>> {
+        writer.finish(&self.merge(Modes::Original)?, None, progress)
     }
 
     /// Fills an empty directory with a copy that shares no file with the layers.
