@@ -9,6 +9,8 @@ pub struct Candidate {
     /// A command that runs before each timing, untimed.
     setup: String,
     command: String,
+    /// A command that runs after each timing, untimed.
+    ending: String,
     is_slow: bool,
 }
 
@@ -18,6 +20,7 @@ impl Candidate {
             name: name.into(),
             setup: String::new(),
             command: command.into(),
+            ending: String::new(),
             is_slow: false,
         }
     }
@@ -29,6 +32,20 @@ impl Candidate {
             is_slow: true,
             ..self
         }
+    }
+
+    /// Times the command only until it has printed a line.
+    pub fn until_output(self) -> Self {
+        Self {
+            command: format!("exec 3< <({}); read -ru 3", self.command),
+            ending: format!("cat <&3; wait $!\n{}", self.ending),
+            ..self
+        }
+    }
+
+    pub fn before(mut self, ending: &str) -> Self {
+        self.ending += &format!("{ending}\n");
+        self
     }
 
     pub fn after(mut self, setup: &str) -> Self {
@@ -55,7 +72,12 @@ impl Comparison<'_> {
             self.rounds + warm_up
         );
         for (index, candidate) in self.candidates.iter().enumerate() {
-            let Candidate { setup, command, .. } = candidate;
+            let Candidate {
+                setup,
+                command,
+                ending,
+                ..
+            } = candidate;
             let first = if candidate.is_slow {
                 self.rounds + warm_up
             } else {
@@ -63,7 +85,8 @@ impl Comparison<'_> {
             };
             script += &format!(
                 "if ((round >= {first})); then {{ :\n{setup}}} >&2\nstart=$EPOCHREALTIME\n{{ {command}\n}} >&2
-                end=$EPOCHREALTIME; ((round <= {warm_up})) || echo {index} $start $end; fi\n"
+                end=$EPOCHREALTIME; ((round <= {warm_up})) || echo {index} $start $end
+                {{ :\n{ending}}} >&2; fi\n"
             );
         }
         user.write("timings", script + "done\n");

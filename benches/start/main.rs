@@ -6,6 +6,8 @@
 mod comparison;
 mod connections;
 mod growth;
+mod named;
+mod shared_cache;
 mod starts;
 mod throughput;
 
@@ -19,6 +21,9 @@ use self::comparison::Candidate;
 /// Slurm reads this for each step, so a comparison can change plugins between timings.
 const PLUGSTACK: &str = "/shared/plugstack.conf";
 
+/// The results must not depend on how full the disk is.
+pub const STORE_SETTINGS: &str = "[store]\nmin_free = \"0\"\n";
+
 pub struct Bench {
     pub cluster: Cluster,
     /// The shell is on the node, so that the floors and the peers use the same disk as the store.
@@ -29,6 +34,7 @@ impl Bench {
     fn start() -> Self {
         let builder = Cluster::builder()
             .nodes(1)
+            .settings(STORE_SETTINGS)
             .plugin(Plugin::Plugstack(format!("include {PLUGSTACK}\n")));
         let builder = Tree::new()
             .nvidia_gpus()
@@ -97,20 +103,11 @@ fn load_plugin(line: Option<&str>) -> String {
     )
 }
 
-/// `candidates` under our plugin, and `command` under the one in `BENCH_PLUGIN`.
-pub fn with_other_plugin(candidates: Vec<Candidate>, command: &str) -> Vec<Candidate> {
-    let Ok(other) = std::env::var("BENCH_PLUGIN") else {
-        return candidates;
-    };
-    let ours = candidates
-        .into_iter()
-        .map(|candidate| candidate.after(&load_plugin(Some(Cluster::PLUGIN))));
-    let theirs = Candidate::new(
-        "`BENCH_PLUGIN`",
-        format!("{command}; {}", load_plugin(Some(Cluster::PLUGIN))),
-    );
-    ours.chain([theirs.after(&load_plugin(Some(&other)))])
-        .collect()
+/// `candidate` under the plugin in `BENCH_PLUGIN`, if that names one.
+pub fn with_other_plugin(candidate: Candidate) -> Option<Candidate> {
+    let other = std::env::var("BENCH_PLUGIN").ok()?;
+    let candidate = candidate.after(&load_plugin(Some(&other)));
+    Some(candidate.before(&load_plugin(Some(Cluster::PLUGIN))))
 }
 
 fn main() {
@@ -125,9 +122,11 @@ fn main() {
         ("pull", throughput::pull as fn(&Bench)),
         ("connections", connections::run),
         ("starts", starts::run),
+        ("named", named::run),
         ("import", throughput::import),
         ("save", throughput::save),
         ("growth", growth::run),
+        ("shared", shared_cache::run),
     ];
     for (name, part) in parts {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

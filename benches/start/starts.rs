@@ -46,10 +46,17 @@ pub fn run(bench: &Bench) {
         "apptainer",
         one("Apptainer", "apptainer -q exec debian.dir"),
     ));
-    let candidates = with_other_plugin(
-        candidates,
-        "srun -Q -n1 --gres=none --container-image=./debian.sqsh true",
-    );
+    let others = [
+        one(
+            "`BENCH_PLUGIN`, Debian `.sqsh`",
+            "--container-image=./debian.sqsh",
+        ),
+        one(
+            "`BENCH_PLUGIN`, named container",
+            "--container-image=./debian.sqsh --container-name=other",
+        ),
+    ];
+    candidates.extend(others.into_iter().filter_map(with_other_plugin));
     compare(bench, "A later step of a job", IN_JOB, candidates);
 
     for (title, within, options) in [
@@ -72,12 +79,13 @@ pub fn run(bench: &Bench) {
     // Slurm ends a step sooner if it is over within a few milliseconds, as only a bare `true` is.
     let longer =
         |name, options| step_running("sleep 0.05", name, &format!("-n1 --gres=none {options}"));
-    let mut candidates = vec![
+    let charliecloud = bench.peer("ch-run", longer("Charliecloud", "ch-run ./debian.dir --"));
+    let others = [
         longer("`srun sleep 0.05`", ""),
         longer("PyTorch image", "--container-image=torch"),
         longer("PyTorch `.sqsh`", "--container-image=torch.sqsh"),
     ];
-    candidates.extend(bench.peer("ch-run", longer("Charliecloud", "ch-run ./debian.dir --")));
+    let candidates = charliecloud.into_iter().chain(others).collect();
     compare(bench, "A later step of 50 ms", IN_JOB, candidates);
 
     let series = |name, options| {

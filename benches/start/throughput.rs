@@ -6,6 +6,7 @@ use crate::comparison::{Candidate, Comparison};
 use crate::{Bench, with_other_plugin};
 
 const ONE_TASK: &str = "srun -Q -n1 -c$(nproc)";
+const IN_JOB: &str = "salloc -Q -c$(nproc)";
 
 fn peak_memory(bench: &Bench, work: &str, command: &str) {
     let kilobytes = bench
@@ -46,7 +47,9 @@ pub fn pull(bench: &Bench) {
         "umoci",
         Candidate::new("`skopeo` and `umoci`", unpack).once(),
     ));
-    let candidates = with_other_plugin(candidates, &start)
+    let other = Candidate::new("`BENCH_PLUGIN`", &start).once();
+    candidates.extend(with_other_plugin(other));
+    let candidates = candidates
         .into_iter()
         .map(|candidate| candidate.after(clear))
         .collect();
@@ -68,7 +71,7 @@ pub fn import(bench: &Bench) {
         "lzo.sqsh",
         "mksquashfs torch.dir lzo.sqsh -all-root -quiet -no-progress -comp lzo -noD",
     );
-    let python = "python3 -c 'import torch'";
+    let python = "python3 -W ignore -c 'import torch'";
     bench.user.write(
         "chroot",
         "#!/bin/sh -e\nroot=$1; shift\nif [ -f $root ]; then mkdir -p mnt; squashfuse_ll $root mnt; trap 'umount -l mnt' EXIT; root=mnt; fi
@@ -89,8 +92,9 @@ pub fn import(bench: &Bench) {
     let mut candidates = vec![
         plain("A plain directory", "torch.dir"),
         ours("Cached image", "torch"),
-        ours("`.sqsh`, LZO `-noD`", "lzo.sqsh"),
-        ours("`.sqsh`, zstd", "torch.sqsh"),
+        // A touched file is a new one to the store.
+        ours("`.sqsh`, LZO `-noD`, first use", "lzo.sqsh").after("touch lzo.sqsh"),
+        ours("`.sqsh`, zstd, first use", "torch.sqsh").after("touch torch.sqsh"),
     ];
     candidates.extend(bench.peer(
         "squashfuse_ll",
@@ -100,17 +104,37 @@ pub fn import(bench: &Bench) {
         "squashfuse_ll",
         plain("`squashfuse_ll`, zstd", "torch.sqsh"),
     ));
-    let candidates = candidates
-        .into_iter()
-        .map(|candidate| candidate.after("sleep 0.5"))
-        .collect();
-    Comparison {
-        title: "`import torch` in a new step",
-        candidates,
-        rounds: 9,
-        within: "salloc -Q -c$(nproc)",
+    let compare = |title, candidates: Vec<Candidate>| {
+        let pause = |candidate: Candidate| candidate.after("sleep 0.5");
+        Comparison {
+            title,
+            candidates: candidates.into_iter().map(pause).collect(),
+            rounds: 9,
+            within: IN_JOB,
+        }
+        .run(&bench.user);
+    };
+    compare("`import torch` in a new step", candidates);
+
+    for (name, file) in [
+        ("`.sqsh`, LZO `-noD`", "lzo.sqsh"),
+        ("`.sqsh`, zstd", "torch.sqsh"),
+    ] {
+        let step = format!("{ONE_TASK} --container-image={file} {python}");
+        bench
+            .user
+            .write("use", format!("while ((SECONDS < 120)); do {step}; done\n"));
+        bench
+            .user
+            .run(&format!("touch {file}; {IN_JOB} bash -e use"))
+            .success();
+        let candidates = vec![plain("A plain directory", "torch.dir"), ours(name, file)];
+        compare("The same after two minutes of such steps", candidates);
+        bench
+            .user
+            .run(&format!("sleep 1; pyxis prune ./{file}"))
+            .success();
     }
-    .run(&bench.user);
     bench.user.run("rm lzo.sqsh").success();
 }
 
@@ -150,7 +174,7 @@ pub fn save(bench: &Bench) {
             title,
             candidates,
             rounds: 3,
-            within: "salloc -Q -c$(nproc)",
+            within: IN_JOB,
         }
         .run(&bench.user);
     }

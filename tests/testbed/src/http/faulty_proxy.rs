@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -33,6 +33,8 @@ pub enum Fault {
     Redirect(String),
     /// Bytes a second, for this connection.
     Throttle(u64),
+    /// Bytes a second, for all connections with this fault together.
+    SharedThrottle(u64),
     /// The registry gets this header in place of the client's, or none.
     RequestHeader(&'static str, Option<String>),
     /// The client does not get this header.
@@ -66,6 +68,8 @@ struct State {
     throttled: AtomicU64,
     most_throttled: AtomicU64,
     bytes: AtomicU64,
+    /// When the link of [`Fault::SharedThrottle`] is next free.
+    link_is_free: Mutex<Option<Instant>>,
 }
 
 impl FaultyProxy {
@@ -197,6 +201,7 @@ impl State {
                 self.throttled.fetch_sub(1, SeqCst);
                 return outcome;
             }
+            Fault::SharedThrottle(rate) => return self.share_link(&mut body, rate, client),
             _ => {}
         }
         self.pass_on(&mut body, u64::MAX, client).map(drop)
@@ -217,6 +222,22 @@ impl State {
             pause(client)?;
         }
         Ok(())
+    }
+
+    fn share_link(&self, body: &mut impl Read, rate: u64, client: &mut Client) -> io::Result<()> {
+        const TURN: Duration = Duration::from_millis(20);
+        loop {
+            let count = self.pass_on(body, rate / 50, client)?;
+            let mut is_free = self.link_is_free.lock().unwrap();
+            // The sending was part of the turn, unless the link has been idle.
+            let start = is_free.map_or(Instant::now(), |time| time.max(Instant::now() - TURN));
+            let end = *is_free.insert(start + TURN.mul_f64(count as f64 / (rate / 50) as f64));
+            drop(is_free);
+            std::thread::sleep(end.saturating_duration_since(Instant::now()));
+            if count < rate / 50 {
+                return Ok(());
+            }
+        }
     }
 
     fn stall(&self, client: &Client, resumptions: u64) -> io::Result<()> {
