@@ -20,7 +20,10 @@ pub fn run(helper: Helper) -> Result<()> {
     if matches!(helper, Helper::Keeper | Helper::Serve) {
         become_daemon()?;
         // Only the daemon itself can tell its id, or close the socket by dying.
-        rustix::io::write(std::io::stdin(), &std::process::id().to_ne_bytes())?;
+        if rustix::io::write(std::io::stdin(), &std::process::id().to_ne_bytes()).is_err() {
+            // The start has failed meanwhile, and has said why.
+            return Ok(());
+        }
     }
     let channel = Channel::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;

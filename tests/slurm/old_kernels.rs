@@ -72,7 +72,8 @@ fn works_or_names_the_call(node: usize) {
                 .stderr
                 .matches("pyxis: ")
                 .count(),
-            1
+            1,
+            "{joined}"
         ),
         false => assert_eq!(joined.lines(), ["kept", "more"]),
     }

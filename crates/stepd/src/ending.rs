@@ -21,6 +21,8 @@ use crate::sweep;
 /// A daemon that is still there at Slurm's last SIGKILL costs the step a second anyway.
 const DAEMONS_TIMEOUT: Duration = Duration::from_secs(1);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
+/// For the process between slurmstepd and an orphaned helper, which exits at once.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(1);
 const EPILOG_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pins may be on a file server that does not answer.
 const UNPIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,7 +51,7 @@ pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
     // This way the cleanup starts while Slurm waits for the kernel to remove the step's cgroups.
     let cleaned = match step.id.kind() {
         StepKind::Batch => Ok(()),
-        _ => clean_up(step, Duration::ZERO),
+        _ => clean_up(step, Work::EarlyCleanup, ORPHAN_TIMEOUT),
     };
     saved.and(copied).and(released).and(cleaned)
 }
@@ -127,13 +129,13 @@ fn release_import(step: &ContainerStep) -> Result<()> {
 }
 
 /// srun may wait for slurmstepd to exit, so the unmount and the deletion are left to a helper.
-fn clean_up(step: &ContainerStep, timeout: Duration) -> Result<()> {
+fn clean_up(step: &ContainerStep, work: Work, timeout: Duration) -> Result<()> {
     for slot in [Slot::Save, Slot::Copy, Slot::JoinInfo] {
         step.ipc.store(slot).clear();
     }
     let requests = step.ipc.store(Slot::Cleanup);
     if !requests.is_empty() && !step.has_cleanup.load(Ordering::SeqCst) {
-        (step.helpers).run(Work::Cleanup, requests.output()?, timeout)?;
+        (step.helpers).run(work, requests.output()?, timeout)?;
         step.has_cleanup.store(true, Ordering::SeqCst);
     }
     Ok(())
@@ -146,8 +148,8 @@ pub fn end_step(step: &ContainerStep) -> Result<()> {
     step.kill_watch.stop();
     // The job's next step waits for this process to end, and a batch script has no next step.
     match step.id.kind() {
-        StepKind::Batch => clean_up(step, CLEANUP_TIMEOUT)?,
-        _ => clean_up(step, Duration::ZERO)?,
+        StepKind::Batch => clean_up(step, Work::Cleanup, CLEANUP_TIMEOUT)?,
+        _ => clean_up(step, Work::Cleanup, Duration::ZERO)?,
     }
     match &step.store_paths {
         Some(paths) if sweep::is_due(paths.stores()) => sweep::start(step.executable(), paths),

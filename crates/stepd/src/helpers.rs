@@ -22,6 +22,8 @@ pub enum Work {
     /// Runs the site's importer with the job's variables.
     Release,
     Cleanup,
+    /// The same before Slurm's last SIGKILL, which `proctrack/linuxproc` sends to slurmstepd's children.
+    EarlyCleanup,
     EndJob,
     Prune,
 }
@@ -42,7 +44,7 @@ impl Work {
             Self::Save => (Helper::Save, Placement::OutsideJob),
             Self::FinishCopy => (Helper::FinishCopy, Placement::OutsideJob),
             Self::Release => (Helper::Cleanup, Placement::InStep),
-            Self::Cleanup => (Helper::Cleanup, Placement::OutsideJob),
+            Self::Cleanup | Self::EarlyCleanup => (Helper::Cleanup, Placement::OutsideJob),
             Self::EndJob => (Helper::EndJob, Placement::OutsideJob),
             Self::Prune => (Helper::Prune, Placement::OutsideJob),
         }
@@ -52,7 +54,7 @@ impl Work {
         Duration::from_secs(match self {
             Self::TagPrefetch => 10,
             Self::Save | Self::FinishCopy => 24 * 3600,
-            Self::Release | Self::Cleanup | Self::EndJob | Self::Prune => 3600,
+            Self::Release | Self::Cleanup | Self::EarlyCleanup | Self::EndJob | Self::Prune => 3600,
         })
     }
 }
@@ -72,6 +74,7 @@ impl Helpers {
         match work {
             // slurmstepd sleeps whenever it has reaped a child that is not a task.
             Work::TagPrefetch => command.orphaned(),
+            Work::EarlyCleanup => command.orphaned().outlasting_signals(),
             _ => command.outlasting_signals(),
         };
         if !matches!(work, Work::Save | Work::FinishCopy) {
