@@ -85,6 +85,12 @@ impl Origin {
         }
     }
 
+    /// Whether the image's digest covers those of its layers' blobs. What `docker save` writes is named
+    /// by its config, which lists only `diff_id`s.
+    pub(crate) fn lists_blobs(&self) -> bool {
+        matches!(self.0, Backend::Registry(_) | Backend::Layout(_))
+    }
+
     /// The layer as it is stored. Wrong content fails before its end: with
     /// [`Rewound`](super::layer::Rewound) while another try may help, and then with `InvalidData`.
     pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {

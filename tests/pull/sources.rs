@@ -86,6 +86,22 @@ fn a_wrong_or_damaged_file_is_explained() {
     }
 }
 
+#[test]
+fn a_compressed_layer_of_a_docker_archive_is_checked_against_the_config() {
+    let (user, honest, forged) = (User::new(), note("honest"), note("forged"));
+    copy(&user, &publish(&honest), "docker-archive:docker.tar");
+    user.write("forged.tar.gz", forged.layers[0].blob.bytes());
+    let repack = "mkdir files; cd files; tar xf ../docker.tar; layer=$(ls *.tar); chmod u+w $layer
+        gzip -n <$layer >../honest.tar.gz
+        for name in honest forged; do cp ../$name.tar.gz $layer; tar cf ../$name.tar *; done";
+    user.run(repack).success();
+    user.refused(
+        "docker-archive:forged.tar",
+        "wrong digest of the unpacked layer",
+    );
+    assert_eq!(user.tree("docker-archive:honest.tar"), ["note 644 honest"]);
+}
+
 /// Docker's daemon cannot run here, so Podman also answers as `docker`, as on Red Hat's systems.
 #[test]
 fn an_engine_hands_over_its_image() {

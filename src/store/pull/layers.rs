@@ -56,7 +56,7 @@ pub(in crate::store) fn fetch_image(
     let scratch = staged::begin(store)?;
     let whiteouts = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
     let destination = store.image_path(&ImageId::of(digest, &request.platform));
-    let layers = StoredLayer::all(store, &manifest.layers, &destination);
+    let layers = StoredLayer::all(store, &manifest.layers, origin, &destination);
     let _locks = fetch_layers(store, &layers, origin, whiteouts, observers)?;
 
     let members = stack(&layers, &manifest, request, scratch.path(), whiteouts)?;

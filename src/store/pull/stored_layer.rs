@@ -1,11 +1,11 @@
 //! The key of a layer in the store, which is always a digest that its bytes were checked against.
 //!
-//! A new layer's key is the digest of its blob, which is the shorter stream to hash. A layer that the
-//! store has under its `diff_id`, as from release 0.1.0, stays there.
+//! A new layer's key is the digest of its blob, which is the shorter stream to hash, if a manifest
+//! lists that. A layer that the store has under its `diff_id`, as from release 0.1.0, stays there.
 
 use std::path::{Path, PathBuf};
 
-use crate::image::{Digest, Layer};
+use crate::image::{Digest, Layer, Origin};
 use crate::store::Store;
 use crate::store::cache::record::{EntryRecord, RECORD};
 use crate::store::layout::Area;
@@ -19,7 +19,7 @@ pub(super) struct StoredLayer<'a> {
 
 impl<'a> StoredLayer<'a> {
     /// If the `image` is there, it is being mended, and its links lead to the keys that it has had.
-    pub fn all(store: &Store, layers: &'a [Layer], image: &Path) -> Vec<Self> {
+    pub fn all(store: &Store, layers: &'a [Layer], origin: &Origin, image: &Path) -> Vec<Self> {
         let record = read_json::<EntryRecord>(&image.join(RECORD)).ok().flatten();
         let path_of = |key: &Digest| store.area(Area::Layers).join(key.hex());
         let is_known = |key: &&Digest| match &record {
@@ -27,8 +27,12 @@ impl<'a> StoredLayer<'a> {
             None => path_of(key).exists(),
         };
         let place = |layer: &'a Layer| {
-            let known = [&layer.digest, &layer.diff_id].into_iter().find(is_known);
-            let key = known.unwrap_or(&layer.digest);
+            let preferred = match origin.lists_blobs() {
+                true => &layer.digest,
+                false => &layer.diff_id,
+            };
+            let known = [preferred, &layer.diff_id].into_iter().find(is_known);
+            let key = known.unwrap_or(preferred);
             let path = path_of(key);
             Self { layer, key, path }
         };
