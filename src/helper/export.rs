@@ -1,6 +1,7 @@
 //! Writes a container's files as an image, and makes sure that none has gone missing meanwhile.
 
 use std::fs::File;
+use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +15,8 @@ use crate::runtime::node::Node;
 use crate::runtime::root::Root;
 use crate::runtime::undo_log::UndoLog;
 use crate::runtime::user_namespace;
-use crate::store::container::{Container, Lower};
+use crate::squashfs::Changed;
+use crate::store::container::{Container, ImageFile, Lower};
 use crate::store::{Edit, Layer, Snapshot, count_names};
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +66,26 @@ impl Export<'_> {
         // The writer skips a file that has vanished, since a running container may delete any.
         let written = write();
         self.check_whole(own_files).and(written).map(drop)
+    }
+
+    /// The same, but takes over the blocks of `original`, which the base was unpacked from, so that they
+    /// need not be compressed again. If that file changes or vanishes meanwhile, the base stands in.
+    pub fn write_reusing(
+        &self,
+        original: Option<ImageFile>,
+        mut file: &File,
+        path: &Path,
+    ) -> Result<()> {
+        if let Some(original) = original {
+            let lower = &Lower::File(original.clone());
+            match (Export { lower, ..*self }).write(file, path) {
+                Err(error) if error.is::<Changed>() || original.file().is_err() => {}
+                outcome => return outcome,
+            }
+            file.set_len(0)?;
+            file.rewind()?;
+        }
+        self.write(file, path)
     }
 
     /// Returns how many files of its own an idle container has, which must be at least `expected`.

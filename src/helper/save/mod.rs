@@ -196,7 +196,7 @@ impl Save {
             Some(image) => Lower::File(image).prefer_cached(store)?,
             None => Lower::of(store, &kept.container)?,
         };
-        let lower = lower.prefer_file(store);
+        let original = lower.unpacked_from(store);
         processors::set_limit(self.max_processors);
         let export = Export {
             container: &kept.container,
@@ -212,7 +212,7 @@ impl Save {
             |file: &File| {
                 gain_access(self.namespaces.user.as_ref());
                 note.keep_beating();
-                export.write(file, &self.path)?;
+                export.write_reusing(original, file, &self.path)?;
                 // An earlier node may have started since. Nothing slow must come between this look and the rename.
                 file.sync_all()?;
                 ensure!(!peers.is_some_and(Peers::has_earlier), Superseded);

@@ -83,19 +83,16 @@ impl Lower {
         Ok(Self::open_cached(store, &image.identity, &image.path)?.unwrap_or(self))
     }
 
-    /// Replaces an unpacked tree with the file that it came from, if that is at hand and unchanged.
-    /// A save copies the blocks of a file, and would have to compress those of a tree.
-    pub(crate) fn prefer_file(self, store: &Store) -> Self {
-        let Self::Stored(id, lease) = &self else {
-            return self;
+    /// The file that an unpacked tree came from, if that is at hand and unchanged.
+    pub(crate) fn unpacked_from(&self, store: &Store) -> Option<ImageFile> {
+        let Self::Stored(id, lease) = self else {
+            return None;
         };
-        let file = lease
-            .unpacked_from()
-            .and_then(|path| ImageFile::open(path).ok());
-        let file = file.filter(|file| ImageId::of_file(&file.identity) == *id);
-        file.map_or(self, |file| match find_copy(store, &file.identity) {
-            Ok(Some(copy)) => Self::File(file.with_copy(copy)),
-            _ => Self::File(file),
+        let file = ImageFile::open(lease.unpacked_from()?).ok()?;
+        let file = Some(file).filter(|file| ImageId::of_file(&file.identity) == *id)?;
+        Some(match find_copy(store, &file.identity) {
+            Ok(Some(copy)) => file.with_copy(copy),
+            _ => file,
         })
     }
 
