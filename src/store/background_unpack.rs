@@ -18,9 +18,13 @@ use super::squashfs_cache::{TREE, unpacked_record, unpacked_usage};
 use super::walk::count_names;
 use super::{ImageId, Store};
 use crate::squashfs::{self, FileIdentity, Image};
+use crate::sys::writeback::unwritten_bytes;
 
 /// The time between two tries while another step does the work.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// The sync of an unpacked tree also waits for what other jobs have written, and cannot be killed. So that
+/// it never holds up the end of a step for long, it begins only while the node has no more than this to write.
+const MOST_UNWRITTEN: u64 = 1 << 30;
 
 /// How long ago a step first ran from the file. Uses from before the last day may be forgotten.
 pub(crate) fn time_in_use(store: &Store, identity: &FileIdentity) -> Result<Duration> {
@@ -87,6 +91,9 @@ fn complete(store: &Store, image: &Image, id: &ImageId, partial: &mut Partial) -
         count_names(&tree)? == names,
         "files have been deleted, as by a cleaner"
     );
+    while unwritten_bytes() > MOST_UNWRITTEN {
+        sleep(RETRY_INTERVAL);
+    }
     let entry = partial.stage(store.image_path(id), unpacked_record(image))?;
     staged::publish(vec![entry]).map(drop)
 }

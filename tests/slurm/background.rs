@@ -85,6 +85,13 @@ fn unpacking_is_idle_work_of_the_job_that_a_later_step_continues() {
     let saved = format!("{SRUN} --container-save=out.sqsh true; grep -ac ^899999$ out.sqsh");
     assert_eq!(alice.run(&saved).success(), "1");
     assert_eq!(stored(&cluster, &alice, "partial"), [""; 0]);
+
+    let save = alice.spawn(&format!("{SRUN} --container-save=out.sqsh touch /own"));
+    let overwrite = "ls -l /proc/$(pgrep -f '[h]elper save$')/fd | grep -q /srv/image.sqsh && echo other >/srv/image.sqsh";
+    wait_until("the save reads the file", || node.run(overwrite).code == 0);
+    save.wait().success();
+    let read = "unsquashfs -cat out.sqsh own a/numbers | tail -n1";
+    assert_eq!(alice.run(read).success(), "900000");
     cluster.assert_clean();
 }
 
@@ -139,6 +146,25 @@ fn unpacking_keeps_to_the_limits_and_displaces_no_image_in_daily_use() {
     let step = hold(&alice, SRUN, "", "");
     wait_until("the file is unpacked", || kinds() == ["unpacked"]);
     step.wait().success();
+    cluster.assert_clean();
+}
+
+#[test]
+fn unpacking_does_not_sync_while_the_node_has_much_to_write() {
+    let busy = "sed 's/^Dirty:.*/Dirty:  50000000 kB/' /proc/meminfo >/run/meminfo; mount --bind /run/meminfo /proc/meminfo";
+    let cluster = start(Cluster::builder().nodes(1).settings(AT_ONCE));
+    let (alice, node) = (cluster.user("alice"), cluster.node(1));
+    make_sqsh(&alice, "image.sqsh", FILES);
+    node.run(busy).success();
+    let step = hold(&alice, SRUN, "", "");
+    let written = format!("test -s {}/partial/*/entry/0/z", store_of(&alice));
+    wait_until("the last file is written", || node.run(&written).code == 0);
+    alice.run("sleep 2").success();
+    assert!(!has_unpacked(&cluster, &alice));
+    node.run("echo 'Dirty: 4 kB' >/run/meminfo").success();
+    wait_until("the image is unpacked", || has_unpacked(&cluster, &alice));
+    step.wait().success();
+    node.run("umount /proc/meminfo").success();
     cluster.assert_clean();
 }
 
