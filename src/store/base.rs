@@ -29,11 +29,15 @@ pub enum Base {
 }
 
 impl Base {
-    /// Records the base in a container's directory, without a sync. The caller holds the image's
-    /// lease until this returns. From then on, eviction skips the image.
+    /// Records the base in a container's directory. The caller holds the image's lease until this
+    /// returns. From then on, eviction skips the image.
     pub fn write(&self, container: &Path) -> Result<()> {
         let staged = container.join("base.new");
         write_json(&staged, self)?;
+        // A power cut must not leave an empty file in place of the old one. A new container's keeper syncs.
+        if container.join(FILE_NAME).exists() {
+            fs::File::open(&staged)?.sync_data()?;
+        }
         Ok(fs::rename(staged, container.join(FILE_NAME))?)
     }
 
