@@ -102,6 +102,11 @@ impl<'a> Schedule<'a> {
         } else {
             self.switch_to_copy();
         }
+        if let Some((task @ BackgroundTask::CopyForContainer, _)) = self.tasks.first_mut()
+            && self.image.has_waiting_writer()
+        {
+            *task = BackgroundTask::CopyForWriter;
+        }
         let due = self.tasks.iter().find(|(_, time)| *time <= Instant::now());
         let due = due.map(|(task, _)| *task);
         if due != self.running.as_ref().map(|running| running.task) {
@@ -150,13 +155,15 @@ impl<'a> Schedule<'a> {
 pub(super) fn run(channel: &Channel) -> Result<()> {
     let Background { store, image, task } = channel.receive()?.context("no request came")?;
     let opened = store.open(&store.site()?.settings)?;
-    become_idle();
+    if task != BackgroundTask::CopyForWriter {
+        become_idle();
+    }
     // A failure costs the step nothing. The helper that finishes a container's copy reports its own.
     let _ = match task {
         BackgroundTask::Checksums(length) => image.take_checksums(length),
         BackgroundTask::Copy => (image.copy_in_background(&opened, Allowance::WithinLimits))
             .inspect_err(|error| warn_of_no_copy(&image, error)),
-        BackgroundTask::CopyForContainer => {
+        BackgroundTask::CopyForContainer | BackgroundTask::CopyForWriter => {
             image.copy_in_background(&opened, Allowance::DownToFloor)
         }
         BackgroundTask::Unpack => (image.read_in_order())

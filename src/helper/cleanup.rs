@@ -9,9 +9,10 @@ use crate::channel::Channel;
 use crate::config::site::{Site, SitePaths};
 use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::processes;
-use crate::store::container::{ContainerId, SetupLock, remove_or_rescue, sweep_containers};
+use crate::store::container::{self, ContainerId, SetupLock, remove_or_rescue, sweep_containers};
 use crate::store::{
-    Placement, Selection, Store, epilog_lock, prune_own, renew_holds, sweep, unpin_job,
+    Placement, Selection, Store, epilog_lock, is_being_copied, prune_own, renew_holds, sweep,
+    unpin_job,
 };
 use crate::sys::programs::forbid_programs;
 
@@ -97,10 +98,13 @@ pub(super) fn end_job(channel: &Channel) -> Result<()> {
 fn remove_containers(store: &Store, job: u32) -> Result<()> {
     let names = store.container_names()?.into_iter();
     for name in names.filter(|name| name.belongs_to_job(job)) {
-        if let Some(setup_lock) = SetupLock::acquire_existing(store, &ContainerId::Named(name))?
-            && setup_lock.wait_until_unused(IN_USE_TIMEOUT)?
-        {
-            remove_or_rescue(store, setup_lock)?;
+        if let Some(setup_lock) = SetupLock::acquire_existing(store, &ContainerId::Named(name))? {
+            if setup_lock.wait_until_unused(IN_USE_TIMEOUT)? {
+                remove_or_rescue(store, setup_lock)?;
+            } else if is_being_copied(store, &setup_lock.container) {
+                // The sweep that follows the copy deletes it.
+                container::remove(store, setup_lock, Duration::ZERO)?;
+            }
         }
     }
     renew_holds(&store.settings().store);

@@ -31,8 +31,8 @@ impl Serve {
             .map_or(Ok(pid), |failure| Err(anyhow!(failure)))
     }
 
-    fn prepare(&self) -> Result<Image> {
-        let (store, image) = (&self.store, &self.image);
+    fn prepare(&mut self) -> Result<Image> {
+        let (store, image) = (&self.store, &mut self.image);
         let content = (image.read()).map_err(|error| drop_if_cached(error, store, image))?;
         if self.plan.copies_at_once {
             image.hold_off_writers();
@@ -53,7 +53,7 @@ pub(super) fn ask_to_share(server: &Channel) -> Option<ServedImage> {
 }
 
 pub(super) fn run(requests: &Channel) -> Result<()> {
-    let Some(request) = requests.receive::<Serve>()? else {
+    let Some(mut request) = requests.receive::<Serve>()? else {
         return Ok(());
     };
     // The errors of reads reach the step's output. This one ends the start, and is the caller's.

@@ -8,8 +8,8 @@ use tracing::{info, warn};
 use super::request::{ContainerRequest, ImageRequest, Mode};
 use crate::helper::join;
 use crate::messages::{RunningContainer, StepServer};
-use crate::store::Store;
 use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
+use crate::store::{Store, is_being_copied};
 
 /// The last user of a container may still be writing it to the disk, or exporting it.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
@@ -121,7 +121,7 @@ impl LockedContainer {
             },
             None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),
             None => {
-                wait_until_unused(&setup_lock)?;
+                wait_until_unused(store, &setup_lock)?;
                 State::Idle(record)
             }
         };
@@ -137,7 +137,7 @@ impl LockedContainer {
     }
 
     fn create(store: &Store, setup_lock: SetupLock, creator: Option<JobRun>) -> Result<Self> {
-        wait_until_unused(&setup_lock)?;
+        wait_until_unused(store, &setup_lock)?;
         let cleared = setup_lock
             .clear(store)
             .map_err(|error| store.explain_full_disk(error));
@@ -171,11 +171,11 @@ fn lock_by_label(store: &Store, label: &str) -> Result<Option<SetupLock>> {
 
 /// Waits for the in-use lock to be free, and removes the sockets of dead keepers. Call this only when
 /// no keeper answers.
-fn wait_until_unused(setup_lock: &SetupLock) -> Result<()> {
+fn wait_until_unused(store: &Store, setup_lock: &SetupLock) -> Result<()> {
     let (name, dead) = (setup_lock.id.label(), join::sockets(&setup_lock.container));
     if !setup_lock.wait_until_unused(SILENT_WAIT)? {
         info!("waiting for the last user of the container {name} to leave it");
-        let timeout = if dead.is_empty() {
+        let timeout = if dead.is_empty() || is_being_copied(store, &setup_lock.container) {
             LONGEST_WAIT
         } else {
             WAIT_FOR_KILLED

@@ -6,9 +6,11 @@
 use anyhow::Result;
 
 use super::launcher::Launcher;
+use super::locking::LockedContainer;
 use super::request::Request;
-use crate::messages::CopyFile;
-use crate::store::container::{Container, ImageFile, Lower};
+use crate::messages::{CopyFile, FinishCopy};
+use crate::progress::display::Style;
+use crate::store::container::{Container, ImageFile, Lower, SetupLock};
 use crate::store::location::keeps_open_files;
 use crate::store::{Base, CachedFile};
 
@@ -53,6 +55,34 @@ pub fn record(
     Ok((lower, needs_copy))
 }
 
+/// Whether a step that joins a container must wait for its copy too. One that names a file cannot know
+/// that another step has made the container, so its user may take its end to mean that the file is free.
+pub fn must_await_copy(
+    launcher: &Launcher,
+    request: &Request,
+    setup_lock: &SetupLock,
+    file: &ImageFile,
+) -> bool {
+    setup_lock.id.is_named()
+        && !file.is_copy
+        && launcher.awaits_copy(request)
+        && (setup_lock.container.base()).is_ok_and(|base| base == file.base())
+}
+
+/// Keeps the step from ending until the store has a copy of `file`.
+pub fn await_copy(
+    launcher: &Launcher,
+    locked: &LockedContainer,
+    file: &ImageFile,
+    style: Style,
+) -> Result<()> {
+    launcher.add_copy(FinishCopy {
+        copy: copy_request(launcher, file, style),
+        container: locked.setup_lock.id.clone(),
+        in_use_lock: locked.in_use_lock.clone(),
+    })
+}
+
 fn cached(launcher: &Launcher, file: &ImageFile) -> Option<CachedFile> {
     CachedFile::at(&file.path, &launcher.store.settings().store)
 }
@@ -64,10 +94,14 @@ fn may_copy_later(launcher: &Launcher, request: &Request, file: &ImageFile) -> R
 }
 
 fn copy(launcher: &Launcher, request: &Request, file: &ImageFile) -> Result<Lower> {
-    let copy = CopyFile {
+    let copy = copy_request(launcher, file, request.progress);
+    launcher.program.ask(&copy, launcher.job).map(Lower::File)
+}
+
+fn copy_request(launcher: &Launcher, file: &ImageFile, style: Style) -> CopyFile {
+    CopyFile {
         store: launcher.store_handle.clone(),
         image: file.clone(),
-        style: request.progress,
-    };
-    launcher.program.ask(&copy, launcher.job).map(Lower::File)
+        style,
+    }
 }

@@ -13,7 +13,7 @@ use super::request::{ContainerRequest, Mode, Request};
 use super::{image, named_base};
 use crate::channel::Fd;
 use crate::config::container::RootForm;
-use crate::messages::{Copy, CopyFile, FinishCopy, ServedImage, StepServer};
+use crate::messages::{Copy, ServedImage, StepServer};
 use crate::progress::display::Style;
 use crate::runtime::root::Root;
 use crate::runtime::root_mount::{Overlay, attach, mount_fuse, set_writable};
@@ -91,8 +91,13 @@ impl RootfsSource {
                 server,
             } => {
                 let served = serve_too(launcher, setup_lock, std::mem::take(server))?;
-                let tree = running.namespaces.copy_root(*joins)?;
-                Ok((Self::Running(tree, served), record.clone()))
+                let (tree, record) = (running.namespaces.copy_root(*joins)?, record.clone());
+                if let Some(file) = &served.image
+                    && named_base::must_await_copy(launcher, request, setup_lock, file)
+                {
+                    named_base::await_copy(launcher, locked, file, request.progress)?;
+                }
+                Ok((Self::Running(tree, served), record))
             }
         }
     }
@@ -225,15 +230,7 @@ fn mount_or_unpack(
         }
     };
     if server.plan.copies_at_once {
-        launcher.add_copy(FinishCopy {
-            copy: CopyFile {
-                store: launcher.store_handle.clone(),
-                image: file.clone(),
-                style,
-            },
-            container: locked.setup_lock.id.clone(),
-            in_use_lock: locked.in_use_lock.clone(),
-        })?;
+        named_base::await_copy(launcher, locked, &file, style)?;
     }
     let server = server.serve(launcher, file.clone(), (device, None), Ids::current())?;
     Ok((Lower::File(file), Some(server)))

@@ -106,6 +106,8 @@ pub enum BackgroundTask {
     Checksums(u64),
     Copy,
     CopyForContainer,
+    /// The same at normal priority, since a program waits to overwrite the file.
+    CopyForWriter,
     Unpack,
 }
 

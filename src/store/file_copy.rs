@@ -11,16 +11,17 @@ use anyhow::{Context, Result};
 use rustix::fs::{FallocateFlags, FlockOperation};
 use rustix::io::Errno;
 
-use super::Store;
 use super::cache::entry;
 use super::cache::evict::{Goal, evict};
 use super::cache::partial::{Partial, discard_abandoned};
 use super::cache::record::{COPY, EntryRecord};
 use super::cache::room::{make_room, retry_with_room};
 use super::cache::staged;
+use super::container::Container;
 use super::disk::{is_full_disk, open_regular, unique_name};
 use super::lock::pause;
 use super::space::Usage;
+use super::{Base, Store};
 use crate::progress::Progress;
 use crate::runtime::root::descriptor_path;
 use crate::squashfs::{Checkpoint, FileIdentity, Original};
@@ -58,6 +59,11 @@ pub fn find_copy(store: &Store, identity: &FileIdentity) -> Result<Option<File>>
     }
     rustix::io::retry_on_intr(|| rustix::fs::flock(&copy, FlockOperation::LockShared))?;
     Ok(Some(copy))
+}
+
+/// Whether a process that somebody waits for is copying the file that `container` is based on.
+pub(crate) fn is_being_copied(store: &Store, container: &Container) -> bool {
+    matches!(container.base(), Ok(Base::File { identity, .. }) if store.is_locked(&identity.key()))
 }
 
 /// Copies a file once for all callers. Returns `None` if the store has no space for it.

@@ -64,7 +64,7 @@ pub use self::base::Base;
 pub use self::cache::evict::{Pruned, sweep};
 pub use self::cache::verify::{Damage, VerifyReport, verify};
 pub(crate) use self::disk_watch::DiskWatch;
-pub(crate) use self::file_copy::Allowance;
+pub(crate) use self::file_copy::{Allowance, is_being_copied};
 pub use self::file_copy::{copy_file, find_copy};
 pub use self::flatten::copy_layers;
 pub(crate) use self::heartbeat::Heartbeat;

@@ -78,6 +78,25 @@ fn a_file_is_copied_once_for_all_its_containers() {
 }
 
 #[test]
+fn a_step_that_names_the_file_and_joins_also_ends_after_the_copy() {
+    let user = user();
+    make_sqsh(&user, "image.sqsh", NUMBERS);
+    let blocker = block_copies(cluster(), &user);
+    let create = format!("{BOX} --container-image=image.sqsh");
+    let first = hold(&user, &create, "", "");
+    assert_whole(&user);
+    let second = user.spawn(&format!("{create} true"));
+    wait_for_helper(cluster(), &user, "helper finish-copy");
+    assert!(!second.has_ended());
+    blocker.wait().success();
+    second.wait().success();
+    assert_eq!(stored(cluster(), &user, "copies").len(), 1);
+    user.run("echo other >image.sqsh").success();
+    first.wait().success();
+    assert_whole(&user);
+}
+
+#[test]
 fn a_writer_of_the_file_waits_for_the_copy() {
     let user = user();
     make_sqsh(&user, "image.sqsh", NUMBERS);
@@ -88,9 +107,15 @@ fn a_writer_of_the_file_waits_for_the_copy() {
         "",
         "tail -n1 /numbers",
     );
+    let has_policy = |policy: &str| {
+        let show = "chrt -p $(pgrep -u $UID -f '[h]elper background$')";
+        (user.on(cluster().node(1)).run(show).stdout).contains(policy)
+    };
+    wait_until("the copy is idle work", || has_policy("SCHED_IDLE"));
     user.run("dd if=/dev/zero of=image.sqsh count=1 oflag=nonblock")
         .fails_with("Resource temporarily unavailable");
     let writer = user.spawn("echo other >image.sqsh");
+    wait_until("the copy has its share", || has_policy("SCHED_OTHER"));
     blocker.wait().success();
     writer.wait().success();
     assert_eq!(step.wait().lines(), ["ready", "300000"]);
@@ -123,19 +148,41 @@ fn a_killed_step_waits_for_its_copy_only_while_that_is_safe_for_the_node() {
     let alice = cluster.user("alice");
     make_sqsh(&alice, "image.sqsh", NUMBERS);
     let blocker = block_copies(&cluster, &alice);
-    let step = alice.spawn(&format!("{BOX} --container-image=image.sqsh true"));
-    wait_for_helper(&cluster, &alice, "helper finish-copy");
-    alice.run("scancel --me; rm image.sqsh").success();
+    let step = hold(
+        &alice,
+        &format!("{BOX} --container-image=image.sqsh"),
+        "",
+        "",
+    );
+    alice.run("scancel --me -s KILL; rm image.sqsh").success();
     let _ = step.wait();
     wait_until("the job's end", || {
         alice.run("squeue -h").success().is_empty()
     });
     cluster.assert_no_drained_node();
+    // The next step would wait only 25 s for a container whose keeper was killed.
+    let mut next = alice.spawn(&format!("{BOX} tail -n1 /numbers 2>&1"));
+    next.wait_for_output("waiting for the last user");
+    alice.run("sleep 27").success();
     blocker.wait().success();
-    assert_eq!(
-        alice.run(&format!("{BOX} tail -n1 /numbers")).success(),
-        "300000"
-    );
+    assert_eq!(next.wait().lines().last().unwrap(), "300000");
+    cluster.assert_clean();
+}
+
+#[test]
+fn under_job_scope_a_container_that_is_still_being_copied_ends_with_its_job() {
+    let builder = Cluster::builder().nodes(1);
+    let cluster = start(builder.plugin_arguments("container_scope=job"));
+    let alice = cluster.user("alice");
+    make_sqsh(&alice, "image.sqsh", NUMBERS);
+    let blocker = block_copies(&cluster, &alice);
+    let step = alice.spawn(&format!("{BOX} --container-image=image.sqsh true"));
+    kill(&cluster, &alice, "helper finish-copy");
+    step.wait().says("it goes on after the step");
+    wait_until("the name is free", || {
+        stored(&cluster, &alice, "containers").is_empty()
+    });
+    blocker.wait().success();
     cluster.assert_clean();
 }
 

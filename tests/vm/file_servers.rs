@@ -24,6 +24,29 @@ fn a_step_triggers_an_automount_under_a_bound_directory_also_when_it_joins() {
 
 #[test]
 #[ignore = "`make test-vm`"]
+fn a_named_container_outlives_a_file_that_is_deleted_while_its_first_step_runs() {
+    for (file, on_server) in [
+        ("./gone.sqsh", "/srv/nfs/home/alice/gone.sqsh"),
+        ("/var/tmp/gone.sqsh", "/var/tmp/gone.sqsh"),
+    ] {
+        alice(&format!("pyxis import -o {file} busybox")).success();
+        let (named, read) = ("srun --quiet --container-name=gone", "cat /etc/os-release");
+        let first = hold(&format!("{named} --container-image={file}"), "", "");
+        root(&format!(
+            "rm {on_server}; sync; echo 3 >/proc/sys/vm/drop_caches"
+        ))
+        .success();
+        let joined = hold(named, "", read);
+        first.release().success();
+        assert_eq!(joined.release().lines(), ["ready", "ID=busybox"]);
+        assert_clean();
+        assert_eq!(alice(&format!("{named} {read}")).success(), "ID=busybox");
+        alice("pyxis remove -f pyxis_gone").success();
+    }
+}
+
+#[test]
+#[ignore = "`make test-vm`"]
 fn a_shared_cache_serves_jobs_and_a_site_pull_names_root_squash() {
     root("install -d -m 1777 /srv/nfs/shared/cache").success();
     let _cache = store_setting("shared_cache = \"/shared/cache\"");

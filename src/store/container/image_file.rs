@@ -26,6 +26,8 @@ pub struct ImageFile {
     /// The table of checksums that tells `touch` from a write.
     #[serde(default)]
     checksums: Option<Fd>,
+    #[serde(skip)]
+    holds_off_writers: bool,
 }
 
 impl ImageFile {
@@ -37,6 +39,7 @@ impl ImageFile {
             path,
             is_copy: false,
             checksums: None,
+            holds_off_writers: false,
         })
     }
 
@@ -52,6 +55,7 @@ impl ImageFile {
             path,
             is_copy: false,
             checksums: checksums.map(Fd::new),
+            holds_off_writers: false,
         };
         image.original()?.check(0..0).map_err(|_| {
             anyhow::anyhow!(
@@ -69,6 +73,7 @@ impl ImageFile {
             path: path.to_owned(),
             is_copy: true,
             checksums: None,
+            holds_off_writers: false,
         }
     }
 
@@ -90,8 +95,12 @@ impl ImageFile {
     }
 
     /// Makes programs that open the file for writing wait, where the kernel allows that.
-    pub(crate) fn hold_off_writers(&self) {
-        lease::hold_off_writers(self.file.as_fd());
+    pub(crate) fn hold_off_writers(&mut self) {
+        self.holds_off_writers = lease::hold_off_writers(self.file.as_fd());
+    }
+
+    pub(crate) fn has_waiting_writer(&self) -> bool {
+        self.holds_off_writers && lease::is_broken(self.file.as_fd())
     }
 
     pub(crate) fn admit_writers(&self) {
