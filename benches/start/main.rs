@@ -122,6 +122,7 @@ fn main() {
         ("pull", throughput::pull as fn(&Bench)),
         ("connections", connections::run),
         ("starts", starts::run),
+        ("plugin", starts::beside_other_plugin),
         ("named", named::run),
         ("import", throughput::import),
         ("save", throughput::save),

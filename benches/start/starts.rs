@@ -46,17 +46,6 @@ pub fn run(bench: &Bench) {
         "apptainer",
         one("Apptainer", "apptainer -q exec debian.dir"),
     ));
-    let others = [
-        one(
-            "`BENCH_PLUGIN`, Debian `.sqsh`",
-            "--container-image=./debian.sqsh",
-        ),
-        one(
-            "`BENCH_PLUGIN`, named container",
-            "--container-image=./debian.sqsh --container-name=other",
-        ),
-    ];
-    candidates.extend(others.into_iter().filter_map(with_other_plugin));
     compare(bench, "A later step of a job", IN_JOB, candidates);
 
     for (title, within, options) in [
@@ -123,4 +112,34 @@ pub fn run(bench: &Bench) {
         within: IN_JOB,
     }
     .run(&bench.user);
+}
+
+/// These have a comparison of their own, since a plugin that unpacks an image keeps the disk busy.
+pub fn beside_other_plugin(bench: &Bench) {
+    bench.provide_image("debian");
+    let from_file = |name, options| {
+        let options = format!("-n1 --gres=none --container-image=./debian.sqsh {options}");
+        step(name, &options)
+    };
+    let others = [
+        from_file("`BENCH_PLUGIN`, Debian `.sqsh`", ""),
+        from_file("`BENCH_PLUGIN`, named container", "--container-name=other"),
+    ];
+    let others = Vec::from_iter(others.into_iter().filter_map(with_other_plugin));
+    if others.is_empty() {
+        return println!("\n`BENCH_PLUGIN` is not set, and is left out.");
+    }
+    let mut candidates = vec![
+        step("`srun true`", "-n1 --gres=none"),
+        from_file("Debian `.sqsh`", ""),
+        from_file("Named container", "--container-name=ours"),
+    ];
+    candidates.extend(others);
+    compare(
+        bench,
+        "A later step, with either plugin",
+        IN_JOB,
+        candidates,
+    );
+    bench.user.run("pyxis remove -f pyxis_ours").success();
 }

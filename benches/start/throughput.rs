@@ -1,6 +1,6 @@
 //! Pulling, reading and saving the PyTorch image.
 
-use testbed::fixtures;
+use testbed::{Format, fixtures};
 
 use crate::comparison::{Candidate, Comparison};
 use crate::{Bench, with_other_plugin};
@@ -47,7 +47,12 @@ pub fn pull(bench: &Bench) {
         "umoci",
         Candidate::new("`skopeo` and `umoci`", unpack).once(),
     ));
-    let other = Candidate::new("`BENCH_PLUGIN`", &start).once();
+    // Enroot first asks with no `Accept`. An open registry answers that only for a Docker image with a history.
+    let mut image = fixtures::pytorch().format(Format::Docker);
+    image.config["history"] = vec![serde_json::json!({}); image.layers.len()].into();
+    (bench.cluster.registry()).push("library/torch:docker", &image);
+    let start = format!("{ONE_TASK} --container-image=torch:docker true");
+    let other = Candidate::new("`BENCH_PLUGIN`", start).once();
     candidates.extend(with_other_plugin(other));
     let candidates = candidates
         .into_iter()
