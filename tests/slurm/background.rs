@@ -24,8 +24,7 @@ fn runs_from_server(user: &Shell) -> bool {
 #[test]
 fn unpacking_is_idle_work_of_the_job_that_a_later_step_continues() {
     // The file server is slow, so a step can end in the middle of a file.
-    let export =
-        "install -d -m 1777 /shared/export; bindfs -o direct_io --read-rate=1M /shared/export /srv";
+    let export = &uncached_file_server("--read-rate=1M");
     let cluster = start(
         Cluster::builder()
             .nodes(1)

@@ -55,6 +55,14 @@ pub fn make_sqsh(user: &Shell, file: &str, script: &str) {
     .success();
 }
 
+/// A script that serves `/shared/export` at `/srv`, past the page cache. The option for that differs with FUSE 3.
+pub fn uncached_file_server(options: &str) -> String {
+    let rest = format!("{options} /shared/export /srv");
+    format!(
+        "install -d -m 1777 /shared/export; bindfs --direct-io {rest} || bindfs -o direct_io {rest}"
+    )
+}
+
 /// Starts a step that runs `first`, stays until its stdin is closed, and then runs `last`.
 pub fn hold(user: &Shell, srun: &str, first: &str, last: &str) -> Running {
     let mut step = user.spawn(&format!(

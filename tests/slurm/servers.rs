@@ -56,7 +56,7 @@ fn each_step_that_joins_outlasts_those_before_it() {
 
 #[test]
 fn a_request_that_a_server_has_taken_is_answered_when_that_server_is_killed_or_stopped() {
-    let export = "install -d -m 1777 /shared/export; bindfs -o direct_io /shared/export /srv";
+    let export = &uncached_file_server("");
     let cluster = start(Cluster::builder().nodes(1).node_setup(export));
     for signal in ["KILL", "STOP"] {
         let user = cluster.new_user().env("PYXIS_BACKGROUND", "no");
