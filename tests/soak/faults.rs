@@ -203,8 +203,12 @@ fn tidy_after(site: &Site, on_node: &Shell, step: &Step, kind: Kind) {
         !site.cluster.processes().iter().any(is_users)
     });
     let script = match kind {
-        // The step may have made files where the first `rm` had been.
-        Kind::DeleteStore => format!("rm -rf /var/lib/pyxis/{}", on_node.uid()),
+        // The step may have made files where the first `rm` had been. The epilog finds the job's pins in
+        // the shared cache through the store, so they would stay until they expire.
+        Kind::DeleteStore => format!(
+            "rm -rf /var/lib/pyxis/{0} /shared/cache/{0}/pins/*",
+            on_node.uid()
+        ),
         _ => format!(
             "rm -rf /var/lib/pyxis/{}/containers/pyxis_unsaved_*",
             on_node.uid()
