@@ -141,25 +141,48 @@ fn the_copy_comes_first_on_a_file_server_or_without_work_in_the_background() {
     cluster.assert_clean();
 }
 
+fn with_short_kill_timeouts() -> Cluster {
+    let builder = Cluster::builder().nodes(1).slurm_conf("KillWait=1");
+    start(builder.slurm_conf("UnkillableStepTimeout=15"))
+}
+
+#[track_caller]
+fn assert_ends_without_a_drain(cluster: &Cluster, user: &Shell, step: Running) {
+    let _ = step.wait();
+    wait_until("the job's end", || {
+        user.run("squeue -h").success().is_empty()
+    });
+    cluster.assert_no_drained_node();
+}
+
 #[test]
 fn a_killed_step_waits_for_its_copy_only_while_that_is_safe_for_the_node() {
-    let builder = Cluster::builder().nodes(1).slurm_conf("KillWait=1");
-    let cluster = start(builder.slurm_conf("UnkillableStepTimeout=15"));
+    let cluster = with_short_kill_timeouts();
     let alice = cluster.user("alice");
     make_sqsh(&alice, "image.sqsh", NUMBERS);
     let blocker = block_copies(&cluster, &alice);
-    let step = hold(
-        &alice,
-        &format!("{BOX} --container-image=image.sqsh"),
-        "",
-        "",
+    let step = alice.spawn(&format!("{BOX} --container-image=image.sqsh true"));
+    wait_for_helper(&cluster, &alice, "helper finish-copy");
+    alice.run("scancel --me; rm image.sqsh").success();
+    assert_ends_without_a_drain(&cluster, &alice, step);
+    blocker.wait().success();
+    assert_eq!(
+        alice.run(&format!("{BOX} tail -n1 /numbers")).success(),
+        "300000"
     );
+    cluster.assert_clean();
+}
+
+#[test]
+fn the_next_step_waits_for_the_copy_of_a_step_that_was_killed_with_its_keeper() {
+    let cluster = with_short_kill_timeouts();
+    let alice = cluster.user("alice");
+    make_sqsh(&alice, "image.sqsh", NUMBERS);
+    let blocker = block_copies(&cluster, &alice);
+    let create = format!("{BOX} --container-image=image.sqsh");
+    let step = hold(&alice, &create, "", "");
     alice.run("scancel --me -s KILL; rm image.sqsh").success();
-    let _ = step.wait();
-    wait_until("the job's end", || {
-        alice.run("squeue -h").success().is_empty()
-    });
-    cluster.assert_no_drained_node();
+    assert_ends_without_a_drain(&cluster, &alice, step);
     // The next step would wait only 25 s for a container whose keeper was killed.
     let mut next = alice.spawn(&format!("{BOX} tail -n1 /numbers 2>&1"));
     next.wait_for_output("waiting for the last user");
