@@ -6,7 +6,8 @@
 pub mod cli;
 pub mod plugin;
 
-// Starting a container, and the processes that work for it.
+// Building an image, starting a container, and the processes that work for one.
+mod build;
 mod helper;
 mod launch;
 
@@ -28,6 +29,7 @@ pub mod squashfs;
 mod bytes_as_text;
 pub mod config;
 mod mount_table;
+mod pipeline;
 mod processors;
 pub mod progress;
 mod symlinks;

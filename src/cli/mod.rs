@@ -1,5 +1,6 @@
 //! The `pyxis` command.
 
+mod build;
 mod containers;
 mod context;
 mod cuda_check;
@@ -7,8 +8,10 @@ mod doctor;
 mod enroot_mount;
 mod images;
 mod info;
+mod login;
 mod manual;
 mod output;
+mod target;
 
 use std::process::ExitCode;
 
@@ -33,6 +36,15 @@ enum Command {
     Images(images::Command),
     #[command(flatten)]
     Containers(containers::Command),
+    /// Build an image from a Dockerfile
+    Build(build::Build),
+    /// Store a login to a registry, for jobs, Podman and skopeo
+    Login(login::Login),
+    /// Remove a login to a registry
+    Logout(login::Logout),
+    /// Run one command of a build
+    #[command(hide = true)]
+    BuildStep,
     /// Check this machine, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Run a CUDA kernel on each GPU, and print their UUIDs
@@ -87,6 +99,10 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Images(command) => command.run(&Context::load()?),
         Command::Containers(command) => command.run(&Context::load()?),
+        Command::Build(command) => command.run(&Context::load()?),
+        Command::BuildStep => build::step(&Context::load()?),
+        Command::Login(command) => command.run(&Context::load()?),
+        Command::Logout(command) => command.run(&Context::load()?),
         Command::Doctor(command) => command.run(),
         Command::CudaCheck => cuda_check::run(),
         Command::Completions(command) => command.run(Arguments::command()),

@@ -152,6 +152,12 @@ impl EnrootSettings {
         Ok(found)
     }
 
+    /// Takes over what [`Self::given`] has returned in another process, which could run programs.
+    pub(crate) fn assume_given(&self, environment: &Environment, given: &Environment) {
+        let mut last = (self.evaluated.lock()).unwrap_or_else(PoisonError::into_inner);
+        *last = Some((environment.clone(), given.clone()));
+    }
+
     /// As [`Self::given`], with Enroot's defaults for its paths.
     pub(crate) fn in_force(&self, environment: &Environment) -> Result<Environment> {
         let mut found = self.given(environment)?;

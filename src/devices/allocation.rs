@@ -110,6 +110,11 @@ impl Allocation {
         !self.listed.is_empty()
     }
 
+    /// Whether a container would get a GPU. Call it in one of the step's tasks.
+    pub(crate) fn has_gpus(&self) -> bool {
+        !self.indexes(&Host::this_machine()).is_empty()
+    }
+
     /// The indexes of the container's GPUs, ascending. Call it in one of the step's tasks.
     pub(super) fn indexes(&self, host: &Host) -> Vec<usize> {
         let numbered = self.confirmed(|gpu| gpu.is_denied(host));

@@ -10,7 +10,7 @@ use pyxis_base::sys::{become_daemon, restore_real_ids};
 use super::request::reply;
 use super::{background, cleanup, file_copy, keeper, reserve, save, serve};
 use crate::channel::Channel;
-use crate::messages::{Copy, CopyFile, Pull, Resolve, Unpack};
+use crate::messages::{CheckPush, Copy, CopyFile, Pull, Resolve, Unpack};
 
 pub fn run(helper: Helper) -> Result<()> {
     // Root starts a helper with another real uid, which makes it undumpable.
@@ -39,6 +39,7 @@ pub fn run(helper: Helper) -> Result<()> {
         Helper::Keeper => keeper::run(&channel),
         Helper::Reserve => reserve::run(&channel),
         Helper::Serve => serve::run(&channel),
+        Helper::CheckPush => reply::<CheckPush>(&channel),
         Helper::Save => save::run(&channel),
         Helper::Cleanup => cleanup::run(&channel),
         Helper::EndJob => cleanup::end_job(&channel),

@@ -88,19 +88,24 @@ impl Export<'_> {
         self.write(file, path)
     }
 
-    /// Returns how many files of its own an idle container has, which must be at least `expected`.
     fn check_whole(&self, expected: u64) -> Result<u64> {
-        let files = self.container.files();
-        let count = self.is_idle.then(|| count_names(&files)).transpose();
-        ensure!(self.container.exists() && files.is_dir(), ContainerLost);
-        let count = count?.unwrap_or_default();
-        ensure!(count >= expected, ContainerLost);
+        let count = count_own_files(self.container, self.is_idle, expected)?;
         self.lower.check_whole().map(|()| count)
     }
 }
 
+/// Returns how many files of its own an idle container has, which must be at least `expected`.
+pub(super) fn count_own_files(container: &Container, is_idle: bool, expected: u64) -> Result<u64> {
+    let files = container.files();
+    let count = is_idle.then(|| count_names(&files)).transpose();
+    ensure!(container.exists() && files.is_dir(), ContainerLost);
+    let count = count?.unwrap_or_default();
+    ensure!(count >= expected, ContainerLost);
+    Ok(count)
+}
+
 /// The edits that take out what starts have put among a container's files.
-fn without_additions(undo_log: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>> {
+pub fn without_additions(undo_log: &Path, files: &Path) -> Result<Vec<(PathBuf, Edit)>> {
     let root = Root::open(files)?;
     let edit = |(path, original): (PathBuf, Node)| {
         let edit = match original {

@@ -2,7 +2,9 @@
 //! own, `pyxis helper NAME`, which takes its requests from a socket on its standard input.
 
 mod background;
+mod check_push;
 mod cleanup;
+pub mod commit;
 mod disk_guard;
 mod dispatch;
 pub mod export;

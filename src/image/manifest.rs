@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::config::{in_any_case, null_as_default, texts};
+use super::documents::{Documents, LayerBlob};
 use super::layer::limits::LAYERS;
 use super::platform::Fit;
 use super::{Digest, ImageConfig, Platform};
@@ -86,6 +87,8 @@ impl Document {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ManifestOrIndex {
+    #[serde(default, deserialize_with = "null_as_default")]
+    media_type: String,
     pub manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     #[serde(default, deserialize_with = "null_as_default")]
@@ -191,36 +194,73 @@ pub(super) fn resolve(
     digest: &Digest,
     platform: &Platform,
     fetch: impl Fn(Document, &Digest) -> Result<Vec<u8>>,
-) -> Result<Manifest> {
-    let (digest, listing) = select(digest, platform, &fetch)?;
+) -> Result<(Manifest, Documents)> {
+    let (digest, listing, manifest) = select(digest, platform, &fetch)?;
     let config = fetch(Document::Config, &check_image(&listing)?.digest)?;
     let file = ConfigFile::parse(&config, listing.layers.len(), platform)?;
-    let layers = listing.layers.into_iter().zip(file.rootfs.diff_ids);
-    let layers = layers.map(|(Descriptor { digest, size, .. }, diff_id)| Layer {
-        digest,
-        size,
-        diff_id,
-    });
-    Ok(Manifest {
+    let documents = documents(listing, file.rootfs, (manifest, config));
+    let manifest = Manifest {
         digest,
         config: file.config,
-        layers: layers.collect(),
-    })
+        layers: documents.layers.iter().map(Layer::from).collect(),
+    };
+    Ok((manifest, documents))
 }
 
-/// Follows `digest` through any indexes, and returns `platform`'s manifest with its digest.
+impl From<&LayerBlob> for Layer {
+    fn from(blob: &LayerBlob) -> Self {
+        Self {
+            digest: blob.digest.clone(),
+            size: blob.size,
+            diff_id: blob.diff_id.clone(),
+        }
+    }
+}
+
+impl Documents {
+    /// Reads a manifest and its config again, as they were stored.
+    pub fn parse(manifest: Vec<u8>, config: Vec<u8>) -> Result<Self> {
+        let listing: ManifestOrIndex = Document::Manifest.parse(&manifest)?;
+        check_image(&listing)?.digest.verify(&config)?;
+        let file: ConfigFile = Document::Config.parse(&config)?;
+        Ok(documents(listing, file.rootfs, (manifest, config)))
+    }
+}
+
+fn documents(
+    listing: ManifestOrIndex,
+    rootfs: RootFs,
+    (manifest, config): (Vec<u8>, Vec<u8>),
+) -> Documents {
+    let blob = |(layer, diff_id): (Descriptor, Digest)| LayerBlob {
+        media_type: layer.media_type,
+        digest: layer.digest,
+        size: layer.size,
+        diff_id,
+    };
+    let layers = listing.layers.into_iter().zip(rootfs.diff_ids);
+    Documents {
+        config_digest: (listing.config).map_or_else(|| Digest::of(&config), |c| c.digest),
+        media_type: listing.media_type,
+        layers: layers.map(blob).collect(),
+        manifest,
+        config,
+    }
+}
+
+/// Follows `digest` through any indexes, and returns `platform`'s manifest with its digest and bytes.
 pub(super) fn select(
     digest: &Digest,
     platform: &Platform,
     fetch: impl Fn(Document, &Digest) -> Result<Vec<u8>>,
-) -> Result<(Digest, ManifestOrIndex)> {
+) -> Result<(Digest, ManifestOrIndex, Vec<u8>)> {
     let mut digest = digest.clone();
     for _ in 0..=MAX_INDEX_DEPTH {
-        let listing: ManifestOrIndex =
-            Document::Manifest.parse(&fetch(Document::Manifest, &digest)?)?;
+        let content = fetch(Document::Manifest, &digest)?;
+        let listing: ManifestOrIndex = Document::Manifest.parse(&content)?;
         match &listing.manifests {
             Some(entries) => digest = choose(entries, platform)?.digest.clone(),
-            None => return Ok((digest, listing)),
+            None => return Ok((digest, listing, content)),
         }
     }
     bail!("the image's indexes are nested deeper than the limit of {MAX_INDEX_DEPTH}")

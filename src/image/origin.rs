@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::local::{DockerArchive, EngineImage, Files, Layout};
 use super::registry::{Repository, RetryPolicy};
-use super::{Digest, Layer, LocalFormat, Manifest, Platform, Source};
+use super::{Digest, Documents, Layer, LocalFormat, Manifest, Platform, Source};
 use crate::config::site::Site;
 use crate::environment::Environment;
 
@@ -68,6 +68,15 @@ impl Origin {
     }
 
     pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+        Ok(self.describe(digest, platform)?.0)
+    }
+
+    /// As [`Self::manifest`], with the documents that it was read from.
+    pub(crate) fn describe(
+        &self,
+        digest: &Digest,
+        platform: &Platform,
+    ) -> Result<(Manifest, Documents)> {
         match &self.0 {
             Backend::Registry(repository) => repository.manifest(digest, platform),
             Backend::Layout(layout) => layout.manifest(digest, platform),

@@ -21,13 +21,7 @@ pub(crate) fn ask_for_password(
     let Some(user) = reference.user_info().filter(|_| stdin().is_terminal()) else {
         return Ok(());
     };
-    let login = Keyring::new(site, environment)?.find(&LoginQuery {
-        registry: reference.registry(),
-        repository: reference.repository(),
-        token_service: None,
-        user: Some(user.name()),
-        password: user.password(),
-    });
+    let login = Keyring::new(site, environment)?.find(&LoginQuery::of(reference));
     if login.secret.is_none() {
         let question = format!("Password for {} at {}: ", user.name(), reference.registry());
         let password = rpassword::prompt_password(question).context("cannot read a password")?;

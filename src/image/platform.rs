@@ -58,6 +58,10 @@ impl Platform {
         }
     }
 
+    pub(crate) fn architecture(&self) -> &str {
+        &self.architecture
+    }
+
     pub(super) fn same_architecture(&self, other: &Self) -> bool {
         self.architecture == other.architecture
     }

@@ -24,6 +24,10 @@ pub struct Reference {
 pub(super) struct UserInfo(String);
 
 impl UserInfo {
+    pub fn new(name: &str, password: &str) -> Self {
+        Self(format!("{name}:{password}"))
+    }
+
     pub fn name(&self) -> &str {
         self.0.split_once(':').map_or(&self.0, |(name, _)| name)
     }
@@ -112,7 +116,7 @@ impl Reference {
     }
 
     pub(super) fn set_password(&mut self, password: &str) {
-        self.user = (self.user()).map(|name| UserInfo(format!("{name}:{password}")));
+        self.user = (self.user()).map(|name| UserInfo::new(name, password));
     }
 
     pub fn registry(&self) -> &Host {

@@ -35,9 +35,9 @@ pub enum LocalFormat {
 }
 
 impl LocalFormat {
-    const ALL: [Self; 3] = [Self::OciLayout, Self::OciArchive, Self::DockerArchive];
+    pub(super) const ALL: [Self; 3] = [Self::OciLayout, Self::OciArchive, Self::DockerArchive];
 
-    fn prefix(self) -> &'static str {
+    pub(super) fn prefix(self) -> &'static str {
         match self {
             Self::OciLayout => "oci:",
             Self::OciArchive => "oci-archive:",

@@ -15,6 +15,7 @@ use super::request::StartupMode;
 use crate::channel::{memory_file, read_whole};
 use crate::environment::{Change, Environment, parse_switch};
 use crate::helper::relay::exports::is_shell_state;
+use crate::image::RunConfig;
 use crate::image::settings_files::{Rc, parse_rc};
 use crate::runtime::plan::{Mount, Operation, Source};
 use crate::runtime::root::Root;
@@ -30,7 +31,7 @@ const RC_LOCAL_OVERRIDE: &str = "/.pyxis/rc.local";
 const RC_REPLACEMENT: &str = "/.pyxis/rc";
 const PROBE: &str = "/.pyxis/pyxis-probe";
 const PROBE_REPORT: &str = "/.pyxis/probe";
-pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = RunConfig::DEFAULT_PATH;
 
 pub struct Startup {
     rc: Rc,

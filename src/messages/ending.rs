@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::images::CopyFile;
 use super::store_handle::StoreHandle;
 use crate::channel::Fd;
+use crate::config::site::SitePaths;
 use crate::config::squash_options::SquashOptions;
 use crate::environment::Environment;
+use crate::image::{Destination, Source};
 use crate::progress::display::Style;
 use crate::runtime::namespaces::Namespaces;
+use crate::store::JobKey;
 use crate::store::container::{ContainerId, ImageFile, InUseLock};
 
 /// A step's hold on a container.
@@ -94,6 +97,34 @@ pub struct Save {
     pub squash_options: Option<SquashOptions>,
     #[serde(default)]
     pub max_processors: Option<NonZero<usize>>,
+    /// If the container is pushed, `path` only names the destination, and `directory` only takes a note.
+    #[serde(default)]
+    pub push: Option<SavePush>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavePush {
+    pub destination: Destination,
+    pub access: RegistryAccess,
+    pub job: Option<JobKey>,
+}
+
+/// What a process that may run none of the user's programs needs to reach their registries.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RegistryAccess {
+    /// They include the logins that programs have given.
+    pub variables: Environment,
+    /// The values of enroot.conf, evaluated.
+    pub enroot: Environment,
+}
+
+/// Checks, before a step's command runs, that its save will be able to push.
+#[derive(Serialize, Deserialize)]
+pub struct CheckPush {
+    pub site: SitePaths,
+    pub destination: Destination,
+    /// The step's image, whose layers the push may have to read.
+    pub image: Option<Source>,
 }
 
 /// One node's place among those that save a step.

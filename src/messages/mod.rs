@@ -16,7 +16,10 @@ mod store_handle;
 #[cfg(test)]
 mod tests;
 
-pub use self::ending::{Cleanup, ContainerUse, FinishCopy, Importer, Lifetime, Save, SaveNode};
+pub use self::ending::{
+    CheckPush, Cleanup, ContainerUse, FinishCopy, Importer, Lifetime, RegistryAccess, Save,
+    SaveNode, SavePush,
+};
 pub use self::images::{
     Background, BackgroundPlan, BackgroundTask, Copy, CopyFile, Pull, Resolve, Serve, ServedImage,
     ToServer, Unpack,

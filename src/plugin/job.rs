@@ -39,6 +39,14 @@ pub fn job_key(job: u32, variables: &Environment) -> JobKey {
     )
 }
 
+/// The same for the job that this process runs in.
+pub(crate) fn own_job_key(variables: &Environment) -> Option<JobKey> {
+    Some(job_key(
+        variables.text("SLURM_JOB_ID")?.parse().ok()?,
+        variables,
+    ))
+}
+
 /// The key under which the nodes of one `srun pyxis pull` pin a tag. A later pull has another.
 pub fn step_key(variables: &Environment) -> Option<JobKey> {
     variables

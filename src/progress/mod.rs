@@ -2,6 +2,7 @@
 
 pub mod display;
 
+use std::io::{self, Read};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -36,11 +37,24 @@ impl Progress {
         self.done.fetch_add(bytes, Relaxed);
     }
 
+    /// Advances by what is read from `reader`.
+    pub(crate) fn counting<R: Read>(&self, reader: R) -> Counting<'_, R> {
+        Counting(reader, self)
+    }
+
     pub fn total(&self) -> u64 {
         self.total.load(Relaxed)
     }
 
     pub fn done(&self) -> u64 {
         self.done.load(Relaxed)
+    }
+}
+
+pub(crate) struct Counting<'a, R>(R, &'a Progress);
+
+impl<R: Read> Read for Counting<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (self.0.read(buffer)).inspect(|&count| self.1.advance(count as u64))
     }
 }

@@ -37,13 +37,17 @@ impl Ids {
 
 /// Moves this process, which must have one thread, into a new namespace.
 pub fn enter_new(remap_root: bool) -> Result<Fd> {
-    let outside = Ids::current();
+    enter_new_as(Ids::current().inside(remap_root))
+}
+
+/// The same, and the process has the ids `inside` there.
+pub(crate) fn enter_new_as(inside: Ids) -> Result<Fd> {
+    let Ids { uid, gid } = Ids::current();
     unshare(CloneFlags::CLONE_NEWUSER).map_err(|errno| refusal(errno.into()))?;
-    id_maps::write(
+    id_maps::write_as(
         Path::new("/proc/self"),
-        outside.uid,
-        outside.gid,
-        remap_root,
+        (uid, gid),
+        (inside.uid, inside.gid),
     )?;
     Ok(Fd::new(File::open("/proc/self/ns/user")?))
 }

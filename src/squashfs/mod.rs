@@ -4,7 +4,6 @@ mod codec;
 mod file;
 mod format;
 mod original;
-mod pipeline;
 mod read;
 mod serve;
 pub(crate) mod tree;

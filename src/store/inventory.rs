@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Store;
 use super::cache::listing::CacheEntry;
+use super::cache::record::Built;
 use super::image_directory::{ImageDirectory, ImageFileInfo, Owner};
 use super::layout::Area;
 use super::names::{Name, Names};
@@ -65,11 +66,10 @@ pub(super) fn list_stored(store: &Store) -> Result<Vec<Listed>> {
     let sizes: HashMap<_, _> = layers.iter().map(|l| (&l.name, l.bytes())).collect();
     let mut names = by_image(&store.names());
     let describe = |entry: CacheEntry| {
-        let shared: u64 = entry
-            .layers()
-            .iter()
-            .filter_map(|name| sizes.get(name))
-            .sum();
+        if matches!(entry.built(), Some(Built::Step | Built::CacheMount)) {
+            return None;
+        }
+        let shared: u64 = entry.layers().filter_map(|name| sizes.get(name)).sum();
         let record = entry.record?;
         let names = names.remove(&entry.name).unwrap_or_default();
         let (kind, names) = match (entry.area, &record.digest) {

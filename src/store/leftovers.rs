@@ -10,7 +10,7 @@ use super::layout::Area;
 use super::lock::LockFile;
 use super::{Store, links};
 
-pub(super) fn delete_leftovers(store: &Store) -> Result<()> {
+pub(crate) fn delete_leftovers(store: &Store) -> Result<()> {
     release_dead_locks(store);
     links::remove_dead(store.cache_path());
     store.discard_dead_scratch()?;

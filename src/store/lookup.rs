@@ -8,17 +8,23 @@ use super::{ImageId, PullRequest, Store};
 use crate::image::{Digest, Platform};
 
 /// Returns the image's digest if no registry needs to be asked: the one in the request, which this
-/// also pins for the job, or else the job's earlier pin.
+/// also pins for the job, or else the one that a build has given the name, or the job's earlier pin.
 pub fn pin_known_digest(store: &Store, request: &PullRequest) -> Option<Digest> {
     let key = request.pin_key();
     let Some(given) = request.source.digest().or(request.pinned.as_ref()) else {
-        return store.pins().get(&key?);
+        return built_digest(store, request).or_else(|| store.pins().get(&key?));
     };
     // The caller's digest beats an earlier pin, so that all nodes of a step agree.
     if let Some(key) = key {
         store.pins().set(&key, given);
     }
     Some(given.clone())
+}
+
+/// The image that `pyxis build` has given the name, unless a registry has that name by now.
+pub(crate) fn built_digest(store: &Store, request: &PullRequest) -> Option<Digest> {
+    let digest = store.names().local(request)?;
+    Some(digest).filter(|digest| store.has_image(&ImageId::of(digest, &request.platform)))
 }
 
 /// Returns the image's digest if [`pin_known_digest`] knows it and the image needs no pull.

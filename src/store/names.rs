@@ -28,6 +28,9 @@ pub(super) struct Name {
     pub name: String,
     pub platform: Platform,
     pub digest: Digest,
+    /// A build has given the name, and no registry has it. It then outranks the registry's tag.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_local: bool,
 }
 
 impl Name {
@@ -48,12 +51,31 @@ impl Names {
         Some((modified(&path)?, read(&path)?.digest))
     }
 
+    /// The digest that a build has given the name, unless the name has been pushed or pulled since.
+    pub fn local(&self, request: &PullRequest) -> Option<Digest> {
+        let name = read(&self.path(request)).filter(|name| name.is_local)?;
+        Some(name.digest)
+    }
+
+    /// Records what a registry has said. A name that a build has given stays.
     pub fn set(&self, request: &PullRequest, digest: &Digest) -> Result<()> {
+        match self.local(request) {
+            Some(_) => Ok(()),
+            None => self.replace(request, digest, false),
+        }
+    }
+
+    pub fn remove(&self, request: &PullRequest) {
+        let _ = fs::remove_file(self.path(request));
+    }
+
+    pub fn replace(&self, request: &PullRequest, digest: &Digest, is_local: bool) -> Result<()> {
         let path = self.path(request);
         let name = Name {
             name: request.source.to_string(),
             platform: request.platform.clone(),
             digest: digest.clone(),
+            is_local,
         };
         if read(&path).as_ref() == Some(&name) {
             return Ok(());

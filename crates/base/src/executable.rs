@@ -25,13 +25,14 @@ pub enum Helper {
     Keeper,
     Reserve,
     Serve,
+    CheckPush,
     Save,
     Cleanup,
     EndJob,
     Prune,
 }
 
-const NAMES: [(&str, Helper); 14] = [
+const NAMES: [(&str, Helper); 15] = [
     ("pull", Helper::Pull),
     ("resolve", Helper::Resolve),
     ("unpack", Helper::Unpack),
@@ -42,6 +43,7 @@ const NAMES: [(&str, Helper); 14] = [
     ("keeper", Helper::Keeper),
     ("reserve", Helper::Reserve),
     ("serve", Helper::Serve),
+    ("check-push", Helper::CheckPush),
     ("save", Helper::Save),
     ("cleanup", Helper::Cleanup),
     ("end-job", Helper::EndJob),

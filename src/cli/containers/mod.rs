@@ -4,10 +4,10 @@ mod batch;
 mod config_script;
 mod create;
 mod exec;
-mod export;
+pub(super) mod export;
 mod force;
 mod list;
-mod lookup;
+pub(super) mod lookup;
 mod remove;
 mod start;
 

@@ -67,7 +67,7 @@ impl Pull {
                 .with_context(|| failure(&request.source))?
             } else {
                 request.job = step_key(&context.environment);
-                pull(&context.store()?, &request, context, style)?.0
+                pull_from_registry(&context.store()?, request, context, style)?
             };
             print(digest)?;
         }
@@ -158,11 +158,38 @@ impl Resolve {
     }
 }
 
-fn request(text: &str, platform: &Option<Platform>, context: &Context) -> Result<PullRequest> {
+pub(super) fn request(
+    text: &str,
+    platform: &Option<Platform>,
+    context: &Context,
+) -> Result<PullRequest> {
     Ok(PullRequest {
         platform: platform.clone().unwrap_or_else(Platform::host),
         ..PullRequest::new(context.parse_source(text)?)
     })
+}
+
+/// Unlike a job, this does not take an image that was built under the name, and it ends that one's rank.
+fn pull_from_registry(
+    store: &Store,
+    mut request: PullRequest,
+    context: &Context,
+    style: Style,
+) -> Result<Digest> {
+    if store::built_digest(store, &request).is_none() {
+        return Ok(pull(store, &request, context, style)?.0);
+    }
+    let origin = Origin::open(
+        &request.source,
+        &context.site,
+        &context.environment,
+        store.path(),
+    );
+    let current = origin.and_then(|origin| origin.current_digest(RetryPolicy::Full));
+    request.pinned = Some(current.with_context(|| failure(&request.source))?);
+    let (digest, _) = pull(store, &request, context, style)?;
+    request.job = None;
+    store::set_registry_name(store, &request, &digest).map(|()| digest)
 }
 
 fn pull(

@@ -1,6 +1,6 @@
 //! `images`, `prune` and `verify`.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
@@ -11,7 +11,8 @@ use crate::cli::Context;
 use crate::cli::output::print;
 use crate::config::store::days;
 use crate::progress::display::{Style, show};
-use crate::store::{self, Listed, Selection, SiteScope};
+use crate::store::built::Inventory;
+use crate::store::{self, Kind, Listed, Selection, SiteScope};
 
 #[derive(Args)]
 pub struct List {
@@ -22,12 +23,31 @@ pub struct List {
 
 impl List {
     pub fn run(self, context: &Context) -> Result<()> {
-        let images = store::list_images(&context.store()?)?;
+        let store = context.store()?;
+        let (images, built) = (store::list_images(&store)?, Inventory::of(&store)?);
+        let kind = |image: &Listed| match built.images.contains(&image.id) {
+            true if image.kind == Kind::Pulled => "built".into(),
+            _ => format!("{:?}", image.kind).to_lowercase(),
+        };
         if self.json {
-            return print(serde_json::to_string_pretty(&images)?);
+            let mut listed = serde_json::to_value(&images)?;
+            for (index, image) in images.iter().enumerate() {
+                listed[index]["kind"] = kind(image).into();
+            }
+            return print(format_args!("{listed:#}"));
         }
         let mut rows = vec![["NAME", "ID", "KIND", "SIZE", "USED"].map(String::from)];
-        rows.extend(images.iter().flat_map(rows_of));
+        rows.extend(images.iter().flat_map(|image| rows_of(image, kind(image))));
+        if let Some((bytes, last_use)) = built.cache {
+            let size = HumanBytes(bytes).to_string();
+            rows.push([
+                "(build cache)".into(),
+                "-".into(),
+                "cache".into(),
+                size,
+                ago(last_use),
+            ]);
+        }
         let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
         let widths: [_; 5] = std::array::from_fn(|column| width(column).unwrap_or(0) + 2);
         rows.iter().try_for_each(|row| {
@@ -41,16 +61,14 @@ impl List {
 }
 
 /// One row for each of the image's names. An image whose tag has moved is shown by its digest.
-fn rows_of(image: &Listed) -> Vec<[String; 5]> {
-    let idle = (UNIX_EPOCH + Duration::from_secs(image.last_used)).elapsed();
-    let idle = idle.unwrap_or_default();
+fn rows_of(image: &Listed, kind: String) -> Vec<[String; 5]> {
     let row = |name: &String| {
         [
             name.clone(),
             image.id.chars().take(Listed::SHORT_ID).collect(),
-            format!("{:?}", image.kind).to_lowercase(),
+            kind.clone(),
             HumanBytes(image.bytes).to_string(),
-            format!("{} ago", HumanDuration(idle)),
+            ago(UNIX_EPOCH + Duration::from_secs(image.last_used)),
         ]
     };
     match &image.names[..] {
@@ -60,6 +78,10 @@ fn rows_of(image: &Listed) -> Vec<[String; 5]> {
             .map_or("-".into(), ToString::to_string))],
         names => names.iter().map(row).collect(),
     }
+}
+
+fn ago(time: SystemTime) -> String {
+    format!("{} ago", HumanDuration(time.elapsed().unwrap_or_default()))
 }
 
 #[derive(Args)]

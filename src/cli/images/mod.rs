@@ -1,7 +1,9 @@
-//! The commands that fetch, list and remove images.
+//! The commands that fetch, push, list and remove images.
 
 mod fetch;
+mod inspect;
 mod manage;
+pub(super) mod push;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -12,6 +14,10 @@ use super::Context;
 pub enum Command {
     /// Fetch images, so that jobs start from them at once
     Pull(fetch::Pull),
+    /// Send an image or a container to a registry, or write it in OCI's format
+    Push(push::Push),
+    /// Show an image's digest, size, layers and settings
+    Inspect(inspect::Inspect),
     /// Write an image as a .sqsh file
     Import(fetch::Import),
     /// Print the digest that an image's name points to
@@ -28,6 +34,8 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Pull(command) => command.run(context),
+            Self::Push(command) => command.run(context),
+            Self::Inspect(command) => command.run(context),
             Self::Import(command) => command.run(context),
             Self::Digest(command) => command.run(context),
             Self::Images(command) => command.run(context),

@@ -3,6 +3,7 @@
 //! Adding to a cache keeps its tail as it is, so the work does not depend on what an image put there.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use super::elf::number;
 
@@ -141,6 +142,23 @@ impl Cache {
         };
         self.entries.insert(position, entry);
         true
+    }
+
+    /// Removes the entries with such a path, and blanks their strings. Returns whether there were any.
+    pub fn remove(&mut self, is_due: impl Fn(&[u8]) -> bool) -> bool {
+        let all = std::mem::take(&mut self.entries).into_iter();
+        let (removed, kept): (Vec<_>, Vec<_>) =
+            all.partition(|entry| is_due(self.string(entry.path)));
+        // A name may be the end of another entry's string.
+        let strings = |entries: &[CacheEntry]| {
+            let starts = entries.iter().flat_map(|entry| [entry.name, entry.path]);
+            HashSet::<usize>::from_iter(starts.flat_map(|at| at..at + self.string(at).len()))
+        };
+        for &at in strings(&removed).difference(&strings(&kept)) {
+            self.tail[at] = 0;
+        }
+        self.entries = kept;
+        !removed.is_empty()
     }
 
     /// The cache in the format that every glibc since 2.2 reads.

@@ -4,6 +4,7 @@ mod cache;
 mod elf;
 mod library;
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,8 @@ pub use self::cache::Cache;
 pub use self::elf::{Elf, Machine};
 pub use self::library::Library;
 use super::injection::Injection;
-use crate::runtime::root::Root;
+use crate::runtime::plan::Operation;
+use crate::runtime::root::{Last, Root};
 
 pub const CACHE: &str = "/etc/ld.so.cache";
 const CONFIGURATION: &str = "/etc/ld.so.conf";
@@ -59,6 +61,33 @@ pub fn register(injection: &mut Injection) {
         let path = format!("/etc/{musl}.path");
         prepend(injection, &path, MUSL_DEFAULT, &directories);
     }
+}
+
+/// Takes what `operations` have added out of a cache that `ldconfig` has written since. Call it
+/// while they are in force. Returns the cache's new content, if that differs.
+pub fn unregister(root: &Root, operations: &[Operation]) -> Option<Vec<u8>> {
+    let place = |path: &Path| Some(root.locate(path, Last::Keep).ok()?.path());
+    let (mut links, mut directories) = (Vec::new(), Vec::new());
+    for operation in operations {
+        match operation {
+            Operation::Symlink { path, .. } => links.extend(place(path)),
+            Operation::File { path, content, .. } if path == Path::new(DROP_IN) => {
+                let lines = String::from_utf8_lossy(content).into_owned();
+                directories.extend(lines.lines().filter_map(|line| root.canonicalize(line)));
+            }
+            _ => {}
+        }
+    }
+    let is_added = |path: PathBuf| {
+        links.contains(&path)
+            || directories
+                .iter()
+                .any(|directory| path.starts_with(directory))
+    };
+    let mut cache = Cache::parse(&root.read(CACHE, MAX_CACHE).ok()??)?;
+    let has_changed =
+        cache.remove(|path| place(OsStr::from_bytes(path).as_ref()).is_some_and(is_added));
+    has_changed.then(|| cache.to_bytes())
 }
 
 fn update_cache(injection: &mut Injection, libraries: &[Library]) {

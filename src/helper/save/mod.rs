@@ -11,12 +11,13 @@ use tracing::{info, warn};
 
 use self::note::Note;
 use self::peers::Peers;
+use super::commit::Commit;
 use super::export::{ContainerLost, Export, gain_access};
 use super::join;
 use crate::channel::Channel;
 use crate::config::Settings;
 use crate::config::save::{SaveSettings, WriteOptions};
-use crate::messages::{Lifetime, Save};
+use crate::messages::{Lifetime, Save, SavePush};
 use crate::processors;
 use crate::runtime::namespaces::detach_every_tmpfs;
 use crate::runtime::processes;
@@ -196,8 +197,11 @@ impl Save {
             Some(image) => Lower::File(image).prefer_cached(store)?,
             None => Lower::of(store, &kept.container)?,
         };
-        let original = lower.unpacked_from(store);
         processors::set_limit(self.max_processors);
+        if let Some(push) = &self.push {
+            return self.push(store, (kept, &lower), push, note);
+        }
+        let original = lower.unpacked_from(store);
         let export = Export {
             container: &kept.container,
             is_idle: kept.is_idle,
@@ -219,6 +223,30 @@ impl Save {
                 Ok(())
             },
         )
+    }
+
+    fn push(
+        &self,
+        store: &Store,
+        (kept, lower): (&Kept, &Lower),
+        push: &SavePush,
+        note: &mut Note,
+    ) -> Result<()> {
+        let site = self.store.site()?;
+        push.access.assume(&site);
+        gain_access(self.namespaces.user.as_ref());
+        note.keep_beating();
+        let commit = Commit {
+            store,
+            caller: (&site, &push.access.variables),
+            container: &kept.container,
+            is_idle: kept.is_idle,
+            lower,
+            source_date_epoch: self.source_date_epoch,
+            job: push.job.clone(),
+            style: self.style,
+        };
+        commit.push(&push.destination, Overwrite::Replace).map(drop)
     }
 
     /// Adds to the cause of a failed save what has become of the user's work.

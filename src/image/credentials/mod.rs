@@ -1,6 +1,7 @@
 //! A user's logins to registries. No type here that holds a secret can be printed.
 
 mod auth_file;
+pub mod edit;
 mod netrc;
 mod secret;
 
@@ -13,9 +14,11 @@ use encoding_rs::UTF_8;
 pub use self::secret::{LoginQuery, Secret};
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::image::regular_file;
+use crate::image::{Reference, regular_file};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Holds the text of an auth file, for a process that may not run a credential helper.
+const SAVED_LOGINS: &str = "PYXIS_SAVED_LOGINS";
 
 pub struct Login {
     pub secret: Option<Secret>,
@@ -74,6 +77,14 @@ impl Keyring {
                 Err(error) => problems += &format!("; {place}: {error:#}"),
             }
         }
+        let saved = self.environment.text(SAVED_LOGINS).unwrap_or_default();
+        if let Ok(secret @ Some(_)) = auth_file::find(saved, query, &self.environment) {
+            let description = "for the login that was valid when the step began".into();
+            return Login {
+                secret,
+                description,
+            };
+        }
         let description = match (problems.strip_prefix("; "), &self.netrc) {
             (Some(problems), _) => format!("without a login: {problems}"),
             (None, Some(netrc)) => format!(
@@ -88,6 +99,25 @@ impl Keyring {
             secret: None,
             description,
         }
+    }
+
+    /// Looks up the logins for `references` now, and adds them to `variables`. A keyring that is made
+    /// from those falls back on them.
+    pub fn save_logins<'a>(
+        &self,
+        references: impl Iterator<Item = &'a Reference>,
+        variables: &mut Environment,
+    ) {
+        let entry = |reference: &Reference| {
+            let secret = self.find(&LoginQuery::of(reference)).secret?;
+            let key = format!("{}/{}", reference.registry(), reference.repository());
+            Some((key, edit::entry(&secret)))
+        };
+        let auths = serde_json::Map::from_iter(references.filter_map(entry));
+        variables.set(
+            SAVED_LOGINS,
+            serde_json::json!({ "auths": auths }).to_string(),
+        );
     }
 
     /// The same user's password in the netrc entry for the token service, if it is not the one that
@@ -117,9 +147,8 @@ impl Keyring {
             named("DOCKER_CONFIG")
                 .map(|directory| Path::new(directory).join("config.json"))
                 .or_else(|| under("HOME", ".docker/config.json")),
-            under("XDG_RUNTIME_DIR", "containers/auth.json"),
-            under("XDG_CONFIG_HOME", "containers/auth.json")
-                .or_else(|| under("HOME", ".config/containers/auth.json")),
+            runtime_auth_file(&self.environment),
+            lasting_auth_file(&self.environment),
         ];
         let auth_files = auth_files.into_iter().flatten();
         let netrc = self.netrc.clone().map(|path| (path, Format::Netrc));
@@ -133,6 +162,22 @@ impl Keyring {
             None => path.display().to_string(),
         }
     }
+}
+
+/// Podman's default, which is on one machine until its user logs out.
+pub fn runtime_auth_file(environment: &Environment) -> Option<PathBuf> {
+    Some(
+        environment
+            .path("XDG_RUNTIME_DIR")?
+            .join("containers/auth.json"),
+    )
+}
+
+/// The file that Podman and skopeo read next.
+pub fn lasting_auth_file(environment: &Environment) -> Option<PathBuf> {
+    let directory = environment.path("XDG_CONFIG_HOME").map(Path::to_owned);
+    let directory = directory.or_else(|| Some(environment.path("HOME")?.join(".config")));
+    Some(directory?.join("containers/auth.json"))
 }
 
 /// The text of a file as any editor may have saved it, with plain line ends.

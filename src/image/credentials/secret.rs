@@ -1,6 +1,8 @@
 //! A login's secret, and the request that it is looked up for.
 
 use crate::config::registries::Host;
+use crate::image::Reference;
+use crate::image::reference::UserInfo;
 
 #[derive(PartialEq, Eq)]
 pub enum Secret {
@@ -32,4 +34,17 @@ pub struct LoginQuery<'a> {
     pub user: Option<&'a str>,
     /// The password that came with the user's name.
     pub password: Option<&'a str>,
+}
+
+impl<'a> LoginQuery<'a> {
+    /// For a request that no challenge has answered yet.
+    pub fn of(reference: &'a Reference) -> Self {
+        Self {
+            registry: reference.registry(),
+            repository: reference.repository(),
+            token_service: None,
+            user: reference.user(),
+            password: reference.user_info().and_then(UserInfo::password),
+        }
+    }
 }

@@ -24,6 +24,12 @@ use crate::image::{Digest, Hasher};
 #[error("the layer arrived damaged")]
 pub struct Rewound;
 
+impl Rewound {
+    pub(crate) fn is_in(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|inner| inner.is::<Self>())
+    }
+}
+
 /// Extracts a layer into the new directory `into`, and checks that its tar stream has the digest
 /// `diff_id`. `watch` is told the length of each piece of that stream, and can stop the work.
 pub fn extract(
@@ -44,10 +50,7 @@ pub(crate) fn extract_verified(
     mut watch: impl FnMut(u64) -> io::Result<()> + Send,
     on_file: &dyn Fn(&File),
 ) -> Result<Extracted> {
-    let is_rewound = |error: &anyhow::Error| {
-        let inner = error.downcast_ref().and_then(io::Error::get_ref);
-        inner.is_some_and(|inner| inner.is::<Rewound>())
-    };
+    let is_rewound = |error: &anyhow::Error| error.downcast_ref().is_some_and(Rewound::is_in);
     loop {
         match extract_once(&mut blob, diff_id, (into, format), &mut watch, on_file) {
             Err(error) if is_rewound(&error) && into.exists() => std::fs::remove_dir_all(into)?,

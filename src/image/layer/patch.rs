@@ -1,7 +1,7 @@
 //! Writes a small layer that corrects the stack under it.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
@@ -144,12 +144,7 @@ impl<'a> Patch<'a> {
 
     /// Writes all that `lower` shows in the directory `path`.
     pub fn merge(&mut self, lower: View, path: &Path, directory: &Found) -> Result<()> {
-        let mut names = BTreeSet::new();
-        for &index in &directory.layers {
-            for entry in fs::read_dir(lower.0[index].path_of(path))? {
-                names.insert(entry?.file_name());
-            }
-        }
+        let names = lower.names(directory, path)?;
         for name in names.iter().filter(|name| marked_by(name).is_none()) {
             let path = path.join(name);
             match lower.child(directory, &path)? {

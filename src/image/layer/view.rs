@@ -1,5 +1,7 @@
 //! Looks paths up in a stack of layers as an overlay would, without mounting one.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -118,6 +120,17 @@ impl View<'_> {
         Ok(found)
     }
 
+    /// The names in the directory at `path`, in order. Some may be hidden, or be those of whiteouts.
+    pub fn names(self, directory: &Found, path: &Path) -> io::Result<BTreeSet<OsString>> {
+        let mut names = BTreeSet::new();
+        for &index in &directory.layers {
+            for entry in std::fs::read_dir(self.0[index].path_of(path))? {
+                names.insert(entry?.file_name());
+            }
+        }
+        Ok(names)
+    }
+
     pub fn read_link(self, path: &Path) -> io::Result<Option<PathBuf>> {
         match self.find(path)? {
             Some(found) => read_link(self.0[found.layers[0]].root.as_fd(), path),
@@ -134,5 +147,29 @@ impl View<'_> {
     pub fn resolve_parent(self, path: &Path) -> Result<PathBuf> {
         let (parent, name) = split(path);
         Ok(self.resolve(parent)?.join(name))
+    }
+}
+
+/// Directories that an overlay could stack, opened. Paths are relative to their root.
+pub struct Merged(Vec<Layer>);
+
+impl Merged {
+    /// The bottom directory comes first.
+    pub fn open(directories: &[PathBuf]) -> io::Result<Self> {
+        let open = |directory: &PathBuf| Layer::open(directory, WhiteoutFormat::Overlay);
+        directories
+            .iter()
+            .map(open)
+            .collect::<io::Result<_>>()
+            .map(Self)
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View(&self.0)
+    }
+
+    /// A path by which this process can open what was found at `path`.
+    pub fn path_of(&self, found: &Found, path: &Path) -> PathBuf {
+        self.0[found.layers[0]].path_of(path)
     }
 }

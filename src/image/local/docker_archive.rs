@@ -13,8 +13,9 @@ use super::files::Slice;
 use super::name::{is_same_name, no_single_image};
 use crate::image::compression::Compression;
 use crate::image::config::null_as_default;
+use crate::image::documents::{LayerBlob, layer_type};
 use crate::image::manifest::{ConfigFile, Document, check_layer_count};
-use crate::image::{Digest, Hasher, Layer, Manifest, Platform, Verified};
+use crate::image::{Digest, Documents, Hasher, Layer, Manifest, Platform, Verified};
 
 pub struct DockerArchive {
     files: Files,
@@ -68,32 +69,40 @@ impl DockerArchive {
         })
     }
 
-    pub fn image(&self, platform: &Platform) -> Result<Manifest> {
+    pub fn image(&self, platform: &Platform) -> Result<(Manifest, Documents)> {
         let file = ConfigFile::parse(&self.config, self.layer_names.len(), platform)?;
         let mut known = self.layers.lock().unwrap_or_else(PoisonError::into_inner);
         let mut layers = Vec::new();
         for (name, diff_id) in self.layer_names.iter().zip(file.rootfs.diff_ids) {
             let slice = self.files.open(name)?;
-            let (digest, size) = (stored_digest(name, &slice, &diff_id)?, slice.size);
-            known.insert(digest.clone(), slice);
-            layers.push(Layer {
-                digest,
-                size,
+            let mut magic = [0; 8];
+            let _ = slice.clone().read_exact(&mut magic);
+            let compression = Compression::of(&magic);
+            let digest = match compression {
+                None => diff_id.clone(),
+                Some(_) => stored_digest(name, &slice, &diff_id)?,
+            };
+            layers.push(LayerBlob {
+                media_type: layer_type(compression).into(),
+                digest: digest.clone(),
+                size: slice.size,
                 diff_id,
             });
+            known.insert(digest, slice);
         }
-        Ok(Manifest {
+        let manifest = Manifest {
             digest: Digest::of(&self.config),
             config: file.config,
-            layers,
-        })
+            layers: layers.iter().map(Layer::from).collect(),
+        };
+        Ok((manifest, Documents::new(self.config.clone(), layers)))
     }
 
     pub fn current_digest(&self) -> Result<Digest> {
         Ok(Digest::of(&self.config))
     }
 
-    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<(Manifest, Documents)> {
         (digest.verify(&self.config)).context("the archive now holds another image")?;
         self.image(platform)
     }
@@ -113,11 +122,6 @@ fn digest_in_name(name: &str) -> Option<Digest> {
 }
 
 fn stored_digest(name: &str, slice: &Slice, diff_id: &Digest) -> Result<Digest> {
-    let mut magic = [0; 8];
-    let _ = slice.clone().read_exact(&mut magic);
-    if Compression::of(&magic).is_none() {
-        return Ok(diff_id.clone());
-    }
     if let Some(digest) = digest_in_name(name).filter(|digest| digest != diff_id) {
         return Ok(digest);
     }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{DockerArchive, Files};
 use crate::environment::Environment;
-use crate::image::{Digest, Engine, Layer, Manifest, Platform, program};
+use crate::image::{Digest, Documents, Engine, Layer, Manifest, Platform, program};
+use crate::sys::programs::are_programs_forbidden;
 
 pub struct EngineImage {
     program: &'static str,
@@ -46,6 +47,7 @@ impl EngineImage {
         run: impl FnOnce(&mut Command) -> std::io::Result<(ExitStatus, T)>,
     ) -> Result<T> {
         let (program, mut stderr) = (self.program, self.scratch_file()?);
+        ensure!(!are_programs_forbidden(), "only a job can run {program}");
         let mut command = program::command(program, &self.environment);
         let (status, output) = run(command.args(arguments).stderr(stderr.try_clone()?))
             .with_context(|| format!("cannot run {program} on this node"))?;
@@ -70,7 +72,7 @@ impl EngineImage {
     }
 
     /// Saves by id, so the content is that of `digest` even if the name has moved since.
-    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<(Manifest, Documents)> {
         let file = self.scratch_file()?;
         self.run(&["save", &digest.to_string()], |command| {
             Ok((command.stdout(file.try_clone()?).status()?, ()))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::Files;
 use super::name::{is_same_name, no_single_image};
 use crate::image::manifest::{self, Descriptor, Document, ManifestOrIndex};
-use crate::image::{Digest, Layer, Manifest, Platform, Verified};
+use crate::image::{Digest, Documents, Layer, Manifest, Platform, Verified};
 
 const NAME_ANNOTATIONS: [&str; 2] = [
     "io.containerd.image.name",
@@ -70,13 +70,13 @@ impl Layout {
         Ok(self.digest.clone())
     }
 
-    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<(Manifest, Documents)> {
         manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
     }
 
     pub fn manifest_digest(&self, digest: &Digest, platform: &Platform) -> Result<Digest> {
         manifest::select(digest, platform, |kind, digest| self.document(kind, digest))
-            .map(|(digest, _)| digest)
+            .map(|(digest, ..)| digest)
     }
 
     pub fn layer(&self, layer: &Layer) -> Result<Box<dyn Read + Send>> {
@@ -96,6 +96,6 @@ fn is_sibling(entry: &Descriptor, other: &Descriptor) -> bool {
         && (entry.digest == other.digest || entry.platform != other.platform)
 }
 
-fn blob_name(digest: &Digest) -> String {
+pub(super) fn blob_name(digest: &Digest) -> String {
     format!("blobs/{}/{}", digest.algorithm(), digest.hex())
 }

@@ -4,6 +4,7 @@ mod docker_archive;
 mod engine;
 mod files;
 mod layout;
+pub mod layout_writer;
 mod name;
 
 pub use docker_archive::DockerArchive;

@@ -18,6 +18,8 @@ pub struct Endpoint {
     pub host: Host,
     pub repository: String,
     pub user: Option<UserInfo>,
+    /// What a token is asked for, if that is not a pull from the repository.
+    pub scopes: Option<Vec<String>>,
     pub context: Arc<Context>,
     /// Under `ENROOT_ALLOW_HTTP` it is unknown until the registry has answered.
     scheme: OnceLock<Scheme>,
@@ -34,19 +36,38 @@ impl Endpoint {
     pub fn new(reference: &Reference, mirror: Option<&Mirror>, context: &Arc<Context>) -> Self {
         let host = mirror.map_or(reference.registry(), |mirror| &mirror.host);
         let prefix = mirror.map_or("", |mirror| &mirror.prefix);
-        let is_plain = mirror.is_some_and(|m| m.plain_http) || context.is_plain_http(host);
         Self {
-            host: host.clone(),
             repository: format!("{prefix}{}", reference.repository()),
             user: reference.user_info().filter(|_| mirror.is_none()).cloned(),
+            ..Self::of_host(host, mirror.is_some_and(|m| m.plain_http), context)
+        }
+    }
+
+    /// The top of a server's API, above its repositories.
+    pub fn of_host(host: &Host, is_plain: bool, context: &Arc<Context>) -> Self {
+        Self {
+            host: host.clone(),
+            repository: String::new(),
+            user: None,
+            scopes: None,
             context: context.clone(),
-            scheme: match (is_plain, context.allow_http) {
+            scheme: match (is_plain || context.is_plain_http(host), context.allow_http) {
                 (true, _) => Scheme::Http.into(),
                 (false, false) => Scheme::Https.into(),
                 (false, true) => OnceLock::new(),
             },
             transport: OnceLock::new(),
         }
+    }
+
+    pub fn with_scopes(self, scopes: Vec<String>) -> Self {
+        let scopes = Some(scopes);
+        Self { scopes, ..self }
+    }
+
+    pub fn with_user(self, user: UserInfo) -> Self {
+        let user = Some(user);
+        Self { user, ..self }
     }
 
     pub fn is_plain_http(&self) -> bool {
@@ -113,7 +134,10 @@ impl Endpoint {
             Scheme::Http => "http",
         };
         let (address, repository) = (self.host.address(), &self.repository);
-        let url = Url::parse(&format!("{scheme}://{address}/v2/{repository}/{path}"));
+        let slash = if repository.is_empty() { "" } else { "/" };
+        let url = Url::parse(&format!(
+            "{scheme}://{address}/v2/{repository}{slash}{path}"
+        ));
         Ok(url.with_context(|| format!("{address} is not a valid address"))?)
     }
 }

@@ -160,6 +160,16 @@ impl<'a> Challenger<'a> {
                 fields[0].1 = scope.unwrap_or(&own_scope);
             }
         }
+        let scopes = self.endpoint.scopes.as_ref().filter(|_| self.is_endpoint);
+        let joined = scopes.map(|scopes| scopes.join(" "));
+        if let Some((scopes, joined)) = scopes.zip(joined.as_deref()) {
+            fields.remove(0);
+            match secret {
+                // OAuth 2 has one field for all scopes.
+                Some(Secret::IdentityToken(_)) => fields.push(("scope", joined)),
+                _ => fields.extend(scopes.iter().map(|scope| ("scope", scope.as_str()))),
+            }
+        }
         let Some(Secret::IdentityToken(token)) = secret else {
             realm.query_pairs_mut().extend_pairs(fields);
             return Ok(Request::new(Method::GET, realm));

@@ -21,7 +21,7 @@ use super::stream::Blob;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::manifest::{self, Document};
-use crate::image::{Digest, Layer, Manifest, Platform, Reference};
+use crate::image::{Digest, Documents, Layer, Manifest, Platform, Reference};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
@@ -97,14 +97,14 @@ impl Repository {
         Ok(self.with_retries(retry, |session, wait| tag_digest(session, tag, wait))?)
     }
 
-    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<Manifest> {
+    pub fn manifest(&self, digest: &Digest, platform: &Platform) -> Result<(Manifest, Documents)> {
         self.has_pull_failed.store(false, Relaxed);
         manifest::resolve(digest, platform, |kind, digest| self.document(kind, digest))
     }
 
     pub fn manifest_digest(&self, digest: &Digest, platform: &Platform) -> Result<Digest> {
         manifest::select(digest, platform, |kind, digest| self.document(kind, digest))
-            .map(|(digest, _)| digest)
+            .map(|(digest, ..)| digest)
     }
 
     /// Waits while other layers have all the connections that are allowed.

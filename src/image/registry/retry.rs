@@ -56,6 +56,19 @@ impl Backoff {
         Wait::Doubled(self.silences)
     }
 
+    /// Makes `attempt` until it succeeds, or another would not help.
+    pub fn repeat<T>(
+        mut self,
+        mut attempt: impl FnMut(Wait) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        loop {
+            match attempt(self.wait()) {
+                Err(failure) => self.pause(&failure)?,
+                success => return success,
+            }
+        }
+    }
+
     pub fn reset(&mut self) {
         *self = Self::new(self.retries);
     }

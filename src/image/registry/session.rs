@@ -7,6 +7,7 @@ use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
 use reqwest::{Method, Url};
 
 use super::address::{host_of, is_same_server};
+use super::body::Body;
 use super::challenge::Challenge;
 use super::endpoint::Endpoint;
 use super::failure::{Failure, Kind};
@@ -51,6 +52,17 @@ impl Session {
         headers: &HeaderMap,
         wait: Wait,
     ) -> Result<Response, Failure> {
+        self.request_with(method, target, (headers, None), wait)
+    }
+
+    /// The same for a request that may have a body.
+    pub fn request_with(
+        &self,
+        method: Method,
+        target: Target,
+        (headers, body): (&HeaderMap, Option<&Body>),
+        wait: Wait,
+    ) -> Result<Response, Failure> {
         let transport = self.endpoint.transport()?;
         let mut answered = Vec::new();
         loop {
@@ -58,7 +70,7 @@ impl Session {
             let send = |url| {
                 let mut request = Request::new(method.clone(), url);
                 *request.headers_mut() = headers.clone();
-                transport.send(request, wait, |url| find(&known, url)?.header.clone())
+                transport.send_with(request, body, wait, |url| find(&known, url)?.header.clone())
             };
             let answer = match target {
                 Target::Path(path) => self.endpoint.ask(path, send)?,

@@ -11,6 +11,7 @@ use reqwest::{Proxy, Url, redirect};
 use rustls::ClientConfig;
 
 use super::address::{host_of, is_same_server};
+use super::body::Body;
 use super::context::Context;
 use super::failure::{Failure, Kind, root_cause};
 use super::limits::TimeLimit;
@@ -64,7 +65,18 @@ impl Transport {
     /// the way. A body goes only to the server that `request` names.
     pub fn send(
         &self,
+        request: Request,
+        wait: Wait,
+        authorization: impl Fn(&Url) -> Option<HeaderValue>,
+    ) -> Result<Response, Failure> {
+        self.send_with(request, None, wait, authorization)
+    }
+
+    /// The same with a `body` that is streamed. That holds no login, and so follows any redirect.
+    pub fn send_with(
+        &self,
         mut request: Request,
+        body: Option<&Body>,
         wait: Wait,
         authorization: impl Fn(&Url) -> Option<HeaderValue>,
     ) -> Result<Response, Failure> {
@@ -88,7 +100,12 @@ impl Transport {
                 .context("a request cannot be repeated")?;
             let header = authorization(request.url()).map(|value| (AUTHORIZATION, value));
             copy.headers_mut().extend(header);
-            let mut response = client.execute(copy).map_err(|error| {
+            let outcome = match body {
+                // A client's time limit would cover the whole upload.
+                Some(body) => body.send(self.client(None)?, copy, limit)?,
+                None => client.execute(copy),
+            };
+            let mut response = outcome.map_err(|error| {
                 if error.is_timeout() {
                     // Dropping the last handle would wait for a name look-up that still hangs.
                     std::mem::forget(client.clone());

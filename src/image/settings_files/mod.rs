@@ -2,10 +2,12 @@
 
 mod environment;
 mod rc;
+mod read;
 mod shell;
 
 pub use environment::{fill_variables, parse_environment};
 pub use rc::{Rc, parse_rc};
+pub(crate) use read::{read_environment, read_rc};
 
 use super::ImageConfig;
 

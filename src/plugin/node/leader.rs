@@ -26,7 +26,7 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         directory,
     };
     let mut request = context.request()?;
-    let save = PlannedSave::of(&context)?;
+    let save = PlannedSave::of(&context, request.image.as_ref())?;
 
     let store = Placement::open_for_job(&step.site, job)?;
     if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())

@@ -153,20 +153,12 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    pub fn save_path(&self) -> Option<PathBuf> {
-        let (pattern, directory) = (
-            self.step.options.save.as_ref()?,
-            self.directory_of(Setting::Save),
-        );
-        Some(pattern.path(&self.facts(), &directory, self.job))
-    }
-
     pub fn facts(&self) -> JobFacts {
         JobFacts::of(self.step.id.job, self.job)
     }
 
     /// What the relative paths of an option start from.
-    fn directory_of(&self, setting: Setting) -> PathBuf {
+    pub fn directory_of(&self, setting: Setting) -> PathBuf {
         let anchor = self
             .step
             .component

@@ -1,21 +1,25 @@
 //! The leader's part of `--container-save`: it checks the target, and prepares the save's request.
 
+use std::fs::File;
 use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use pyxis_spank::StepKind;
+use tracing::info;
 
 use super::request::StepContext;
 use crate::channel::Fd;
 use crate::config::squash_options::SquashOptions;
+use crate::helper::Program;
 use crate::helper::export::source_date_epoch;
 use crate::helper::save::note::{self, Place};
 use crate::helper::save::peers::Peers;
-use crate::launch::Launched;
-use crate::messages::{Lifetime, Save, SaveNode};
+use crate::image::Destination;
+use crate::launch::{ImageRequest, Launched};
+use crate::messages::{CheckPush, Lifetime, Save, SaveNode, SavePush, Setting};
 use crate::plugin::arguments::Scope;
-use crate::plugin::job::step_key;
+use crate::plugin::job::{job_key, step_key};
 use crate::processors;
 use crate::store::SaveTarget;
 use crate::store::container::ContainerId;
@@ -33,17 +37,41 @@ pub struct PlannedSave {
     is_note_seen: bool,
     /// Unless the save is confirmed, the node withdraws from among its peers.
     node: Option<SaveNode>,
+    push: Option<SavePush>,
 }
 
 impl PlannedSave {
-    pub fn of(context: &StepContext) -> Result<Option<Self>> {
-        let Some(path) = context.save_path() else {
+    pub fn of(context: &StepContext, image: Option<&ImageRequest>) -> Result<Option<Self>> {
+        let Some(pattern) = &context.step.options.save else {
             return Ok(None);
         };
-        let (directory, path) = SaveTarget::open(&path)?.into_parts();
+        let (facts, directory) = (context.facts(), context.directory_of(Setting::Save));
+        let registries = &context.step.site.settings.registries;
+        let mut node = save_node(context)?;
+        let (push, (directory, path)) = match pattern.destination(&facts, registries)? {
+            None => {
+                let path = pattern.path(&facts, &directory, context.job);
+                (None, SaveTarget::open(&path)?.into_parts())
+            }
+            Some(_) if node.is_some() && context.task.node_index()? > 0 => return Ok(None),
+            Some(destination) => {
+                let destination = destination.relative_to(&directory, context.job.path("HOME"));
+                if node.take().is_some() {
+                    info!(
+                        "{destination} will get only the first node's container: put %N in the name \
+                         to save each node's"
+                    );
+                }
+                let path = PathBuf::from(destination.to_string());
+                let directory = File::open(directory).or_else(|_| File::open("/"))?;
+                (
+                    Some(check_push(context, destination, image)?),
+                    (directory.into(), path),
+                )
+            }
+        };
         let note = context.step.component.failure_note.as_ref();
-        let note =
-            note.map(|start| PathBuf::from(format!("{}{}", start.display(), context.facts().node)));
+        let note = note.map(|start| PathBuf::from(format!("{}{}", start.display(), facts.node)));
         let planned = Self {
             directory: Fd::new(directory),
             path,
@@ -54,7 +82,8 @@ impl PlannedSave {
             is_note_seen: (context.step.component.failure_note.as_ref())
                 .is_some_and(|start| start.exists()),
             note,
-            node: save_node(context)?,
+            node,
+            push,
         };
         planned.peers().as_ref().map(Peers::sign).transpose()?;
         Ok(Some(planned))
@@ -93,6 +122,7 @@ impl PlannedSave {
             node: self.node.clone(),
             squash_options: self.squash_options.clone(),
             max_processors: self.max_processors,
+            push: self.push.clone(),
         })
     }
 
@@ -108,6 +138,24 @@ impl Drop for PlannedSave {
     fn drop(&mut self) {
         self.peers().inspect(Peers::withdraw);
     }
+}
+
+fn check_push(
+    context: &StepContext,
+    destination: Destination,
+    image: Option<&ImageRequest>,
+) -> Result<SavePush> {
+    let step = context.step;
+    let check = CheckPush {
+        site: step.site.paths.clone(),
+        destination,
+        image: image.map(|image| image.pull.source.clone()),
+    };
+    Ok(SavePush {
+        access: Program::new(step.prepared.executable().clone()).ask(&check, context.job)?,
+        destination: check.destination,
+        job: Some(job_key(step.id.job, context.job)),
+    })
 }
 
 /// Returns `None` if no other node can have the same target.

@@ -74,11 +74,17 @@ impl Options {
             Setting::Workdir => self.workdir = Some(text.into()),
             Setting::Name => self.name = Some(name(utf8(text)?)?),
             Setting::Save => {
+                let (pattern, node) = (Pattern(text.to_owned()), "node".into());
+                let any = JobFacts {
+                    node,
+                    ..JobFacts::default()
+                };
                 ensure!(
-                    !text.as_bytes().ends_with(b"/"),
+                    pattern.destination(&any, registries)?.is_some()
+                        || !text.as_bytes().ends_with(b"/"),
                     "{text:?} is a directory: name a file in it"
                 );
-                self.save = Some(Pattern(text.to_owned()));
+                self.save = Some(pattern);
             }
             Setting::Env => self.env = list(text, variable)?,
             Setting::Unshare => self.unshare = list(text, |word| utf8(word)?.parse())?,

@@ -4,7 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
+
+use crate::config::registries::RegistrySettings;
 use crate::environment::Environment;
+use crate::image::Destination;
 
 /// What Slurm puts for `%a` outside an array.
 const NO_ARRAY_TASK: u32 = 0xffff_fffe;
@@ -41,6 +45,15 @@ impl Pattern {
             (Ok(rest), Some(home)) => directory.join(home).join(rest),
             _ => directory.join(path),
         }
+    }
+
+    /// Where this has a container pushed to. Returns `None` if it names a `.sqsh`.
+    pub(crate) fn destination(
+        &self,
+        facts: &JobFacts,
+        registries: &RegistrySettings,
+    ) -> Result<Option<Destination>> {
+        Destination::of_output(self.expand(facts).as_ref(), registries)
     }
 
     pub fn differs_by_node(&self) -> bool {

@@ -44,7 +44,7 @@ pub static FLAGS: [Flag; 19] = {
             "[pyxis] keep the container under this name, reuse it, or join it if it runs; \
              MODE is auto, create, exec or no_exec"),
         flag("container-save", Save, Value("PATH"),
-            "[pyxis] save the container as a SquashFS file when the step ends"),
+            "[pyxis] save the container as a SquashFS file, or push it to docker://REGISTRY/IMAGE:TAG, when the step ends"),
         flag("container-env", Env, Value("NAME[=VALUE][,...]"),
             "[pyxis] let these variables of the job win over the image's"),
         flag("container-unshare", Unshare, Value("net,ipc,uts"),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use pyxis_spank::slurm_conf;
 use tracing::{error, info};
 
+use crate::config::registries::RegistrySettings;
 use crate::environment::Environment;
 use crate::helper::save::note;
 use crate::helper::save::peers::SrunsList;
@@ -75,6 +76,14 @@ pub fn before_launch(
     // A node that sees this file knows that its note there will be seen.
     let _ = component.failure_note.as_ref().map(fs::File::create);
     let pattern = Pattern(save.text.clone());
+    let mut targets = TARGETS.lock().unwrap_or_else(PoisonError::into_inner);
+    if !matches!(
+        pattern.destination(facts, &RegistrySettings::default()),
+        Ok(None)
+    ) {
+        targets.entry(save.directory.clone()).or_default();
+        return;
+    }
     let target = SaveTarget::open(&pattern.path(facts, &save.directory, variables));
     let Some(directory) = target
         .as_ref()
@@ -83,7 +92,6 @@ pub fn before_launch(
     else {
         return;
     };
-    let mut targets = TARGETS.lock().unwrap_or_else(PoisonError::into_inner);
     let list = targets.entry(directory.to_owned()).or_default();
     if is_spread && !pattern.differs_by_node() && list.is_none() {
         *list = SrunsList::sign(directory, save_id).ok();

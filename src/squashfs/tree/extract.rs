@@ -14,10 +14,10 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use super::{Attributes, Directory, Kind, NodeId, Source, Step, Table, Tree, copy_range, shown};
+use crate::pipeline::{self, Submit};
 use crate::processors;
 use crate::progress::Progress;
 use crate::squashfs::format::inode::is_device;
-use crate::squashfs::pipeline::{self, Submit};
 
 /// Beyond this, threads only wait for each other in the file system.
 const MAX_THREADS: usize = 16;

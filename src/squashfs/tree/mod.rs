@@ -119,6 +119,11 @@ impl Tree {
         }
     }
 
+    /// The node at a relative path. No link is followed.
+    pub fn find(&self, path: &Path) -> Option<NodeId> {
+        (path.iter()).try_fold(Self::ROOT, |parent, name| self.child(parent, name))
+    }
+
     /// Panics unless `directory` is one.
     pub fn entries_mut(&mut self, directory: NodeId) -> &mut Entries {
         match &mut self[directory].kind {
@@ -180,7 +185,7 @@ impl Tree {
     }
 
     /// How many names each node has.
-    pub(super) fn count_names(&self) -> Result<Table<u32>> {
+    pub fn count_names(&self) -> Result<Table<u32>> {
         let mut names = self.table(0);
         self.walk(|step, _, id| {
             names[id] += u32::from(step != Step::Leave);
@@ -190,7 +195,7 @@ impl Tree {
     }
 
     /// The bytes in the files that have names.
-    pub(super) fn content_size(&self, names: &Table<u32>) -> u64 {
+    pub fn content_size(&self, names: &Table<u32>) -> u64 {
         let size = |(id, node): (NodeId, &Node)| match node.kind {
             Kind::File { size, .. } if names[id] > 0 => size,
             _ => 0,

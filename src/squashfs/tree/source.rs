@@ -25,7 +25,7 @@ pub enum Origin {
 
 impl Origin {
     /// Returns nothing if the file has vanished from the disk since the tree was made.
-    pub(in crate::squashfs) fn open(&self, path: &Path) -> Result<Option<Source>> {
+    pub fn open(&self, path: &Path) -> Result<Option<Source>> {
         Ok(Some(match self {
             Self::Image(image, inode) => {
                 Source::Image(image.file(*inode).with_context(|| image.unreadable())?)

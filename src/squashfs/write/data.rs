@@ -15,12 +15,12 @@ use tracing::warn;
 use super::contents::{Contents, State};
 use super::output::Output;
 use crate::config::save::Uncompressed;
+use crate::pipeline::{self, JOBS_PER_THREAD, Submit};
 use crate::processors;
 use crate::progress::Progress;
 use crate::squashfs::codec::{Codec, Encoder};
 use crate::squashfs::format::inode::Tail;
 use crate::squashfs::format::{Block, SizeWord};
-use crate::squashfs::pipeline::{self, JOBS_PER_THREAD, Submit};
 use crate::squashfs::tree::{Kind, NodeId, Origin, Source, Step, Table, Tree, is_zero, shown};
 
 /// The memory that all threads and their jobs may take together.

@@ -95,6 +95,7 @@ pub fn evict(store: &Store, goal: Goal) -> Result<Pruned> {
         _ => fs::remove_file(store.cache_path().join(STAMP)),
     };
     store.pins().expire();
+    remove_where(&store.area(Area::Locations), |_, age| age > days(90));
     remove_where(&store.area(Area::FirstUses), |_, age| age > days(1));
     if !pruned.removed.is_empty() {
         store.names().retain(|id| store.has_image(id));
@@ -130,7 +131,8 @@ impl<'a> Eviction<'a> {
     fn run(mut self, goal: Goal) -> Result<Pruned> {
         let (store, settings) = (self.store, &self.store.settings().store);
         let mut candidates = CacheEntry::list(store, Area::Images)?;
-        let layers_of = |image: &CacheEntry| (image.name.clone(), image.layers().to_vec());
+        let layers_of =
+            |image: &CacheEntry| (image.name.clone(), image.layers().cloned().collect());
         self.images = candidates.iter().map(layers_of).collect();
         candidates.extend(CacheEntry::list(store, Area::Copies)?);
         let newest = candidates.iter().map(|entry| entry.last_use).max();
@@ -180,7 +182,7 @@ impl<'a> Eviction<'a> {
                 continue;
             }
             self.pruned.removed.push(entry.label());
-            for layer in entry.layers().iter().filter_map(|name| layers.get(name)) {
+            for layer in entry.layers().filter_map(|name| layers.get(name)) {
                 self.remove(layer)?;
             }
         }
@@ -225,7 +227,7 @@ impl<'a> Eviction<'a> {
         let is_new = |name: &String| !self.images.contains_key(name);
         for image in CacheEntry::list_where(self.store, Area::Images, is_new)? {
             self.images
-                .insert(image.name.clone(), image.layers().to_vec());
+                .insert(image.name.clone(), image.layers().cloned().collect());
         }
         Ok(self.images.values().any(|layers| layers.contains(layer)))
     }

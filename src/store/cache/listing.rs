@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::record::{EntryRecord, RECORD};
+use super::record::{Built, EntryRecord, RECORD};
 use crate::store::Store;
 use crate::store::disk::{modified, names_in};
 use crate::store::layout::Area;
@@ -62,8 +62,13 @@ impl CacheEntry {
         (self.record.as_ref().map(EntryRecord::usage)).unwrap_or_default()
     }
 
-    pub fn layers(&self) -> &[String] {
-        self.record.as_ref().map_or(&[], |record| &record.layers)
+    /// The entries among the layers that this one keeps from eviction.
+    pub fn layers(&self) -> impl Iterator<Item = &String> {
+        (self.record.iter()).flat_map(|record| record.layers.iter().chain(&record.retained))
+    }
+
+    pub fn built(&self) -> Option<Built> {
+        self.record.as_ref()?.built
     }
 
     /// What messages call the entry. One that was made from a file must not be taken for that file.
@@ -72,6 +77,9 @@ impl CacheEntry {
             (_, None) => self.name.clone(),
             (Area::Copies, Some(record)) => format!("the store's copy of {}", record.name),
             (Area::Partial, Some(record)) => format!("the unfinished copy of {}", record.name),
+            (Area::Images, Some(record)) if record.built.is_some() && record.digest.is_none() => {
+                format!("the build cache of {}", record.name)
+            }
             (Area::Images, Some(record)) if record.digest.is_none() => {
                 format!("the store's unpacked copy of {}", record.name)
             }

@@ -12,8 +12,11 @@ pub const RECORD: &str = "record.json";
 pub const COPY: &str = "image.sqsh";
 pub const SENTINEL_FILE: &str = "sentinel";
 pub const SENTINEL_DIRECTORY: &str = "sentinel.d";
+/// An image's documents. Those of release 0.1.0 get them later, or never.
+pub const MANIFEST: &str = "manifest.json";
+pub const CONFIG: &str = "config.json";
 /// The names that the record's size and checksum leave out.
-pub const NOT_CONTENT: [&str; 3] = [RECORD, SENTINEL_FILE, SENTINEL_DIRECTORY];
+pub const NOT_CONTENT: [&str; 5] = [RECORD, SENTINEL_FILE, SENTINEL_DIRECTORY, MANIFEST, CONFIG];
 
 /// The kernel's limit for an overlay's lower directories.
 const MAX_LOWER_DIRECTORIES: usize = 500;
@@ -26,11 +29,26 @@ pub struct EntryRecord {
     pub platform: Option<Platform>,
     /// The layer entries that an image needs.
     pub layers: Vec<String>,
+    /// More entries among the layers that stay for as long as this one does. It is whole without them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retained: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built: Option<Built>,
     /// How many directories an image stacks. Their names are their numbers, 0 at the bottom.
     #[serde(rename = "height", deserialize_with = "lower_directory_count")]
     pub lower_directories: usize,
     #[serde(rename = "survey")]
     pub content: SizeAndChecksum,
+}
+
+/// What an entry among the images is, if `pyxis build` has made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Built {
+    Image,
+    /// The result of one instruction.
+    Step,
+    /// The directory of a `RUN --mount=type=cache`, whose files change.
+    CacheMount,
 }
 
 impl EntryRecord {

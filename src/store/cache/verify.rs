@@ -12,7 +12,7 @@ use super::checksum::SizeAndChecksum;
 use super::damage::remove_sentinels;
 use super::evict::{Goal, evict};
 use super::listing::CacheEntry;
-use super::record::{NOT_CONTENT, RECORD};
+use super::record::{Built, NOT_CONTENT, RECORD};
 use super::verify_file::verify_file;
 use crate::progress::Progress;
 use crate::squashfs::is_damage;
@@ -63,7 +63,7 @@ pub fn verify(store: &Store, repair: bool, progress: &Progress) -> Result<Verify
     });
     let bad: HashSet<&String> = problems.keys().map(|&index| &entries[index].name).collect();
     let describe = |(index, entry): (usize, &CacheEntry)| {
-        let inherited = entry.layers().iter().any(|layer| bad.contains(layer));
+        let inherited = entry.layers().any(|layer| bad.contains(layer));
         let inherited = inherited.then(|| "one of its layers is damaged".to_owned());
         Some(Damage {
             name: entry.label(),
@@ -119,6 +119,9 @@ fn check(store: &Store, entry: &CacheEntry) -> Option<String> {
     let Some(record) = &entry.record else {
         return Some("its record is missing or unreadable".into());
     };
+    if record.built == Some(Built::CacheMount) {
+        return None;
+    }
     let is_missing = |layer: &String| !store.area(Area::Layers).join(layer).exists();
     if record.layers.iter().any(is_missing) {
         return Some("one of its layers is missing".into());

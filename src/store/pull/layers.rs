@@ -1,125 +1,45 @@
-//! Downloads and extracts an image's layers in parallel, and stacks them into a stored image.
+//! Downloads and extracts layers in parallel.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
-use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
 
-use super::stored_layer::StoredLayer;
-use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat, extract_verified, limits};
-use crate::image::{Digest, Manifest, Origin, settings_files};
+use super::stored_layer::{METADATA, ROOT, StoredLayer};
+use crate::image::Layer;
+use crate::image::layer::{WhiteoutFormat, extract_verified, limits};
 use crate::processors;
 use crate::progress::Progress;
+use crate::store::Store;
 use crate::store::cache::entry;
 use crate::store::cache::record::EntryRecord;
 use crate::store::cache::room::SpaceGuard;
 use crate::store::cache::staged::{self, StagedEntry};
-use crate::store::disk::open_regular;
 use crate::store::records::write_json;
 use crate::store::work_lock::WorkLock;
-use crate::store::{ImageId, PullRequest, Store};
-
-const ROOT: &str = "root";
-const METADATA: &str = "notes.json";
 
 /// A layer keeps up to three cores busy. The lower bound hides the network's delays, and the
 /// upper one bounds the memory.
 const LAYERS_AT_ONCE: (usize, usize) = (3, 12);
 
+/// Opens a layer's blob, as [`Origin::layer`](crate::image::Origin::layer) does.
+pub(in crate::store) type OpenBlob<'a> =
+    &'a (dyn Fn(&Layer) -> Result<Box<dyn Read + Send>> + Sync);
+
 /// It is told of each regular file that has been extracted.
 pub(in crate::store) type OnFile<'a> = &'a (dyn Fn(&File) + Sync);
 
-/// Downloads what the store lacks of an image. The returned locks keep it from eviction.
-pub(in crate::store) fn fetch_image(
-    store: &Store,
-    request: &PullRequest,
-    digest: &Digest,
-    origin: &Origin,
-    observers: (&Progress, OnFile),
-) -> Result<Vec<File>> {
-    let manifest = origin.manifest(digest, &request.platform)?;
-    ensure!(
-        manifest.layers.len() <= limits::LAYERS,
-        "the image has {} layers, and the limit is {}",
-        manifest.layers.len(),
-        limits::LAYERS
-    );
-    let scratch = staged::begin(store)?;
-    let whiteouts = WhiteoutFormat::probe(scratch.path()).context("cannot write in the store")?;
-    let destination = store.image_path(&ImageId::of(digest, &request.platform));
-    let layers = StoredLayer::all(store, &manifest.layers, origin, &destination);
-    let _locks = fetch_layers(store, &layers, origin, whiteouts, observers)?;
-
-    let members = stack(&layers, &manifest, request, scratch.path(), whiteouts)?;
-    let mut record = EntryRecord {
-        name: request.source.to_string(),
-        digest: Some(digest.clone()),
-        platform: Some(request.platform.clone()),
-        lower_directories: members.len(),
-        ..EntryRecord::default()
-    };
-    for (number, member) in members.iter().enumerate() {
-        let place = scratch.path().join(number.to_string());
-        match member {
-            Member::Patch(path) => fs::rename(path, place)?,
-            Member::Layer(path) => symlink(
-                Path::new("../..").join(path.strip_prefix(store.cache_path())?),
-                place,
-            )?,
-        }
-    }
-    record.layers = distinct(&layers).map(|l| l.key.hex().into()).collect();
-    staged::publish(vec![StagedEntry::new(
-        scratch,
-        destination,
-        record,
-        &HashMap::new(),
-    )?])
-}
-
-fn stack(
-    layers: &[StoredLayer],
-    manifest: &Manifest,
-    request: &PullRequest,
-    workspace: &Path,
-    whiteouts: WhiteoutFormat,
-) -> Result<Vec<Member>> {
-    let mut stack = Stack::new(workspace, whiteouts);
-    for StoredLayer { layer, path, .. } in layers {
-        let (whiteouts, metadata): (WhiteoutFormat, LayerMetadata) =
-            read_layer_metadata(&path.join(METADATA))
-                .context("the store is damaged (run `pyxis verify --repair`)")?;
-        let pushed = stack.push(&path.join(ROOT), whiteouts, &metadata);
-        pushed.with_context(|| format!("layer {}", layer.digest))?;
-    }
-    let provenance = request.provenance();
-    stack.finish(&settings_files::render(&manifest.config, &provenance))
-}
-
-/// This file can be larger than a record may be. Only a pull reads it, within the job's cgroup.
-fn read_layer_metadata<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let read = || -> io::Result<T> {
-        Ok(serde_json::from_reader(BufReader::new(open_regular(
-            path,
-        )?))?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
 /// The returned locks keep the layers from eviction.
-fn fetch_layers(
+pub(super) fn fetch_layers(
     store: &Store,
     layers: &[StoredLayer],
-    origin: &Origin,
+    open: OpenBlob,
     whiteouts: WhiteoutFormat,
     (progress, on_file): (&Progress, OnFile),
 ) -> Result<Vec<File>> {
@@ -142,7 +62,7 @@ fn fetch_layers(
     progress.expect(total);
     let download = Download {
         store,
-        origin,
+        open,
         whiteouts,
         progress,
         on_file,
@@ -160,14 +80,14 @@ fn fetch_layers(
     }
 }
 
-fn distinct<'a>(layers: &'a [StoredLayer]) -> impl Iterator<Item = &'a StoredLayer<'a>> {
+pub(super) fn distinct<'a>(layers: &'a [StoredLayer]) -> impl Iterator<Item = &'a StoredLayer<'a>> {
     let mut seen = HashSet::new();
     layers.iter().filter(move |layer| seen.insert(layer.key))
 }
 
 struct Download<'a> {
     store: &'a Store,
-    origin: &'a Origin,
+    open: OpenBlob<'a>,
     whiteouts: WhiteoutFormat,
     progress: &'a Progress,
     on_file: OnFile<'a>,
@@ -222,7 +142,7 @@ impl Download<'_> {
         }
         self.space_guard.ensure_space()?;
         let scratch = staged::begin(self.store)?;
-        let blob = ProgressReader(self.origin.layer(layer)?, self.progress);
+        let blob = self.progress.counting((self.open)(layer)?);
         let watch = |_| {
             self.space_guard.ensure_space()?;
             match self.failure.get() {
@@ -265,15 +185,5 @@ impl Download<'_> {
         if let Err(error) = outcome {
             let _ = self.failure.set(error);
         }
-    }
-}
-
-struct ProgressReader<'a, R>(R, &'a Progress);
-
-impl<R: Read> Read for ProgressReader<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .read(buffer)
-            .inspect(|&count| self.1.advance(count as u64))
     }
 }

@@ -3,15 +3,17 @@
 pub(super) mod layers;
 pub(super) mod reply;
 mod share;
-mod stored_layer;
+pub(super) mod stack;
+pub(super) mod stored_layer;
 
 use std::cell::OnceCell;
 
 use anyhow::Result;
 use tracing::warn;
 
-use self::layers::{OnFile, fetch_image};
+use self::layers::OnFile;
 use self::share::fetch_and_share;
+use self::stack::fetch_image;
 use super::cache::entry;
 use super::cache::evict::apply_limits;
 use super::cache::room::retry_with_room;
@@ -36,19 +38,18 @@ pub fn pull(
     progress: &Progress,
     on_download: &dyn Fn(),
 ) -> Result<Digest> {
-    request.check(&site.settings)?;
-    let pull = Pull {
-        store,
-        request,
-        site,
-        environment,
-        progress,
-        origin: OnceCell::new(),
-        shared: OnceCell::new(),
-    };
-    let outcome = pull.run(on_download);
-    drop(pull);
+    let outcome = Pull::new(store, request, (site, environment), progress)?.run(on_download);
     outcome.map_err(|error| store.clean_up_after(error))
+}
+
+/// The digest that [`pull`] would make available.
+pub(crate) fn resolve(
+    store: &Store,
+    request: &PullRequest,
+    site: &Site,
+    environment: &Environment,
+) -> Result<Digest> {
+    Pull::new(store, request, (site, environment), &Progress::default())?.resolve()
 }
 
 struct Pull<'a> {
@@ -61,7 +62,25 @@ struct Pull<'a> {
     shared: OnceCell<Option<ImageDirectory>>,
 }
 
-impl Pull<'_> {
+impl<'a> Pull<'a> {
+    fn new(
+        store: &'a Store,
+        request: &'a PullRequest,
+        (site, environment): (&'a Site, &'a Environment),
+        progress: &'a Progress,
+    ) -> Result<Self> {
+        request.check(&site.settings)?;
+        Ok(Self {
+            store,
+            request,
+            site,
+            environment,
+            progress,
+            origin: OnceCell::new(),
+            shared: OnceCell::new(),
+        })
+    }
+
     fn run(&self, on_download: &dyn Fn()) -> Result<Digest> {
         let digest = self.resolve()?;
         let id = ImageId::of(&digest, &self.request.platform);

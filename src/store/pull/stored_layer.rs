@@ -5,13 +5,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::image::{Digest, Layer, Origin};
+use crate::image::{Digest, Layer};
 use crate::store::Store;
 use crate::store::cache::record::{EntryRecord, RECORD};
 use crate::store::layout::Area;
 use crate::store::records::read_json;
 
-pub(super) struct StoredLayer<'a> {
+pub(super) const ROOT: &str = "root";
+pub(super) const METADATA: &str = "notes.json";
+
+pub(in crate::store) struct StoredLayer<'a> {
     pub layer: &'a Layer,
     pub key: &'a Digest,
     pub path: PathBuf,
@@ -19,15 +22,20 @@ pub(super) struct StoredLayer<'a> {
 
 impl<'a> StoredLayer<'a> {
     /// If the `image` is there, it is being mended, and its links lead to the keys that it has had.
-    pub fn all(store: &Store, layers: &'a [Layer], origin: &Origin, image: &Path) -> Vec<Self> {
-        let record = read_json::<EntryRecord>(&image.join(RECORD)).ok().flatten();
+    pub fn all(
+        store: &Store,
+        layers: &'a [Layer],
+        lists_blobs: bool,
+        image: Option<&Path>,
+    ) -> Vec<Self> {
+        let record = image.and_then(|image| read_json::<EntryRecord>(&image.join(RECORD)).ok()?);
         let path_of = |key: &Digest| store.area(Area::Layers).join(key.hex());
         let is_known = |key: &&Digest| match &record {
             Some(record) => record.layers.iter().any(|name| name == key.hex()),
             None => path_of(key).exists(),
         };
         let place = |layer: &'a Layer| {
-            let preferred = match origin.lists_blobs() {
+            let preferred = match lists_blobs {
                 true => &layer.digest,
                 false => &layer.diff_id,
             };

@@ -21,7 +21,7 @@ use super::file_system::{is_on_network, nearest_existing};
 use super::flatten::write_image;
 use super::image_directory::{ImageDirectory, Owner};
 use super::prune::prune_directories;
-use super::pull::layers::fetch_image;
+use super::pull::stack::fetch_image;
 use super::worker::work_as;
 use super::{ImageId, Pruned, PullRequest, Selection, Store, root_squash};
 use crate::config::site::Site;

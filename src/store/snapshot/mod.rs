@@ -1,6 +1,9 @@
 //! A container's files as its overlay shows them, worked out from the layers without a mount.
 
+mod changes;
 mod edit;
+mod files;
+mod layer;
 mod scan;
 
 use std::fs::File;
@@ -8,19 +11,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+pub(crate) use self::changes::changes;
 pub use self::edit::Edit;
+pub(crate) use self::files::Files;
+pub use self::layer::Layer;
 use self::scan::Scanner;
 use crate::config::save::{SaveSettings, WriteOptions};
 use crate::progress::Progress;
 use crate::squashfs::tree::{Modes, Tree};
-use crate::squashfs::{self, Image, Writer};
-
-pub enum Layer {
-    /// A layer of an overlay with `userxattr`: a device numbered 0:0 is a whiteout, and
-    /// `user.overlay.opaque` hides a lower directory.
-    Directory(PathBuf),
-    Image(Image),
-}
+use crate::squashfs::{self, Writer};
 
 pub struct Snapshot {
     /// The layers, bottom first.
@@ -70,6 +69,11 @@ impl Snapshot {
         let tree = self.merge(Modes::Usable)?;
         tree.extract(directory, progress)
             .with_context(|| format!("cannot copy the image into {}", directory.display()))
+    }
+
+    /// All files, with the modes that they have in the layers.
+    pub(crate) fn tree(&self) -> Result<Tree> {
+        self.merge(Modes::Original)
     }
 
     fn merge(&self, image_modes: Modes) -> Result<Tree> {

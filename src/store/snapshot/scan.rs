@@ -21,13 +21,17 @@ const XATTR_BYTES: usize = 64 << 10;
 pub struct Scanner {
     /// Files with several links, by device and inode number.
     linked: HashMap<(u64, u64), NodeId>,
+    /// The paths of the last layer's whiteouts and opaque directories.
+    pub hiding: Vec<PathBuf>,
 }
 
 impl Scanner {
     pub fn add(&mut self, tree: &mut Tree, layer: &Path) -> Result<()> {
+        self.hiding.clear();
         let mut scan = Scan {
             tree,
             linked: &mut self.linked,
+            hiding: &mut self.hiding,
             root: Arc::new(Directory::open(layer)?),
             pending: vec![(PathBuf::new(), Tree::ROOT)],
             buffer: vec![0; XATTR_BYTES],
@@ -42,6 +46,7 @@ impl Scanner {
 struct Scan<'a> {
     tree: &'a mut Tree,
     linked: &'a mut HashMap<(u64, u64), NodeId>,
+    hiding: &'a mut Vec<PathBuf>,
     root: Arc<Directory>,
     pending: Vec<(PathBuf, NodeId)>,
     buffer: Vec<u8>,
@@ -66,6 +71,7 @@ impl Scan<'_> {
         let hides = |xattr: &Xattr| xattr.name == OPAQUE_ATTRIBUTE && xattr.value == b"y";
         if id != Tree::ROOT && xattrs.iter().any(hides) {
             self.tree.entries_mut(id).clear();
+            self.hiding.push(path.to_owned());
         }
         self.tree[id].attributes = attributes(&fs::fstat(&directory)?).with_xattrs(xattrs);
         let mut names = Vec::new();
@@ -94,6 +100,7 @@ impl Scan<'_> {
             }
             FileType::CharacterDevice if stat.st_rdev == 0 => {
                 self.tree.entries_mut(parent).remove(name);
+                self.hiding.push(path.to_owned());
             }
             _ => {
                 let id = match self.linked.get(&identity).filter(|_| stat.st_nlink > 1) {

@@ -1,0 +1,172 @@
+//! Sends an image to a registry, or writes it as an OCI layout or archive.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tracing::warn;
+
+use super::built::Blobs;
+use super::disk::make_private_directory;
+use super::image_id::hashed_name;
+use super::layout::Area;
+use super::tags::set_registry_name;
+use super::{JobKey, Overwrite, PullRequest, SaveTarget};
+use crate::config::registries::is_repository_part;
+use crate::config::site::Site;
+use crate::environment::Environment;
+use crate::image::layout_writer::{self, check_directory};
+use crate::image::{Body, Destination, Digest, Documents, LayerBlob, Reference, Source, Uploader};
+use crate::pipeline;
+use crate::progress::Progress;
+
+/// A layer that comes from another registry has buffers of its own, so this bounds the memory.
+const LAYERS_AT_ONCE: usize = 2;
+
+/// Fails if a push would be refused, before any work goes into the image.
+pub(crate) fn check_destination(
+    destination: &Destination,
+    overwrite: Overwrite,
+    (site, environment): (&Site, &Environment),
+) -> Result<()> {
+    let checked = match destination {
+        Destination::Registry(reference) => {
+            Uploader::new(reference, site, environment).and_then(|uploader| uploader.check_access())
+        }
+        Destination::Layout(path, _) => check_directory(path),
+        Destination::Archive(path, _) => {
+            let target = SaveTarget::open(path)?;
+            return match overwrite {
+                Overwrite::Refuse => target.check_absent(),
+                Overwrite::Replace => Ok(()),
+            };
+        }
+    };
+    checked.with_context(|| format!("cannot push to {destination}"))
+}
+
+pub(crate) struct Push<'a> {
+    pub documents: &'a Documents,
+    pub blobs: &'a Blobs<'a>,
+    /// Whether an archive may replace a file.
+    pub overwrite: Overwrite,
+    /// The job whose later steps are to see that the tag has moved.
+    pub job: Option<JobKey>,
+    pub progress: &'a Progress,
+}
+
+impl Push<'_> {
+    /// Returns the digest that the image has at `destination`.
+    pub fn to(&self, destination: &Destination) -> Result<Digest> {
+        let (documents, open) = (&self.documents.in_oci_format(), |layer: &LayerBlob| {
+            self.blobs.open(&layer.into())
+        });
+        let in_layout = |name| layout_writer::Image {
+            documents,
+            name,
+            open: &open,
+            progress: self.progress,
+        };
+        let pushed = match destination {
+            Destination::Registry(reference) => self.upload(reference),
+            Destination::Layout(path, name) => {
+                let written = in_layout(name.as_deref()).write_directory(path);
+                written.map(|()| documents.digest())
+            }
+            Destination::Archive(path, name) => {
+                let write = |file: &_| in_layout(name.as_deref()).write_archive(file);
+                SaveTarget::open(path)?.publish(self.overwrite, write)?;
+                Ok(documents.digest())
+            }
+        };
+        pushed.with_context(|| format!("cannot push to {destination}"))
+    }
+
+    fn upload(&self, reference: &Reference) -> Result<Digest> {
+        let (site, environment) = self.blobs.caller;
+        let uploader = &Uploader::new(reference, site, environment)?;
+        let (mut missing, mut seen) = (Vec::new(), HashSet::new());
+        for layer in (self.documents.layers.iter()).filter(|layer| seen.insert(&layer.digest)) {
+            if uploader.has_blob(&layer.digest)? || self.mount(uploader, reference, layer)? {
+                self.note_location(reference, layer);
+            } else {
+                self.progress.expect(layer.size);
+                missing.push(layer);
+            }
+        }
+        let send = |layer: &LayerBlob| {
+            let sent = self.send(uploader, layer);
+            sent.with_context(|| format!("layer {}", layer.digest))?;
+            self.note_location(reference, layer);
+            Ok(())
+        };
+        pipeline::run(
+            vec![send; LAYERS_AT_ONCE],
+            |submit| missing.into_iter().try_for_each(submit),
+            Ok,
+        )?;
+        uploader.put_image(self.documents)?;
+        let digest = self.documents.digest();
+        let request = PullRequest {
+            job: self.job.clone(),
+            ..PullRequest::new(Source::Registry(reference.clone()))
+        };
+        if let Err(error) = set_registry_name(self.blobs.store, &request, &digest) {
+            warn!("{reference} may stand for another image on this node: {error:#}");
+        }
+        Ok(digest)
+    }
+
+    fn send(&self, uploader: &Uploader, layer: &LayerBlob) -> Result<()> {
+        let furthest = Cell::new(0);
+        let body = Body {
+            size: layer.size,
+            open: &|| self.blobs.open(&layer.into()),
+            on_progress: &|sent| {
+                let before = furthest.replace(furthest.get().max(sent));
+                self.progress.advance(furthest.get() - before);
+            },
+        };
+        uploader.put_blob(&layer.digest, &body)
+    }
+
+    /// Tries the registry's other repositories that are known to have had the layer.
+    fn mount(&self, uploader: &Uploader, target: &Reference, layer: &LayerBlob) -> Result<bool> {
+        let noted = fs::read_link(self.location(target, layer)).ok();
+        let noted = noted.and_then(|path| path.into_os_string().into_string().ok());
+        let of_base = match self.blobs.base.as_ref().map(|base| &base.source) {
+            Some(Source::Registry(base)) if base.registry() == target.registry() => {
+                Some(base.repository())
+            }
+            _ => None,
+        };
+        let of_base = of_base.filter(|_| self.blobs.open_own(&layer.digest).is_none());
+        let mut candidates = Vec::from_iter(noted.as_deref().into_iter().chain(of_base));
+        candidates.dedup();
+        candidates
+            .retain(|from| *from != target.repository() && from.split('/').all(is_repository_part));
+        for from in candidates {
+            if uploader.mount(&layer.digest, from)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A symlink to the repository of the registry that was last seen to have the layer.
+    fn location(&self, target: &Reference, layer: &LayerBlob) -> PathBuf {
+        let name = hashed_name(&[target.registry().as_str(), layer.digest.hex()]);
+        self.blobs.store.area(Area::Locations).join(name)
+    }
+
+    /// A failure only costs a later push an upload.
+    fn note_location(&self, target: &Reference, layer: &LayerBlob) {
+        let path = self.location(target, layer);
+        let _ = make_private_directory(&self.blobs.store.area(Area::Locations));
+        let _ = fs::remove_file(&path);
+        let _ = symlink(target.repository(), path);
+    }
+}
