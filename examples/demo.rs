@@ -19,6 +19,12 @@ const BATCH: &str = "#!/bin/bash
 srun python3 train.py
 ";
 
+const DOCKERFILE: &str = "FROM registry.example/team/train:v2
+RUN apt-get update -qq && apt-get install -y greeter | tail -n 1
+WORKDIR /app
+COPY train.py .
+";
+
 const TOUR: &[(&str, &str)] = &[
     (
         "The first job on a node pulls its image.",
@@ -47,6 +53,21 @@ const TOUR: &[(&str, &str)] = &[
         "srun -N2 --container-image=./greeter.sqsh greeter",
     ),
     (
+        "Build an image from a Dockerfile in a step, with no Docker, and push it.",
+        "cat Dockerfile; srun --gres=gpu:1 pyxis build -t registry.example/team/train:v3 --push .",
+    ),
+    (
+        "Every node can run it.",
+        "srun -N2 --container-image=registry.example/team/train:v3 --container-mounts=/shared/data:/data:ro \\
+    sh -c 'greeter; python3 train.py'",
+    ),
+    (
+        "Push a container's changes as one more layer.",
+        "srun --container-image=registry.example/team/train:v3 \\
+    --container-save=docker://registry.example/team/train:v4 touch tuned
+pyxis inspect registry.example/team/train:v4",
+    ),
+    (
         "A named container outlives its step.",
         "srun -w node1 --container-image=busybox --container-name=notes sh -c 'echo kept >/note'
 srun -w node1 --container-name=notes cat /note",
@@ -69,6 +90,7 @@ fn main() {
     alice.write("/shared/data/samples.csv", "1,2,3\n");
     alice.write("train.py", TRAIN);
     alice.write("job.sh", BATCH);
+    alice.write("Dockerfile", DOCKERFILE);
 
     if std::env::args().nth(1).as_deref() == Some("shell") {
         open_shell(&alice);

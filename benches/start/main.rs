@@ -3,6 +3,7 @@
 //! Arguments choose among the parts in `main`. `BENCH_PLUGIN` adds another plugin with the same
 //! options, as the rest of its line in plugstack.conf: `/path/to/plugin.so ARGS`.
 
+mod build;
 mod comparison;
 mod connections;
 mod growth;
@@ -126,6 +127,8 @@ fn main() {
         ("named", named::run),
         ("import", throughput::import),
         ("save", throughput::save),
+        ("build", build::build),
+        ("push", build::push),
         ("growth", growth::run),
         ("shared", shared_cache::run),
     ];

@@ -5,18 +5,19 @@ use testbed::{Format, fixtures};
 use crate::comparison::{Candidate, Comparison};
 use crate::{Bench, with_other_plugin};
 
-const ONE_TASK: &str = "srun -Q -n1 -c$(nproc)";
-const IN_JOB: &str = "salloc -Q -c$(nproc)";
+pub const ONE_TASK: &str = "srun -Q -n1 -c$(nproc)";
+pub const IN_JOB: &str = "salloc -Q -c$(nproc)";
 
-fn peak_memory(bench: &Bench, work: &str, command: &str) {
-    let kilobytes = bench
+pub fn peak_memory(bench: &Bench, work: &str, command: &str) {
+    let measured = bench
         .user
         .run(&format!(
-            "command time -o peak -f %M {command} >&2; cat peak"
+            "command time -o peak -f '%M %e' {command} >&2; cat peak"
         ))
         .success();
+    let (kilobytes, seconds) = measured.split_once(' ').unwrap();
     println!(
-        "\n{work} peaked at {} MB.",
+        "\n{work} took {seconds} s, and peaked at {} MB.",
         kilobytes.parse::<u64>().unwrap() / 1000
     );
 }

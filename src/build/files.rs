@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use rustix::fs::FileType;
+use rustix::io::Errno;
 
 use super::context::Context;
 use super::ignore::Ignore;
@@ -131,7 +132,11 @@ impl<'a> Files<'a> {
     }
 
     fn follow(&self, path: &Path) -> Result<Option<Entry>> {
-        let path = self.merged.view().resolve(path)?;
+        let is_loop = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::LOOP);
+        let path = match self.merged.view().resolve(path) {
+            Err(error) if error.downcast_ref().is_some_and(is_loop) => return Ok(None),
+            other => other?,
+        };
         Ok(self
             .merged
             .view()

@@ -12,7 +12,7 @@ use super::Context;
 use super::output::print;
 use crate::config::registries::{Host, is_repository_part};
 use crate::image::check_login;
-use crate::image::credentials::edit::{edit_logins, entry};
+use crate::image::credentials::edit::edit_logins;
 use crate::image::credentials::{
     Keyring, Login as Found, LoginQuery, Secret, lasting_auth_file, runtime_auth_file,
 };
@@ -118,7 +118,7 @@ impl Login {
             .with_context(|| format!("cannot log in to {}", scope.host))?;
         let secret = Secret::Password { user, password };
         edit_logins(&file, |logins| {
-            _ = logins.insert(scope.key(), entry(&secret))
+            _ = logins.insert(scope.key(), secret.auth_entry())
         })?;
         let in_force = scope.login_in_force(context)?;
         if in_force.secret.is_some_and(|other| other != secret) {

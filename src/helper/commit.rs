@@ -8,6 +8,7 @@ use crate::environment::Environment;
 use crate::image::{Destination, Digest, Draft, Source};
 use crate::progress::Progress;
 use crate::progress::display::{Style, show};
+use crate::runtime::user_namespace::Ids;
 use crate::store::built::{Blobs, NewBlob, flat_image, now, read_settings};
 use crate::store::container::{Container, Lower, Record};
 use crate::store::{
@@ -23,6 +24,8 @@ pub struct Commit<'a> {
     pub lower: &'a Lower,
     pub source_date_epoch: Option<i64>,
     pub job: Option<JobKey>,
+    /// The caller's ids outside any user namespace.
+    pub user: Ids,
     pub style: Style,
 }
 
@@ -47,6 +50,7 @@ impl Commit<'_> {
                 blobs: &blobs,
                 overwrite,
                 job: self.job.clone(),
+                user: self.user,
                 progress,
             };
             push.to(destination)

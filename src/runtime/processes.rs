@@ -26,10 +26,12 @@ pub fn list(namespace: impl AsFd) -> io::Result<Vec<Pid>> {
     Ok(inside.collect())
 }
 
+/// The caller is spared.
 pub fn kill_all(namespace: impl AsFd) -> io::Result<()> {
     let deadline = Instant::now() + EXIT_TIMEOUT;
     loop {
         let mut left = list(&namespace)?;
+        left.retain(|&pid| pid != rustix::process::getpid());
         if left.is_empty() || Instant::now() > deadline {
             return Ok(());
         }

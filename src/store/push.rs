@@ -22,6 +22,7 @@ use crate::image::layout_writer::{self, check_directory};
 use crate::image::{Body, Destination, Digest, Documents, LayerBlob, Reference, Source, Uploader};
 use crate::pipeline;
 use crate::progress::Progress;
+use crate::runtime::user_namespace::Ids;
 
 /// A layer that comes from another registry has buffers of its own, so this bounds the memory.
 const LAYERS_AT_ONCE: usize = 2;
@@ -55,6 +56,8 @@ pub(crate) struct Push<'a> {
     pub overwrite: Overwrite,
     /// The job whose later steps are to see that the tag has moved.
     pub job: Option<JobKey>,
+    /// The caller's ids outside any user namespace.
+    pub user: Ids,
     pub progress: &'a Progress,
 }
 
@@ -77,7 +80,9 @@ impl Push<'_> {
                 written.map(|()| documents.digest())
             }
             Destination::Archive(path, name) => {
-                let write = |file: &_| in_layout(name.as_deref()).write_archive(file);
+                let write = |file: &_| {
+                    in_layout(name.as_deref()).write_archive(file, (self.user.uid, self.user.gid))
+                };
                 SaveTarget::open(path)?.publish(self.overwrite, write)?;
                 Ok(documents.digest())
             }

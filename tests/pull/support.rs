@@ -40,6 +40,11 @@ impl User {
         Self(self.0.env(name, value))
     }
 
+    #[allow(dead_code, reason = "the tests of builds use it")]
+    pub fn on(&self, host: &testbed::Host) -> Self {
+        Self(self.0.on(host))
+    }
+
     /// `toml` continues the table `[registries]`.
     pub fn settings(&self, toml: &str) {
         // However full or busy this machine is, nothing is evicted or taken for an outage.

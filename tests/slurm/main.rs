@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod background;
+mod build;
 mod cluster;
 mod command;
 mod common;

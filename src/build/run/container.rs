@@ -1,30 +1,28 @@
-//! The container of one `RUN`. This process becomes the first of its PID namespace, so that nothing
-//! outlasts the command or a cancelled build.
+//! The container of one `RUN`. No process of it outlasts the command, or a cancelled build.
 //!
 //! Unlike a job's container it has the image's own `/tmp` and `/run`, and none of the user's accounts
 //! or of the site's mounts and hooks. The undo log takes out what it does add.
 
 use std::fs;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
-use rustix::process::{DumpableBehavior, Signal, WaitOptions};
 
+use super::processes::{Pids, Processes};
 use super::request::{Mounted, Request};
 use crate::build::stage::Program;
 use crate::config::devices::DeviceSettings;
 use crate::devices::{self, Allocation, Binding, is_selection_variable};
 use crate::environment::Environment;
-use crate::runtime::namespaces::{Isolation, create_cgroup_namespace, create_mount_namespace};
+use crate::runtime::namespaces::{Isolation, create_cgroup_namespace};
 use crate::runtime::plan::{FileSystem, Mount, Operation, STEP_DIRECTORY, Source};
 use crate::runtime::root::Root;
 use crate::runtime::root_mount::Overlay;
 use crate::runtime::rootfs::Rootfs;
 use crate::runtime::undo_log::UndoLog;
-use crate::runtime::{accounts, pid_namespace, standard};
+use crate::runtime::{accounts, standard};
 use crate::sys::process::CommandSetup;
 use crate::sys::seccomp::pretend_id_changes;
 
@@ -55,17 +53,16 @@ impl Container<'_> {
         self.request.workspace.join("undo-log")
     }
 
-    /// Call this in a new process with one thread, in the user namespace.
-    pub fn run(&self) -> Result<ExitStatus> {
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        pid_namespace::enter_new()?;
-        rustix::process::setsid()?;
+    /// Call this in a new process with one thread, in the user namespace. It returns `None` if the
+    /// container cannot have such `pids`.
+    pub fn run(&self, pids: Pids) -> Result<Option<ExitStatus>> {
+        let Some(processes) = Processes::isolate(pids)? else {
+            return Ok(None);
+        };
         if !self.request.process.has_network {
             Isolation::Network.create()?;
         }
-        create_mount_namespace()?;
         let rootfs = self.mount_root()?;
-        rootfs.apply_entry(&standard::new_proc())?;
         let apply =
             |operations: &[Operation]| operations.iter().try_for_each(|one| rootfs.apply(one));
         apply(&system_mounts(rootfs.root()))?;
@@ -77,12 +74,10 @@ impl Container<'_> {
         // Without it the command only sees the limits under another path.
         let _ = create_cgroup_namespace();
         pretend_id_changes().context("cannot install the seccomp filter")?;
-        // This process has the build's variables, and descriptors that lead to the host.
-        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
         let modified = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
         let before = [LOADER_CACHE, LDCONFIG_CACHE].map(modified);
-        let status = self.run_command(&variables)?;
+        let status = processes.wait_for(&self.spawn(&variables)?)?;
         if !of_gpus.is_empty() && modified(LOADER_CACHE) != before[0] {
             let cleaned = devices::remove_driver_from_loader_cache(&root, &of_gpus);
             cleaned.map_or(Ok(()), |content| fs::write(LOADER_CACHE, content))?;
@@ -90,7 +85,7 @@ impl Container<'_> {
                 let _ = fs::remove_file(LDCONFIG_CACHE);
             }
         }
-        Ok(status)
+        Ok(Some(status))
     }
 
     fn mount_root(&self) -> Result<Rootfs> {
@@ -182,7 +177,7 @@ impl Container<'_> {
         operations
     }
 
-    fn run_command(&self, variables: &Environment) -> Result<ExitStatus> {
+    fn spawn(&self, variables: &Environment) -> Result<Child> {
         let process = &self.request.process;
         let (program, arguments) = match &process.program {
             Program::Script(_) => (script_path(), &[][..]),
@@ -192,7 +187,7 @@ impl Container<'_> {
         command.args(arguments).env_clear().envs(variables.iter());
         command.current_dir(&process.directory).stdin(Stdio::null());
         command.stderr(std::io::stdout().as_fd().try_clone_to_owned()?);
-        let child = command
+        command
             .afresh()
             .spawn()
             .with_context(|| match &process.program {
@@ -200,16 +195,7 @@ impl Container<'_> {
                     format!("cannot run {}", text.lines().next().unwrap_or_default())
                 }
                 Program::Words(_) => format!("cannot run {}", program.display()),
-            })?;
-        // The orphans of the namespace become our children too.
-        loop {
-            let ended = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))?;
-            if let Some((_, status)) =
-                ended.filter(|(pid, _)| pid.as_raw_pid() as u32 == child.id())
-            {
-                return Ok(ExitStatus::from_raw(status.as_raw()));
-            }
-        }
+            })
     }
 }
 
@@ -220,7 +206,7 @@ fn script_path() -> PathBuf {
 fn system_mounts(root: &Root) -> Vec<Operation> {
     let names = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
     let of_host = names.map(|path| Mount::mirror(path).read_only().optional());
-    let mounts = [Mount::mirror("/sys").read_only()]
+    let mounts = [Mount::mirror("/proc"), Mount::mirror("/sys").read_only()]
         .into_iter()
         .chain(of_host);
     [

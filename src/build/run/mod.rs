@@ -3,6 +3,7 @@
 mod account;
 mod container;
 mod output;
+mod processes;
 mod request;
 mod step;
 
@@ -190,6 +191,7 @@ fn ask(options: &Options, request: &Request, secrets: &[&[u8]]) -> Result<Option
         });
         let reply = (passing.context("cannot start a thread"))
             .and_then(|_| await_reply(options, &ours, &mut child));
+        ours.shut_down();
         let _ = (child.kill(), child.wait());
         reply
     })

@@ -8,9 +8,11 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use pyxis_base::sys::{Fork, wait_for_exit};
+use rustix::process::DumpableBehavior;
 
 use super::account::Account;
 use super::container::{Container, Gpus};
+use super::processes::Pids;
 use super::request::{Reply, Request};
 use crate::channel::Channel;
 use crate::config::site::Site;
@@ -43,13 +45,19 @@ fn run(
     let below = Files::of(&Vec::from_iter((0..request.height).map(lower)))?;
     let account = Account::find(&request.process.user, &below)?;
     user_namespace::enter_new_as(account.ids)?;
+    // This process has the build's variables, and descriptors that lead to the host.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let container = Container {
         request,
         home: &account.home,
         gpus: gpus.map(|gpus| (gpus, &site.settings.devices)),
         job,
     };
-    let status = run_in_child(&container)?;
+    let status = match run_in_child(&container, Pids::Own)? {
+        None => run_in_child(&container, Pids::Host)?,
+        ended => ended,
+    };
+    let status = status.context("the container did not start")?;
     ensure!(status.success(), "the command failed ({status})");
     let edits = without_additions(&container.undo_log(), &container.upper())?;
     let Some(tree) = changes(&container.upper(), &edits, &below)? else {
@@ -62,17 +70,19 @@ fn run(
 }
 
 /// Returns once the container's last process has ended.
-fn run_in_child(container: &Container) -> Result<ExitStatus> {
+fn run_in_child(container: &Container, pids: Pids) -> Result<Option<ExitStatus>> {
     let (ours, theirs) = Channel::pair()?;
     let child = Fork::run(|| {
-        let outcome = container.run().map(ExitStatus::into_raw);
+        let outcome = container
+            .run(pids)
+            .map(|ended| ended.map(ExitStatus::into_raw));
         let _ = theirs.send(&outcome.map_err(|error| format!("{error:#}")));
     })?;
     drop(theirs);
-    let outcome = ours.receive::<Result<i32, String>>()?;
+    let outcome = ours.receive::<Result<Option<i32>, String>>()?;
     wait_for_exit(child.pid(), None);
     let outcome = outcome.context("the container was killed, perhaps for lack of memory")?;
     outcome
-        .map(ExitStatus::from_raw)
+        .map(|ended| ended.map(ExitStatus::from_raw))
         .map_err(|message| anyhow!(message))
 }

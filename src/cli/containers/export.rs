@@ -15,6 +15,7 @@ use crate::helper::export::{self, gain_access, source_date_epoch};
 use crate::plugin::job::own_job_key;
 use crate::processors;
 use crate::progress::display::Style;
+use crate::runtime::user_namespace::Ids;
 use crate::squashfs::Changed;
 use crate::store::container::{ContainerId, Lower, SetupLock, sweep_containers};
 use crate::store::{ImageLost, Overwrite, Store};
@@ -107,6 +108,7 @@ pub fn export(
                 lower,
                 source_date_epoch,
                 job,
+                user: Ids::current(),
                 style,
             };
             commit.push(&destination, target.overwrite).and_then(print)

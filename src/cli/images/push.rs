@@ -14,6 +14,7 @@ use crate::image::{Destination, Digest, Source};
 use crate::plugin::job::own_job_key;
 use crate::processors;
 use crate::progress::display::{Style, show};
+use crate::runtime::user_namespace::Ids;
 use crate::store::built::{Blobs, flat_image};
 use crate::store::container::{ImageFile, Lower};
 use crate::store::{self, Described, Overwrite, PullRequest, Store};
@@ -93,6 +94,7 @@ pub fn push_image(
             blobs: &Blobs::new(store, (site, environment), image.base.clone()),
             overwrite: Overwrite::Replace,
             job: own_job_key(environment),
+            user: Ids::current(),
             progress,
         };
         push.to(destination)

@@ -21,6 +21,7 @@ use crate::messages::{Lifetime, Save, SavePush};
 use crate::processors;
 use crate::runtime::namespaces::detach_every_tmpfs;
 use crate::runtime::processes;
+use crate::runtime::user_namespace::Ids;
 use crate::store::container::{
     Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
@@ -233,6 +234,7 @@ impl Save {
         note: &mut Note,
     ) -> Result<()> {
         let site = self.store.site()?;
+        let user = Ids::current();
         push.access.assume(&site);
         gain_access(self.namespaces.user.as_ref());
         note.keep_beating();
@@ -244,6 +246,7 @@ impl Save {
             lower,
             source_date_epoch: self.source_date_epoch,
             job: push.job.clone(),
+            user,
             style: self.style,
         };
         commit.push(&push.destination, Overwrite::Replace).map(drop)

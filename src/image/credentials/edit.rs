@@ -6,22 +6,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::read_text;
-use super::secret::Secret;
-
-/// A login as an auth file has it.
-pub fn entry(secret: &Secret) -> Value {
-    match secret {
-        Secret::Password { user, password } => {
-            json!({ "auth": BASE64_STANDARD.encode(format!("{user}:{password}")) })
-        }
-        Secret::IdentityToken(token) => json!({ "identitytoken": token }),
-        Secret::RegistryToken(token) => json!({ "registrytoken": token }),
-    }
-}
 
 /// Lets `change` edit the logins by their keys. Returns whether that has changed the file, which
 /// only its owner can read afterwards.

@@ -111,7 +111,7 @@ impl Keyring {
         let entry = |reference: &Reference| {
             let secret = self.find(&LoginQuery::of(reference)).secret?;
             let key = format!("{}/{}", reference.registry(), reference.repository());
-            Some((key, edit::entry(&secret)))
+            Some((key, secret.auth_entry()))
         };
         let auths = serde_json::Map::from_iter(references.filter_map(entry));
         variables.set(

@@ -1,5 +1,8 @@
 //! A login's secret, and the request that it is looked up for.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
 use crate::config::registries::Host;
 use crate::image::Reference;
 use crate::image::reference::UserInfo;
@@ -17,6 +20,17 @@ pub enum Secret {
 }
 
 impl Secret {
+    /// The login as an auth file has it.
+    pub fn auth_entry(&self) -> Value {
+        match self {
+            Self::Password { user, password } => {
+                json!({ "auth": BASE64_STANDARD.encode(format!("{user}:{password}")) })
+            }
+            Self::IdentityToken(token) => json!({ "identitytoken": token }),
+            Self::RegistryToken(token) => json!({ "registrytoken": token }),
+        }
+    }
+
     /// The part that no message may show.
     pub fn text(&self) -> &str {
         match self {

@@ -96,18 +96,22 @@ impl Image<'_> {
         put_bytes(INDEX, &self.add_to(read_index(directory)?))
     }
 
-    /// Fills an empty file.
-    pub fn write_archive(&self, mut file: &File) -> Result<()> {
+    /// Fills an empty file. skopeo 1.9 unpacks only an archive in which its user has these ids.
+    pub fn write_archive(&self, mut file: &File, (uid, gid): (u32, u32)) -> Result<()> {
         let add = |name: &str, size: u64, fill: &dyn Fn(&File) -> Result<()>| {
             let (mut entry, mut file) = (EntryBuilder::new_ustar(), file);
-            entry
-                .path(name)
-                .mode(0o644)?
-                .uid(0)?
-                .gid(0)?
-                .mtime(0)?
-                .size(size)?;
-            file.write_all(&entry.entry_type(EntryType::Regular).finish_bytes())?;
+            let (kind, mode) = match name.ends_with('/') {
+                true => (EntryType::Directory, 0o755),
+                false => (EntryType::Regular, 0o644),
+            };
+            entry.path(name).entry_type(kind).mode(mode)?.size(size)?;
+            file.write_all(
+                &entry
+                    .uid(uid.into())?
+                    .gid(gid.into())?
+                    .mtime(0)?
+                    .finish_bytes(),
+            )?;
             fill(file)?;
             let padding = size.next_multiple_of(BLOCK) - size;
             anyhow::Ok(file.write_all(&[0; BLOCK as usize][..padding as usize])?)
@@ -118,6 +122,8 @@ impl Image<'_> {
             })
         };
         add_bytes(MARKER.0, MARKER.1)?;
+        add_bytes("blobs/", b"")?;
+        add_bytes("blobs/sha256/", b"")?;
         add_bytes(INDEX, &self.add_to(json!({ "schemaVersion": 2 })))?;
         for (digest, content) in self.small_blobs() {
             add_bytes(&blob_name(&digest), content)?;

@@ -16,7 +16,7 @@ use super::Message;
 use super::server::Server;
 use crate::{Auth, Certificates};
 
-/// Opens the repositories under `public/` to all, and the others to one login.
+/// Lets all pull from the repositories under `public/`, and one login pull and push everywhere.
 pub struct TokenService {
     server: Server,
     name: String,
@@ -57,11 +57,11 @@ impl TokenService {
     }
 
     pub fn token(&self, repository: &str) -> String {
-        self.signer.token(Some(repository), now() + HOUR)
+        self.signer.token(&[(repository, "pull")], now() + HOUR)
     }
 
     pub fn expired_token(&self, repository: &str) -> String {
-        self.signer.token(Some(repository), now() - HOUR)
+        self.signer.token(&[(repository, "pull")], now() - HOUR)
     }
 }
 
@@ -75,11 +75,19 @@ fn now() -> u64 {
 fn answer(request: &Message, signer: &Signer) -> Message {
     let query = request.target().split_once('?').unwrap_or_default().1;
     let form = format!("{query}&{}", String::from_utf8_lossy(&request.body));
-    let field = |name: &str| {
-        let mut pairs = form.split('&').filter_map(|pair| pair.split_once('='));
-        let value = pairs.find(|pair| pair.0 == name)?.1.replace('+', " ");
-        Some(percent_decode_str(&value).decode_utf8_lossy().into_owned())
+    let fields = |name: &str| -> Vec<String> {
+        let pairs = form.split('&').filter_map(|pair| pair.split_once('='));
+        let decode = |value: &str| {
+            percent_decode_str(&value.replace('+', " "))
+                .decode_utf8_lossy()
+                .into_owned()
+        };
+        pairs
+            .filter(|pair| pair.0 == name)
+            .map(|pair| decode(pair.1))
+            .collect()
     };
+    let field = |name: &str| fields(name).into_iter().next();
     let login = format!("{}:{}", TokenService::USER, TokenService::PASSWORD);
     let login = format!("Basic {}", BASE64_STANDARD.encode(login));
     let (is_known, key) = match (field("refresh_token"), request.header("authorization")) {
@@ -89,10 +97,18 @@ fn answer(request: &Message, signer: &Signer) -> Message {
         (None, Some(given)) if given != login => return Message::answer(401, ""),
         (None, given) => (given.is_some(), "token"),
     };
-    let scope = field("scope").unwrap_or_default();
-    let repository = scope.split(':').nth(1);
-    let granted = repository.filter(|name| is_known || name.starts_with("public/"));
-    let token = signer.token(granted, now() + HOUR);
+    let scopes = fields("scope").join(" ");
+    let grant = |scope| {
+        let (name, actions) = str::strip_prefix(scope, "repository:")?.split_once(':')?;
+        match is_known {
+            true => Some((name, actions)),
+            false => name.starts_with("public/").then_some((name, "pull")),
+        }
+    };
+    let token = signer.token(
+        &Vec::from_iter(scopes.split(' ').filter_map(grant)),
+        now() + HOUR,
+    );
     Message::answer(200, json!({ key: token }).to_string())
 }
 
@@ -112,13 +128,13 @@ impl Signer {
         }
     }
 
-    /// A JSON Web Token that lets its bearer pull from `repository`.
-    fn token(&self, repository: Option<&str>, expiry: u64) -> String {
-        let grant = |name| json!({ "type": "repository", "name": name, "actions": ["pull"] });
+    /// A JSON Web Token that lets its bearer do these actions in these repositories.
+    fn token(&self, grants: &[(&str, &str)], expiry: u64) -> String {
+        let grant = |&(name, actions): &(&str, &str)| json!({ "type": "repository", "name": name, "actions": Vec::from_iter(actions.split(',')) });
         let header = json!({ "typ": "JWT", "alg": "ES256", "x5c": [self.certificate] });
         let claims = json!({
             "iss": "testbed", "aud": "testbed", "exp": expiry,
-            "access": Vec::from_iter(repository.map(grant)),
+            "access": Vec::from_iter(grants.iter().map(grant)),
         });
         let parts = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
         let signed = parts.join(".");

@@ -1,0 +1,89 @@
+//! Building on the PyTorch image, and pushing a change to it.
+
+use testbed::Registry;
+
+use crate::Bench;
+use crate::comparison::{Candidate, Comparison};
+use crate::throughput::{IN_JOB, ONE_TASK, peak_memory};
+
+const FROM: &str = "FROM docker.io/library/torch";
+/// Its fastest setting for a user with one id: the kernel's overlay, no OCI runtime, and no registry check.
+const BUILDAH: &str =
+    "buildah --storage-driver overlay --storage-opt overlay.ignore_chown_errors=true";
+
+pub fn build(bench: &Bench) {
+    let user = &bench.user;
+    user.write(
+        "one/Dockerfile",
+        format!("{FROM}\nARG N\nRUN echo $N >/number\n"),
+    );
+    user.run(&format!(
+        "pyxis pull -q torch; {BUILDAH} pull -q docker.io/library/torch; sync"
+    ))
+    .success();
+    for (title, number) in [
+        ("A one-line `RUN` on the PyTorch image", "$EPOCHREALTIME"),
+        ("The same again, with no change", "0"),
+    ] {
+        let options = format!("--build-arg N={number} -t one one");
+        let theirs = format!("{BUILDAH} bud -q --layers --pull-never --isolation chroot {options}");
+        Comparison {
+            title,
+            candidates: vec![
+                Candidate::new("`buildah bud`", theirs),
+                Candidate::new("`pyxis build`", format!("pyxis build {options}")),
+            ],
+            rounds: 9,
+            within: "",
+        }
+        .run(user);
+    }
+    user.run(&format!("{BUILDAH} rmi --all --force")).success();
+
+    user.write(
+        "large/Dockerfile",
+        format!("{FROM}\nRUN cp -a /usr /copy\n"),
+    );
+    peak_memory(
+        bench,
+        "A build that copies `/usr`",
+        "pyxis build --no-cache large",
+    );
+    user.run("pyxis prune --all").success();
+}
+
+pub fn push(bench: &Bench) {
+    bench.provide_image("torch");
+    let save = |name, target| {
+        let step = format!("{ONE_TASK} --container-image=torch --container-save={target}");
+        Candidate::new(name, format!("{step} sh -c 'date +%N >/changed'"))
+            .after("rm -f out.sqsh; sync")
+    };
+    Comparison {
+        title: "Saving the PyTorch image after a small change",
+        candidates: vec![
+            save("To a file", "out.sqsh"),
+            save(
+                "To a new repository of its registry",
+                "docker://docker.io/team/changed$round",
+            ),
+        ],
+        rounds: 3,
+        within: IN_JOB,
+    }
+    .run(&bench.user);
+
+    let other = bench.cluster.add_registry(Registry::builder());
+    let target = format!("registry.example:{}/torch", other.port());
+    peak_memory(
+        bench,
+        "A push to another registry",
+        &format!("pyxis push torch {target}"),
+    );
+    peak_memory(
+        bench,
+        "A push of the `.sqsh`",
+        &format!("pyxis push torch.sqsh {target}"),
+    );
+    bench.user.run("pyxis prune --all").success();
+}

@@ -1,0 +1,6 @@
+# escape=`
+FROM busybox
+ENV DATA=/data `
+    MODE=train
+RUN echo "$DATA $MODE" `
+    >/paths

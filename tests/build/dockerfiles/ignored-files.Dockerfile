@@ -1,0 +1,3 @@
+FROM busybox
+COPY . /src
+RUN find /src -type f | sort >/listing
