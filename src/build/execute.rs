@@ -1,7 +1,7 @@
 //! Carries planned stages out. A step comes from the cache if all that it depends on is unchanged.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,14 +11,14 @@ use tracing::info;
 use super::copy::{Changes, Copier, Downloads, copy_item};
 use super::files::Files;
 use super::options::Options;
-use super::run::{self, BOUND};
+use super::run::{self, BOUND, Bound};
 use super::stage::{Action, Base, Copy, From, Mount, Place, Run, Source, Stage};
 use crate::image::layer::{Merged, View};
 use crate::image::{Digest, Draft, LayerBlob, Platform};
 use crate::progress::Progress;
 use crate::progress::display::{Style, show};
-use crate::store::built::{self, Blobs, NewBlob, Step, StepKey, now};
-use crate::store::{BaseImage, Described, Scratch, Stacked, Usage, make_room};
+use crate::store::built::{self, Blobs, CacheMount, NewBlob, Step, StepKey, now};
+use crate::store::{BaseImage, Described, Stacked, Usage, make_room};
 
 /// Raise this when the same inputs come to give another layer.
 const CACHE_VERSION: u32 = 1;
@@ -30,6 +30,8 @@ type NewLayer = Option<(NewBlob, LayerBlob)>;
 struct Built {
     draft: Draft,
     base: Option<BaseImage>,
+    /// The key of the last step. One that makes no layer still decides about those after it.
+    last_step: Option<StepKey>,
 }
 
 impl Built {
@@ -46,6 +48,8 @@ struct Executor<'a> {
     stages: RefCell<HashMap<*const Stage, Built>>,
     /// They keep the build's blobs from eviction.
     steps: RefCell<Vec<Step>>,
+    /// The cache mounts that `--no-cache` has emptied.
+    emptied: RefCell<HashSet<String>>,
 }
 
 /// Builds `target` and the stages that it needs, and adds its image to the store.
@@ -54,6 +58,7 @@ pub fn execute(options: &Options, target: &Stage, name: &str) -> Result<(Digest,
         options,
         stages: RefCell::default(),
         steps: RefCell::default(),
+        emptied: RefCell::default(),
     };
     let built = executor.stage(target)?;
     let digest = show("unpacking the image", Style::Auto, |progress| {
@@ -98,7 +103,11 @@ impl Executor<'_> {
                 (draft, None)
             }
         };
-        Ok(Built { draft, base })
+        Ok(Built {
+            draft,
+            base,
+            last_step: None,
+        })
     }
 
     fn act(&self, built: &mut Built, action: &Action, place: &Place) -> Result<Option<LayerBlob>> {
@@ -117,6 +126,7 @@ impl Executor<'_> {
             anyhow::Ok(StepKey::of(&json!([
                 CACHE_VERSION,
                 built.fingerprint(),
+                built.last_step,
                 source_date_epoch,
                 inputs
             ])))
@@ -142,6 +152,7 @@ impl Executor<'_> {
             }
         };
         built.draft.set_time(step.time);
+        built.last_step = Some(before);
         let layer = step.layer.clone();
         self.steps.borrow_mut().push(step);
         Ok(layer)
@@ -189,7 +200,7 @@ impl Executor<'_> {
             .iter()
             .map(of_mount)
             .collect::<Result<Vec<_>>>()?;
-        Ok(json!({ "run": run.process, "mounts": mounts, "gpus": self.options.has_gpus }))
+        Ok(json!({ "run": run.process, "mounts": mounts, "gpus": self.options.gpu_models }))
     }
 
     fn copy_inputs(&self, copy: &Copy, downloads: &Downloads) -> Result<Value> {
@@ -244,7 +255,7 @@ impl Executor<'_> {
                 let bound = run
                     .mounts
                     .iter()
-                    .filter_map(|mount| self.copy_bound(mount).transpose());
+                    .filter_map(|mount| self.prepare(mount).transpose());
                 return run::run(
                     self.options,
                     run,
@@ -274,13 +285,23 @@ impl Executor<'_> {
         changes.finish().map(write).transpose()
     }
 
-    /// A bind mount gets a copy, which lacks the ignored files and takes any writes.
-    fn copy_bound(&self, mount: &Mount) -> Result<Option<Scratch>> {
-        let Mount::Bind { from, source, .. } = mount else {
-            return Ok(None);
+    /// Returns the source of a bind mount.
+    fn prepare(&self, mount: &Mount) -> Result<Option<Bound>> {
+        let store = self.options.store;
+        let (from, source) = match mount {
+            Mount::Bind { from, source, .. } => (from, source),
+            Mount::Cache { id, .. }
+                if !self.options.uses_cache && self.emptied.borrow_mut().insert(id.clone()) =>
+            {
+                return CacheMount::empty(store, id).map(|()| None);
+            }
+            _ => return Ok(None),
         };
-        let ((files, _source), store) = (self.files(from)?, self.options.store);
+        let (files, stacked) = self.files(from)?;
         let item = files.named(source)?;
+        if let Some(stacked) = stacked {
+            return Ok(Some(Bound::Stage(stacked, item.entry.path)));
+        }
         let mut changes = Changes::new(View(&[]), 0);
         if item.entry.found.kind().is_dir() {
             let (attributes, kind) = files.node(&item.entry)?;
@@ -294,7 +315,7 @@ impl Executor<'_> {
         )?;
         let scratch = store.scratch()?;
         tree.extract(scratch.path(), &Progress::default())?;
-        Ok(Some(scratch))
+        Ok(Some(Bound::Copy(scratch)))
     }
 
     /// The files of a stage last as long as the returned stack.

@@ -9,15 +9,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::context::Context;
 use super::ignore::Ignore;
-use super::pattern::{self, has_wildcard};
-use crate::image::layer::{Found, Merged, clean};
+use super::pattern::{self, from_top, has_wildcard};
+use crate::image::layer::{Found, Merged};
 use crate::image::{Digest, Hasher};
+use crate::runtime::root::climbs_out;
 use crate::squashfs::tree::{Attributes, Directory, Kind, Origin};
 
 pub struct Files<'a> {
@@ -36,7 +37,7 @@ pub struct Item {
 
 pub struct Entry {
     /// The path from the top, free of links but for its last name.
-    path: PathBuf,
+    pub path: PathBuf,
     pub found: Found,
 }
 
@@ -71,7 +72,7 @@ impl<'a> Files<'a> {
             return Ok(vec![self.named(source)?]);
         }
         let mut paths = vec![PathBuf::new()];
-        for name in &self.path_of(source)? {
+        for name in &from_top(source) {
             let pattern = pattern::for_paths(&name.to_string_lossy())?;
             let mut matches = Vec::new();
             for parent in paths {
@@ -90,23 +91,29 @@ impl<'a> Files<'a> {
             }
             paths = matches;
         }
-        Ok(paths
-            .iter()
-            .filter_map(|path| self.item(path).ok())
-            .collect())
+        let items = Vec::from_iter(paths.iter().filter_map(|path| self.item(path).ok()));
+        match items.is_empty() {
+            true => self.check_inside(source).map(|()| items),
+            false => Ok(items),
+        }
     }
 
     /// What `source` names, in which nothing is a wildcard.
     pub fn named(&self, source: &str) -> Result<Item> {
-        self.item(&self.path_of(source)?)
+        (self.item(&from_top(source))).or_else(|error| self.check_inside(source).and(Err(error)))
     }
 
-    fn path_of(&self, source: &str) -> Result<PathBuf> {
+    /// Gives the likely reason why `source` has named nothing.
+    fn check_inside(&self, source: &str) -> Result<()> {
         let advice = self
             .ignore
             .map_or("", |_| ": build with a directory above it as the context");
-        clean(source.as_bytes())
-            .map_err(|_| anyhow!("{source:?} is outside {}{advice}", self.whose()))
+        ensure!(
+            !climbs_out(source.as_ref()),
+            "{source:?} is outside {}{advice}",
+            self.whose()
+        );
+        Ok(())
     }
 
     fn item(&self, path: &Path) -> Result<Item> {

@@ -1,6 +1,6 @@
 //! What one build is given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Context;
 use super::secrets::Secrets;
@@ -15,8 +15,8 @@ pub struct Options<'a> {
     pub target: Option<String>,
     pub secrets: Secrets,
     pub uses_cache: bool,
-    /// Whether `RUN` will have a GPU.
-    pub has_gpus: bool,
+    /// Those that `RUN` will have, since compilers look at them.
+    pub gpu_models: BTreeSet<String>,
     pub source_date_epoch: Option<i64>,
     pub store: &'a Store,
     pub caller: (&'a Site, &'a Environment),

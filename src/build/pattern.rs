@@ -1,7 +1,22 @@
-//! Docker's wildcards, as regular expressions.
+//! Docker's paths, and its wildcards as regular expressions.
+
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use regex_lite::{Regex, escape};
+
+/// A path without its leading slash. As for Docker, `..` cancels the name before it, and stays at the top.
+pub fn from_top(path: impl AsRef<Path>) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for part in path.as_ref().components() {
+        match part {
+            Component::Normal(name) => clean.push(name),
+            Component::ParentDir => _ = clean.pop(),
+            _ => {}
+        }
+    }
+    clean
+}
 
 pub fn has_wildcard(text: &str) -> bool {
     text.contains(['*', '?', '['])

@@ -24,7 +24,7 @@ pub enum Base {
     Scratch,
     /// The opened image keeps it from eviction.
     Image {
-        image: Described,
+        image: Box<Described>,
         _opened: Option<Lower>,
     },
     /// A `.sqsh`, and its name.

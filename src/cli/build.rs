@@ -65,7 +65,9 @@ impl Build {
             target: self.target.clone(),
             secrets: Secrets::read(&self.secret, environment)?,
             uses_cache: !self.no_cache,
-            has_gpus: gpus(context).is_some(),
+            gpu_models: gpus(context)
+                .map(|gpus| gpus.allocation.models())
+                .unwrap_or_default(),
             source_date_epoch: source_date_epoch(environment)?,
             store: &store,
             caller: (site, environment),
@@ -139,7 +141,7 @@ fn parse_name(text: &str, context: &Context) -> Result<Reference> {
 fn gpus(Context { site, environment }: &Context) -> Option<Gpus> {
     let allocation =
         is_in_job(environment).then(|| gres::of_caller(environment, &site.settings.devices))?;
-    allocation.has_gpus().then(|| Gpus {
+    (!allocation.models().is_empty()).then(|| Gpus {
         allocation,
         binding: gres::binding(environment),
     })

@@ -9,6 +9,7 @@ use super::cdi;
 use super::detection::{detect_all, is_gpu_node};
 use super::gpu::Gpu;
 use super::host::Host;
+use super::nvidia::Card;
 use crate::config::devices::DeviceSettings;
 
 /// A step's share of the node's devices. The default has no GPU.
@@ -110,9 +111,21 @@ impl Allocation {
         !self.listed.is_empty()
     }
 
-    /// Whether a container would get a GPU. Call it in one of the step's tasks.
-    pub(crate) fn has_gpus(&self) -> bool {
-        !self.indexes(&Host::this_machine()).is_empty()
+    /// The models of the GPUs that a container would get. Where the kernel names none, the vendor
+    /// stands for it. Call it in one of the step's tasks.
+    pub(crate) fn models(&self) -> BTreeSet<String> {
+        let host = Host::this_machine();
+        let cards = Card::all(&host);
+        let model = |gpu: &Gpu| {
+            Card::of(&cards, gpu).map_or_else(
+                || format!("{:?}", gpu.vendor(&host)),
+                |card| card.model.clone(),
+            )
+        };
+        self.indexes(&host)
+            .into_iter()
+            .map(|index| model(&self.listed[index]))
+            .collect()
     }
 
     /// The indexes of the container's GPUs, ascending. Call it in one of the step's tasks.

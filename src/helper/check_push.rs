@@ -3,14 +3,14 @@
 //! The save runs outside the job's cgroups, where none of the user's programs may. So this helper
 //! runs what the logins and the site's settings need, and then tries the registry as the save will.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pyxis_base::executable::Helper;
 
 use super::request::HelperRequest;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::image::credentials::Keyring;
-use crate::image::{Destination, Source, forbid_programs, registry_variables};
+use crate::image::credentials::{Keyring, LoginQuery};
+use crate::image::{Destination, Source, Uploader, forbid_programs, registry_variables};
 use crate::messages::{CheckPush, RegistryAccess};
 use crate::store::{Overwrite, check_destination};
 
@@ -24,14 +24,20 @@ impl HelperRequest for CheckPush {
             variables: registry_variables(&site, &job),
             enroot: site.enroot.given(&job)?,
         };
-        let mut references = Vec::new();
+        let mut logins = Vec::new();
         if let Some(Source::Registry(reference)) = &self.image {
-            references.push(reference);
+            let secret = Keyring::new(&site, &job)?
+                .find(&LoginQuery::of(reference))
+                .secret;
+            logins.extend(secret.map(|secret| (reference, secret.auth_entry())));
         }
         if let Destination::Registry(reference) = &self.destination {
-            references.push(reference);
+            let uploader = Uploader::new(reference, &site, &job)?;
+            (uploader.check_access())
+                .with_context(|| format!("cannot push to {}", self.destination))?;
+            logins.extend(uploader.login_in_use().map(|login| (reference, login)));
         }
-        Keyring::new(&site, &job)?.save_logins(references.into_iter(), &mut access.variables);
+        Keyring::save_logins(logins.into_iter(), &mut access.variables);
         access.assume(&site);
         check_destination(
             &self.destination,

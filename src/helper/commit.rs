@@ -1,6 +1,7 @@
 //! Pushes a container as its image with one more layer.
 
 use anyhow::{Context, Result};
+use tracing::warn;
 
 use super::export::{ContainerLost, count_own_files, without_additions};
 use crate::config::site::Site;
@@ -8,11 +9,10 @@ use crate::environment::Environment;
 use crate::image::{Destination, Digest, Draft, Source};
 use crate::progress::Progress;
 use crate::progress::display::{Style, show};
-use crate::runtime::user_namespace::Ids;
 use crate::store::built::{Blobs, NewBlob, flat_image, now, read_settings};
 use crate::store::container::{Container, Lower, Record};
 use crate::store::{
-    Described, Files, JobKey, Layer, Overwrite, PullRequest, Push, Store, changes, describe,
+    Described, Files, Layer, Overwrite, PullRequest, Push, Pusher, Store, changes, describe,
 };
 
 pub struct Commit<'a> {
@@ -23,9 +23,7 @@ pub struct Commit<'a> {
     pub is_idle: bool,
     pub lower: &'a Lower,
     pub source_date_epoch: Option<i64>,
-    pub job: Option<JobKey>,
-    /// The caller's ids outside any user namespace.
-    pub user: Ids,
+    pub pusher: Pusher,
     pub style: Style,
 }
 
@@ -34,30 +32,52 @@ impl Commit<'_> {
     pub fn push(&self, destination: &Destination, overwrite: Overwrite) -> Result<Digest> {
         let work = |progress: &Progress| {
             let record = self.container.record()?.context(ContainerLost)?;
-            let (mut draft, base, _flat_layer) = match self.describe_base(&record)? {
-                Some(Described { documents, base }) => (Draft::on(&documents)?, base, None),
-                None => {
-                    let (draft, step) =
-                        flat_image(self.store, self.lower, &record.image, progress)?;
-                    (draft, None, Some(step))
+            let on_base = |base: Described| {
+                let mut blobs = Blobs::new(self.store, self.caller, base.base);
+                let draft = Draft::on(&base.documents)?;
+                match self.push_on(draft, &mut blobs, (destination, overwrite), progress) {
+                    Err(error) if blobs.has_base_failed() => Err(error),
+                    outcome => Ok(outcome),
                 }
             };
-            let mut blobs = Blobs::new(self.store, self.caller, base);
-            self.add_changes(&mut draft, &mut blobs, progress)?;
-            progress.restart(Some("pushing"));
-            let push = Push {
-                documents: &draft.finish()?,
-                blobs: &blobs,
-                overwrite,
-                job: self.job.clone(),
-                user: self.user,
-                progress,
-            };
-            push.to(destination)
+            // The node has the base's files, so the work is not lost with the base's source.
+            match self
+                .describe_base(&record)
+                .and_then(|base| base.map(on_base).transpose())
+            {
+                Ok(Some(outcome)) => return outcome,
+                Ok(None) => {}
+                Err(error) => warn!(
+                    "pushing the container's image as one layer, for lack of its own: {error:#}"
+                ),
+            }
+            progress.restart(None);
+            let (draft, _layer) = flat_image(self.store, self.lower, &record.image, progress)?;
+            let blobs = &mut Blobs::new(self.store, self.caller, None);
+            self.push_on(draft, blobs, (destination, overwrite), progress)
         };
         let pushed = show(&format!("saving {destination}"), self.style, work);
         let _ = self.store.empty_trash();
         pushed
+    }
+
+    fn push_on(
+        &self,
+        mut draft: Draft,
+        blobs: &mut Blobs,
+        (destination, overwrite): (&Destination, Overwrite),
+        progress: &Progress,
+    ) -> Result<Digest> {
+        self.add_changes(&mut draft, blobs, progress)?;
+        progress.restart(Some("pushing"));
+        let push = Push {
+            documents: &draft.finish()?,
+            blobs,
+            overwrite,
+            pusher: &self.pusher,
+            progress,
+        };
+        push.to(destination)
     }
 
     /// Returns `None` if no manifest has the layers under the container, or only an engine has them.

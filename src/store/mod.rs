@@ -90,7 +90,7 @@ pub use self::pull::pull;
 pub(crate) use self::pull::reply::PullReply;
 pub(crate) use self::pull::resolve;
 pub(crate) use self::pull::stack::Stacked;
-pub(crate) use self::push::{Push, check_destination};
+pub(crate) use self::push::{Push, Pusher, check_destination};
 pub use self::request::{JobKey, PullRequest};
 pub use self::save_target::{Overwrite, SaveTarget};
 pub use self::scratch::Scratch;

@@ -11,10 +11,12 @@ use tracing::warn;
 
 use super::built::Blobs;
 use super::disk::make_private_directory;
+use super::image_directory::ImageDirectory;
 use super::image_id::hashed_name;
 use super::layout::Area;
+use super::names::Pins;
 use super::tags::set_registry_name;
-use super::{JobKey, Overwrite, PullRequest, SaveTarget};
+use super::{JobKey, Overwrite, PullRequest, SaveTarget, Store};
 use crate::config::registries::is_repository_part;
 use crate::config::site::Site;
 use crate::environment::Environment;
@@ -49,15 +51,37 @@ pub(crate) fn check_destination(
     checked.with_context(|| format!("cannot push to {destination}"))
 }
 
+/// What a push must know of its caller, and cannot find out in a user namespace.
+pub(crate) struct Pusher {
+    ids: Ids,
+    /// The job whose later steps are to see that a tag has moved.
+    job: Option<JobKey>,
+    pins: Vec<Pins>,
+}
+
+impl Pusher {
+    pub fn current(store: &Store, job: Option<JobKey>) -> Self {
+        let shared = job
+            .as_ref()
+            .and_then(|_| ImageDirectory::of_caller(&store.settings().store));
+        Self {
+            ids: Ids::current(),
+            job,
+            pins: shared
+                .map(|shared| shared.pins())
+                .into_iter()
+                .chain([store.pins()])
+                .collect(),
+        }
+    }
+}
+
 pub(crate) struct Push<'a> {
     pub documents: &'a Documents,
     pub blobs: &'a Blobs<'a>,
     /// Whether an archive may replace a file.
     pub overwrite: Overwrite,
-    /// The job whose later steps are to see that the tag has moved.
-    pub job: Option<JobKey>,
-    /// The caller's ids outside any user namespace.
-    pub user: Ids,
+    pub pusher: &'a Pusher,
     pub progress: &'a Progress,
 }
 
@@ -81,7 +105,8 @@ impl Push<'_> {
             }
             Destination::Archive(path, name) => {
                 let write = |file: &_| {
-                    in_layout(name.as_deref()).write_archive(file, (self.user.uid, self.user.gid))
+                    in_layout(name.as_deref())
+                        .write_archive(file, (self.pusher.ids.uid, self.pusher.ids.gid))
                 };
                 SaveTarget::open(path)?.publish(self.overwrite, write)?;
                 Ok(documents.digest())
@@ -95,7 +120,7 @@ impl Push<'_> {
         let uploader = &Uploader::new(reference, site, environment)?;
         let (mut missing, mut seen) = (Vec::new(), HashSet::new());
         for layer in (self.documents.layers.iter()).filter(|layer| seen.insert(&layer.digest)) {
-            if uploader.has_blob(&layer.digest)? || self.mount(uploader, reference, layer)? {
+            if uploader.has_blob(&layer.digest)? || self.mount(uploader, reference, layer) {
                 self.note_location(reference, layer);
             } else {
                 self.progress.expect(layer.size);
@@ -116,9 +141,12 @@ impl Push<'_> {
         uploader.put_image(self.documents)?;
         let digest = self.documents.digest();
         let request = PullRequest {
-            job: self.job.clone(),
+            job: self.pusher.job.clone(),
             ..PullRequest::new(Source::Registry(reference.clone()))
         };
+        if let Some(key) = request.pin_key() {
+            self.pusher.pins.iter().for_each(|pins| pins.remove(&key));
+        }
         if let Err(error) = set_registry_name(self.blobs.store, &request, &digest) {
             warn!("{reference} may stand for another image on this node: {error:#}");
         }
@@ -139,7 +167,7 @@ impl Push<'_> {
     }
 
     /// Tries the registry's other repositories that are known to have had the layer.
-    fn mount(&self, uploader: &Uploader, target: &Reference, layer: &LayerBlob) -> Result<bool> {
+    fn mount(&self, uploader: &Uploader, target: &Reference, layer: &LayerBlob) -> bool {
         let noted = fs::read_link(self.location(target, layer)).ok();
         let noted = noted.and_then(|path| path.into_os_string().into_string().ok());
         let of_base = match self.blobs.base.as_ref().map(|base| &base.source) {
@@ -153,12 +181,9 @@ impl Push<'_> {
         candidates.dedup();
         candidates
             .retain(|from| *from != target.repository() && from.split('/').all(is_repository_part));
-        for from in candidates {
-            if uploader.mount(&layer.digest, from)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        candidates
+            .iter()
+            .any(|from| uploader.mount(&layer.digest, from))
     }
 
     /// A symlink to the repository of the registry that was last seen to have the layer.

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::unpin::unpin;
 use super::{ImageId, PullRequest, Store};
 use crate::image::Digest;
 
@@ -11,15 +10,12 @@ pub(crate) fn set_built_name(store: &Store, request: &PullRequest, digest: &Dige
     store.names().replace(request, digest, true)
 }
 
-/// The registry has `digest` under the name now. So that decides again, also for the rest of the job.
+/// The registry has `digest` under the name now, and decides again from now on.
 pub(crate) fn set_registry_name(
     store: &Store,
     request: &PullRequest,
     digest: &Digest,
 ) -> Result<()> {
-    if let Some(own) = request.pin_key() {
-        unpin(store, |key| key == own);
-    }
     if store.has_image(&ImageId::of(digest, &request.platform)) {
         return store.names().replace(request, digest, false);
     }

@@ -31,7 +31,7 @@ pub(super) fn unpin_absent(store: &Store) -> Result<()> {
 }
 
 /// A pin in the shared cache has the same name as in the store of the node that made it.
-pub(super) fn unpin(store: &Store, is_due: impl Fn(&str) -> bool) {
+fn unpin(store: &Store, is_due: impl Fn(&str) -> bool) {
     let keys: Vec<_> = store.pins().keys().filter(|key| is_due(key)).collect();
     if keys.is_empty() {
         return;

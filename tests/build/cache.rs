@@ -198,3 +198,11 @@ fn source_date_epoch_gives_two_stores_one_digest() {
     };
     assert_eq!(build(), build());
 }
+
+#[test]
+fn a_step_that_changes_no_file_still_decides_about_the_next() {
+    let user = builder();
+    let dockerfile = "FROM busybox\nRUN echo attempt 1\nRUN touch /cloned\n";
+    assert_eq!(ran(&user.build("", dockerfile)), [2, 3]);
+    assert_eq!(ran(&user.build("", &dockerfile.replace('1', "2"))), [2, 3]);
+}

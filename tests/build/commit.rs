@@ -119,3 +119,18 @@ fn a_container_from_a_built_image_has_that_images_layers() {
         user.layers("oci:layout:built")
     );
 }
+
+#[test]
+fn a_container_is_pushed_although_its_bases_source_has_gone() {
+    let (user, base) = (builder(), publish(&cuda()));
+    user.run(&format!("pyxis push {base} oci-archive:c.tar"))
+        .success();
+    change(&user, "oci-archive:c.tar", CHANGE);
+    let export = "pyxis export -f -o oci-archive:c.tar box";
+    assert!(!user.run(export).stderr.contains("warning"));
+    user.run(export)
+        .says("pushing the container's image as one layer")
+        .success();
+    assert_eq!(user.layers("oci-archive:c.tar").len(), 2);
+    assert_eq!(user.inside("oci-archive:c.tar", CHECK), ["new", "0"]);
+}

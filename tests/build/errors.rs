@@ -30,8 +30,8 @@ fn what_is_wrong_or_unsupported_is_named_with_its_line_before_anything_runs() {
             "give --secret id=key,src=FILE",
         ),
         (
-            "RUN --mount=source=..,target=/up true",
-            "\"..\" is outside the context",
+            "RUN --mount=source=../outside,target=/up true",
+            "\"../outside\" is outside the context",
         ),
         ("RUN python3 <<EOF", "no line ends the here-document EOF"),
         ("COPY --parents a /b", "--parents is not supported"),
@@ -209,4 +209,8 @@ fn what_one_id_cannot_do_is_said_once_and_an_unused_stage_does_not_count() {
     let output = user.build("--build-arg VERISON=2", dockerfile);
     output.says("--build-arg VERISON has no effect").success();
     assert_eq!(output.stderr.matches("--chown has no effect").count(), 1);
+    let output = user.build("", "FROM busybox\nUSER root\nUSER 1000\n");
+    output
+        .says("Dockerfile:3: a build has one user id")
+        .success();
 }

@@ -304,3 +304,33 @@ fn inspect_shows_an_image_without_pulling_it() {
     user.run("pyxis inspect absent")
         .fails_with("cannot inspect docker.io/library/absent:latest: not found");
 }
+
+#[test]
+fn an_image_that_was_not_built_here_is_not_pushed_onto_itself() {
+    let (user, name) = (builder(), publish(&cuda()));
+    for _ in 0..2 {
+        user.run(&format!("pyxis push {name}"))
+            .fails_with("has not been built on this machine");
+        user.pull(&name).success();
+    }
+}
+
+#[test]
+fn a_portals_page_is_no_success() {
+    let (user, target) = (builder(), Proxied::new());
+    let push = format!("pyxis push busybox {}/app", target.host());
+    for request in ["POST /v2/", "PUT /v2/app/manifests"] {
+        target.proxy.always(request, Fault::status(200));
+        user.run(&push)
+            .fails_with("does not answer like a registry");
+        target.proxy.resume();
+    }
+}
+
+#[test]
+fn pushes_to_one_layout_at_once_keep_each_others_names() {
+    let user = builder();
+    user.run("pyxis pull -q busybox; seq 8 | xargs -P 8 -I N pyxis push busybox oci:layout:N")
+        .success();
+    assert_eq!(user.run("umoci ls --layout layout").lines().len(), 8);
+}

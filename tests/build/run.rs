@@ -49,14 +49,17 @@ fn a_cache_mount_outlasts_its_build_and_a_bind_mount_changes_nothing() {
         RUN --mount=type=cache,id=count,target=/c,sharing=locked echo run >>/c/log; cp /c/log /log
         RUN --mount=source=src,target=/src,rw echo b >>/src/a; cat /src/* >/seen; ls /src >>/seen
         RUN --mount=source=src,target=/src ! touch /src/b
-        RUN --network=none ls /proc/sys/net/ipv4/conf >/interfaces; ! wget -T 5 http://127.0.0.1:443/ 2>&1 | grep -v 'refused\\|^Connecting'\n";
+        RUN --network=none test \"$(ls /proc/sys/net/ipv4/conf | xargs)\" = \"all default lo\" && wget https://127.0.0.1/ 2>&1 | grep refused\n";
     user.build("", dockerfile).success();
-    user.build("--no-cache -t mounts:1", dockerfile).success();
+    let second = dockerfile.replace("echo run", "echo  run");
+    user.build("-t mounts:1", &second).success();
     assert_eq!(
         user.inside("mounts:1", "cat /log /seen"),
         ["run", "run", "a", "b", "a"]
     );
     assert_eq!(user.read("context/src/a"), "a\n");
+    user.build("--no-cache -t mounts:1", dockerfile).success();
+    assert_eq!(user.inside("mounts:1", "cat /log"), ["run"]);
 }
 
 #[test]
@@ -221,4 +224,30 @@ fn a_download_is_checked_against_its_checksum() {
         .fails_with(&format!("has the checksum sha256:{sum}"));
     user.build("", "FROM busybox\nADD https://registry.example/none.sh /\n")
         .fails_with("answered 404");
+}
+
+#[test]
+fn a_stage_is_mounted_whole_and_keeps_its_files() {
+    let user = builder();
+    let dockerfile = "FROM busybox AS base
+        FROM base AS base
+        RUN echo built >/file; ln -s /file /link
+        FROM busybox
+        RUN --mount=from=base,target=/stage,rw cat /stage/file >/seen; echo changed >/stage/file
+        RUN --mount=from=base,source=/link,target=/one cat /one >>/seen; ! echo changed >/one\n";
+    user.build("-t stage:1", dockerfile).success();
+    assert_eq!(user.inside("stage:1", "cat /seen"), ["built", "built"]);
+}
+
+#[test]
+fn copy_stays_at_the_top_of_the_context_and_gives_a_new_directory_its_mode() {
+    let user = builder();
+    user.write("context/app/main.py", "");
+    let dockerfile = "FROM busybox\nCOPY --chmod=777 ../app /srv/app\nCOPY --chmod=700 app /etc\n";
+    user.build("-t modes:1", dockerfile).success();
+    let modes = user.inside(
+        "modes:1",
+        "stat -c %a /srv /srv/app /srv/app/main.py /etc /etc/main.py",
+    );
+    assert_eq!(modes, ["755", "777", "777", "755", "700"]);
 }

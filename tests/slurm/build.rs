@@ -1,7 +1,7 @@
 //! Building in a step, and `--container-save` to a registry.
 
 use testbed::gpus::{DRIVER_VERSION, Distribution, Layout, Tree};
-use testbed::{Auth, Cluster, Fault, Registry, Shell};
+use testbed::{Auth, Cluster, Fault, Registry, Shell, TokenService};
 
 use crate::common::*;
 
@@ -24,7 +24,8 @@ fn a_step_builds_with_its_gpus_and_all_nodes_run_the_result() {
     let (alice, name) = (cluster.user("alice"), "registry.example/team/train:v3");
     alice.write(
         "Dockerfile",
-        "FROM base\nRUN cp /opt/libown.so.1 /opt/libnew.so.1; ldconfig; load libcuda.so.1; ls /dev | grep -c 'nvidia[0-9]'; true\n",
+        "FROM base\nRUN cp /opt/libown.so.1 /opt/libnew.so.1; ldconfig; load libcuda.so.1; ls /dev | grep -c 'nvidia[0-9]'; \\
+        test -e /dev/nvidiactl || exit 0; mkdir /root/.nv; touch /root/.550.1.$(hostname).checked /root/.nv/kernel\n",
     );
     let built = alice.run(&format!("srun --gres=gpu:2 pyxis build -t {name} --push ."));
     built
@@ -86,21 +87,29 @@ fn jobs_on_the_node_start_from_a_name_that_no_registry_has() {
 
 #[test]
 fn a_job_sees_the_tag_that_it_has_pushed() {
-    let user = user();
-    let name = repository(&user, "app:1");
-    let script = format!(
-        "{BUSYBOX} --container-save=docker://{name} sh -c 'echo saved >/note'
-        srun --container-image={name} --container-save=docker://{name} sh -c 'cat /note; echo again >/note'
-        srun --container-image={name} cat /note
-        printf 'FROM {name}\\nRUN echo built >/note\\n' >Dockerfile
-        srun pyxis build -t {name} --push . >/dev/null 2>&1
-        srun --container-image={name} cat /note"
+    let builder = Cluster::builder().settings("[store]\nshared_cache = '/shared/cache'\n");
+    let cluster = start(builder.host_setup("install -d -m 1777 /shared/cache"));
+    let (alice, name) = (cluster.user("alice"), "registry.example/app:1");
+    let (one, both) = (
+        format!("srun -N1 -n1 -w node1 --container-image={name}"),
+        format!("srun --container-image={name}"),
     );
-    assert_eq!(
-        user.sbatch("-w node1", &script).wait().lines(),
-        ["saved", "again", "built"]
+    alice.write(
+        "job",
+        format!(
+            "{BUSYBOX} --container-save=docker://{name} sh -c 'echo saved >/note'
+            {one} --container-remap-root --container-save=docker://{name} sh -c 'cat /note; echo again >/note'
+            {one} cat /note
+            for word in built rebuilt; do
+                printf 'FROM busybox\\nRUN echo %s >/note\\n' $word >Dockerfile
+                srun -N1 -n1 -w node2 pyxis build -t {name} --push . >/dev/null
+                {both} cat /note
+            done"
+        ),
     );
-    assert_tidy(cluster(), &user);
+    let notes = ["saved", "again", "built", "built", "rebuilt", "rebuilt"];
+    assert_eq!(alice.run("salloc -N2 sh -e job").lines(), notes);
+    assert_tidy(&cluster, &alice);
 }
 
 #[test]
@@ -145,7 +154,17 @@ fn several_nodes_push_the_first_container_or_one_each() {
         .success();
     assert_eq!(one.stderr.matches("exported container").count(), 1);
     save("%N").success();
-    for (tag, node) in [("one", "node1"), ("node1", "node1"), ("node2", "node2")] {
+    let components = format!(
+        "{BUSYBOX} -w node2 --container-save=docker://{name}:het sh -c 'hostname >/node' : -w node1 sh -c 'sleep 1; hostname >/node'"
+    );
+    let het = user.run(&components);
+    assert_eq!(het.stderr.matches("exported container").count(), 1, "{het}");
+    for (tag, node) in [
+        ("one", "node1"),
+        ("het", "node2"),
+        ("node1", "node1"),
+        ("node2", "node2"),
+    ] {
         assert_eq!(
             user.run(&format!("srun --container-image={name}:{tag} cat /node"))
                 .success(),
@@ -205,4 +224,30 @@ fn access_is_checked_before_the_command_and_a_failed_push_keeps_the_container() 
         "ran"
     );
     user.run(&save).says("exported container").success();
+}
+
+#[test]
+fn a_save_uses_the_login_that_a_program_gives_for_the_token_service() {
+    let (user, service) = (user(), cluster().add_token_service());
+    let registry = cluster().add_registry(Registry::builder().auth(service.auth()));
+    let line = format!(
+        "machine auth.docker.io login {} password $TOKEN\n",
+        TokenService::USER
+    );
+    user.write(".config/enroot/.credentials", line);
+    user.write(
+        ".docker/config.json",
+        format!(
+            r#"{{"auths": {{"registry.example:{}": {{"auth": "YTpi"}}}}}}"#,
+            registry.port()
+        ),
+    );
+    let save = format!(
+        "{BUSYBOX} --container-save=docker://registry.example:{}/app true",
+        registry.port()
+    );
+    user.env("TOKEN", TokenService::PASSWORD)
+        .run(&save)
+        .says("exported container")
+        .success();
 }

@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
 
 use crate::build::options::Options;
 use crate::image::{Digest, Hasher, download_url};
@@ -51,12 +53,31 @@ impl<'a> Downloads<'a> {
     }
 }
 
-pub fn file_name(url: &str) -> Option<&str> {
+pub fn file_name(url: &str) -> Option<String> {
     let (_, path) = url
         .split_once("://")?
         .1
         .split(['?', '#'])
         .next()?
-        .rsplit_once('/')?;
-    Some(path).filter(|name| !["", ".", ".."].contains(name))
+        .split_once('/')?;
+    let path = percent_decode_str(path).decode_utf8_lossy();
+    Some(Path::new(&*path).file_name()?.to_str()?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_urls_file_name_is_decoded() {
+        for (url, name) in [
+            (
+                "https://host/whl/torch-2.1.0%2Bcu121.whl?a=/b#c",
+                Some("torch-2.1.0+cu121.whl"),
+            ),
+            ("https://host/a%2F..%2Fb", Some("b")),
+            ("https://host/%2E%2E", None),
+            ("https://host/", None),
+        ] {
+            assert_eq!(super::file_name(url).as_deref(), name);
+        }
+    }
 }

@@ -52,14 +52,14 @@ impl Copier<'_> {
         for source in &self.copy.sources {
             let (name, mode, size, origin) = match source {
                 Source::Text { name, text } => (
-                    &**name,
+                    name.clone(),
                     0o644,
                     text.len() as u64,
                     Origin::Memory(text.as_bytes().into()),
                 ),
                 Source::Url { url, checksum } => {
                     let file: Arc<File> = self.downloads.fetch(url, checksum.as_ref())?.0;
-                    let name = download::file_name(url).or(Some("").filter(|_| !is_directory));
+                    let name = download::file_name(url).or((!is_directory).then(String::new));
                     let name = name
                         .context("the URL ends in no file's name: give one in the destination")?;
                     (name, 0o600, file.metadata()?.len(), Origin::Open(file))
@@ -73,7 +73,11 @@ impl Copier<'_> {
                         if let Some(archive) = self.archive(&item)? {
                             unpacked.push(archive.unpack(changes, destination, self.store)?);
                         } else if item.entry.found.kind().is_dir() {
-                            changes.directory(destination)?;
+                            let is_new = !changes.is_directory(destination)?;
+                            let id = changes.directory(destination)?;
+                            if let Some(&Chmod::Number(mode)) = chmod.filter(|_| is_new) {
+                                changes.tree[id].attributes.mode = mode as u16;
+                            }
                             copy_item(changes, (self.files, &item), destination, chmod)?;
                         } else {
                             let place = place_of(item.name.as_ref(), changes)?;

@@ -38,5 +38,6 @@ pub fn open(options: &Options, name: &str) -> Result<(Base, Settings)> {
     let _opened = store::open_pulled(store, &digest, &request.platform)?;
     let image = store::describe(store, &request, &digest, caller)?;
     let settings = Settings::of_image(Draft::on(&image.documents)?.config);
+    let image = Box::new(image);
     Ok((Base::Image { image, _opened }, settings))
 }

@@ -56,7 +56,12 @@ pub fn plan(options: &Options) -> Result<Rc<Stage>> {
         images: HashMap::new(),
         has_warned_of_owners: false,
     };
-    planner.check_stages()?;
+    let count = planner.sections.len();
+    ensure!(
+        count <= MAX_STAGES,
+        "{} has more than the limit of {MAX_STAGES} stages",
+        file.name
+    );
     for line in before {
         let mut globals = planner.globals.clone();
         planner
@@ -66,8 +71,8 @@ pub fn plan(options: &Options) -> Result<Rc<Stage>> {
     }
     planner.warn_of_unused_arguments();
     let target = match &options.target {
-        None => planner.sections.len() - 1,
-        Some(name) => planner.index_of(name).with_context(|| {
+        None => count - 1,
+        Some(name) => planner.index_of(name, count).with_context(|| {
             let names = Vec::from_iter(planner.sections.iter().filter_map(|lines| name_of(lines)));
             format!(
                 "{} has no stage {name:?}: --target takes one of {names:?}",
@@ -112,28 +117,10 @@ impl Planner<'_> {
         Expander { variables, escape }
     }
 
-    fn index_of(&self, name: &str) -> Option<usize> {
+    /// The last stage of that name among the first `count`.
+    fn index_of(&self, name: &str, count: usize) -> Option<usize> {
         let name = name.to_lowercase();
-        self.sections
-            .iter()
-            .position(|lines| name_of(lines) == Some(&name))
-    }
-
-    fn check_stages(&self) -> Result<()> {
-        ensure!(
-            self.sections.len() <= MAX_STAGES,
-            "{} has more than the limit of {MAX_STAGES} stages",
-            self.file.name
-        );
-        for (index, lines) in self.sections.iter().enumerate() {
-            if name_of(lines).is_some_and(|name| self.index_of(name) != Some(index)) {
-                bail!(
-                    "{}: an earlier stage has the same name",
-                    self.place(&lines[0])
-                );
-            }
-        }
-        Ok(())
+        (self.sections[..count].iter()).rposition(|lines| name_of(lines) == Some(&name))
     }
 
     /// That is most often a typing mistake, after which the build would use the default.
@@ -229,7 +216,7 @@ impl Planner<'_> {
             !name.is_empty(),
             "{image} is empty: give it --build-arg, and an ARG before the first FROM"
         );
-        match self.index_of(&name).filter(|&earlier| earlier < index) {
+        match self.index_of(&name, index) {
             Some(earlier) => self
                 .stage(earlier)
                 .map(|stage| (Base::Stage(stage.clone()), stage.settings.clone())),
@@ -239,7 +226,10 @@ impl Planner<'_> {
 
     /// The stage or the image that `--from` names.
     fn source(&mut self, name: &str, line: &Line) -> Result<From> {
-        if let Some(index) = self.index_of(name).or(name.parse().ok()) {
+        if let Some(index) = self
+            .index_of(name, self.sections.len())
+            .or(name.parse().ok())
+        {
             ensure!(
                 index < self.sections.len(),
                 "there is no stage {index}: the first is 0"
@@ -278,22 +268,36 @@ impl Planner<'_> {
             Instruction::Run(command) => Action::Run(self.run(line, command, flags, settings)?),
             Instruction::Workdir(_) => Action::MakeDirectory(settings.absolute(".")),
             Instruction::Copy(written) => {
-                if flags.get("chown")?.is_some()
-                    && !std::mem::replace(&mut self.has_warned_of_owners, true)
-                {
-                    warn!(
-                        "{}:{}: --chown has no effect: a build has one user id, so root owns all of its files",
-                        self.file.name, line.number
-                    );
+                if flags.get("chown")?.is_some() {
+                    self.warn_of_owners(line);
                 }
                 let from = flags
                     .get("from")?
                     .map_or(Ok(None), |name| self.source(&name, line))?;
                 Action::Copy(copy::plan(written, flags, settings, from)?)
             }
+            Instruction::User(_) => {
+                if !matches!(
+                    settings.config.text("User").split(':').next(),
+                    Some("root" | "0")
+                ) {
+                    self.warn_of_owners(line);
+                }
+                return Ok(None);
+            }
             _ => return Ok(None),
         };
         self.check_context(&action).map(|()| Some(action))
+    }
+
+    fn warn_of_owners(&mut self, line: &Line) {
+        if !std::mem::replace(&mut self.has_warned_of_owners, true) {
+            warn!(
+                "{}:{}: a build has one user id, so root owns all of its files: --chown has no effect, \
+                 nor has chown, and sudo does not work",
+                self.file.name, line.number
+            );
+        }
     }
 
     fn run(

@@ -1,12 +1,13 @@
 //! The instructions that change only a stage's settings.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::flags::Flags;
 use crate::build::dockerfile::{Command, Instruction};
+use crate::build::pattern::from_top;
 use crate::build::stage::Settings;
 use crate::build::words::{self, Expander};
 use crate::image::RunConfig;
@@ -116,20 +117,12 @@ impl Settings {
         }
     }
 
-    /// `path` from the working directory. As for Docker, `..` cancels the name before it.
+    /// `path` from the working directory.
     pub fn absolute(&self, path: &str) -> String {
-        let mut absolute = PathBuf::from("/");
-        for part in Path::new(self.config.text("WorkingDir"))
-            .join(path)
-            .components()
-        {
-            match part {
-                Component::Normal(name) => absolute.push(name),
-                Component::ParentDir => _ = absolute.pop(),
-                _ => {}
-            }
-        }
-        absolute.to_string_lossy().into()
+        format!(
+            "/{}",
+            from_top(Path::new(self.config.text("WorkingDir")).join(path)).display()
+        )
     }
 }
 

@@ -10,8 +10,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
 
+use super::driver_traces::DriverTraces;
 use super::processes::{Pids, Processes};
-use super::request::{Mounted, Request};
+use super::request::{Mounted, Request, Stack};
 use crate::build::stage::Program;
 use crate::config::devices::DeviceSettings;
 use crate::devices::{self, Allocation, Binding, is_selection_variable};
@@ -26,9 +27,7 @@ use crate::runtime::{accounts, standard};
 use crate::sys::process::CommandSetup;
 use crate::sys::seccomp::pretend_id_changes;
 
-const LOADER_CACHE: &str = "/etc/ld.so.cache";
-/// It lists the libraries that `ldconfig` has seen, and only makes its next run faster.
-const LDCONFIG_CACHE: &str = "/var/cache/ldconfig/aux-cache";
+const UPPER: &str = "files";
 
 /// The GPUs of the step that a build runs in.
 pub struct Gpus {
@@ -46,7 +45,7 @@ pub struct Container<'a> {
 
 impl Container<'_> {
     pub fn upper(&self) -> PathBuf {
-        self.request.workspace.join("files")
+        self.request.workspace.join(UPPER)
     }
 
     pub fn undo_log(&self) -> PathBuf {
@@ -62,54 +61,29 @@ impl Container<'_> {
         if !self.request.process.has_network {
             Isolation::Network.create()?;
         }
-        let rootfs = self.mount_root()?;
+        let target = mount_overlay(&self.request.stack, &self.request.workspace)?;
+        let rootfs = Rootfs::new(&target, UndoLog::open(&self.undo_log())?)?;
         let apply =
             |operations: &[Operation]| operations.iter().try_for_each(|one| rootfs.apply(one));
         apply(&system_mounts(rootfs.root()))?;
         let mut variables = self.variables();
         let of_gpus = self.add_gpus(rootfs.root(), &mut variables)?;
         apply(&of_gpus)?;
-        apply(&self.own_mounts())?;
+        apply(&self.own_mounts()?)?;
         let root = rootfs.pivot_root()?;
         // Without it the command only sees the limits under another path.
         let _ = create_cgroup_namespace();
         pretend_id_changes().context("cannot install the seccomp filter")?;
 
-        let modified = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
-        let before = [LOADER_CACHE, LDCONFIG_CACHE].map(modified);
+        let home = variables.path("HOME").unwrap_or("/".as_ref());
+        let traces = self.gpus.map(|_| DriverTraces::before_command(&root, home));
         let status = processes.wait_for(&self.spawn(&variables)?)?;
-        if !of_gpus.is_empty() && modified(LOADER_CACHE) != before[0] {
-            let cleaned = devices::remove_driver_from_loader_cache(&root, &of_gpus);
-            cleaned.map_or(Ok(()), |content| fs::write(LOADER_CACHE, content))?;
-            if modified(LDCONFIG_CACHE) != before[1] {
-                let _ = fs::remove_file(LDCONFIG_CACHE);
-            }
+        if let Some(traces) = traces {
+            traces
+                .remove(&of_gpus)
+                .context("cannot take the driver out of the layer")?;
         }
         Ok(Some(status))
-    }
-
-    fn mount_root(&self) -> Result<Rootfs> {
-        let Request {
-            stack,
-            height,
-            workspace,
-            ..
-        } = self.request;
-        let (upper, work, target) = (self.upper(), workspace.join("work"), workspace.join("root"));
-        [&upper, &work, &target]
-            .into_iter()
-            .try_for_each(fs::create_dir)?;
-        let overlay = Overlay {
-            directory: stack,
-            layers: &Vec::from_iter((0..*height).rev().map(|number| number.to_string().into())),
-            upper: &upper,
-            work: &work,
-            volatile: true,
-        };
-        overlay.mount(&target).context(
-            "RUN needs an overlay: build on a compute node, or set PYXIS_STORE to a directory on a local disk",
-        )?;
-        Rootfs::new(&target, UndoLog::open(&self.undo_log())?)
     }
 
     fn variables(&self) -> Environment {
@@ -141,7 +115,7 @@ impl Container<'_> {
     }
 
     /// Those of `--mount`, and what else the command needs.
-    fn own_mounts(&self) -> Vec<Operation> {
+    fn own_mounts(&self) -> Result<Vec<Operation>> {
         let Request {
             process, mounts, ..
         } = self.request;
@@ -154,10 +128,20 @@ impl Container<'_> {
         for (index, (target, mounted)) in mounts.iter().enumerate() {
             let mount = match mounted {
                 Mounted::Path {
+                    stage,
                     path,
-                    is_writable: true,
-                } => Mount::bind(path, target),
-                Mounted::Path { path, .. } => Mount::bind(path, target).read_only(),
+                    is_writable,
+                } => {
+                    let workspace = self.request.workspace.join(index.to_string());
+                    let top = stage.as_ref().map(|stage| mount_overlay(stage, &workspace));
+                    let mount =
+                        Mount::bind(top.transpose()?.unwrap_or_default().join(path), target);
+                    if *is_writable {
+                        mount
+                    } else {
+                        mount.read_only()
+                    }
+                }
                 Mounted::Tmpfs => Mount::file_system(FileSystem::Tmpfs, target, "mode=1777"),
                 Mounted::Secret { content, mode } => {
                     let path = Path::new(STEP_DIRECTORY).join(format!("secret-{index}"));
@@ -174,7 +158,7 @@ impl Container<'_> {
             path: process.directory.clone().into(),
             mode: 0o755,
         });
-        operations
+        Ok(operations)
     }
 
     fn spawn(&self, variables: &Environment) -> Result<Child> {
@@ -197,6 +181,27 @@ impl Container<'_> {
                 Program::Words(_) => format!("cannot run {}", program.display()),
             })
     }
+}
+
+/// Returns the mount point, which is in `workspace` with the overlay's own files.
+fn mount_overlay(stack: &Stack, workspace: &Path) -> Result<PathBuf> {
+    let [upper, work, target] = [UPPER, "work", "root"].map(|name| workspace.join(name));
+    [&upper, &work, &target]
+        .into_iter()
+        .try_for_each(fs::create_dir_all)?;
+    let overlay = Overlay {
+        directory: &stack.path,
+        layers: &Vec::from_iter(
+            (0..stack.height)
+                .rev()
+                .map(|number| number.to_string().into()),
+        ),
+        upper: &upper,
+        work: &work,
+        volatile: true,
+    };
+    let advice = "RUN needs an overlay: build on a compute node, or set PYXIS_STORE to a directory on a local disk";
+    overlay.mount(&target).context(advice).map(|()| target)
 }
 
 fn script_path() -> PathBuf {

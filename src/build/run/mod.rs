@@ -2,6 +2,7 @@
 
 mod account;
 mod container;
+mod driver_traces;
 mod output;
 mod processes;
 mod request;
@@ -11,6 +12,7 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::thread;
 
@@ -18,7 +20,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use self::container::Gpus;
-use self::request::{Mounted, Reply, Request};
+use self::request::{Mounted, Reply, Request, Stack};
 pub use self::step::serve_step;
 use super::options::Options;
 use super::stage::{Mount, Run};
@@ -49,18 +51,24 @@ const DISK_CHECK_INTERVAL: Timespec = Timespec {
     tv_nsec: 100_000_000,
 };
 
-/// Returns the layer, unless the command has changed nothing. `bound` has a copy of the source of
-/// each bind mount, in their order.
+/// The source of a bind mount.
+pub enum Bound {
+    /// Files of the context, under the name [`BOUND`]. A copy lacks the ignored ones, and takes any writes.
+    Copy(Scratch),
+    /// A path in a stage, free of links.
+    Stage(Stacked, PathBuf),
+}
+
+/// Returns the layer, unless the command has changed nothing. `bound` is in the order of the mounts.
 pub fn run(
     options: &Options,
     run: &Run,
     stacked: &Stacked,
-    bound: &[Scratch],
+    bound: &[Bound],
 ) -> Result<Option<(NewBlob, LayerBlob)>> {
     let (workspace, blob) = (options.store.scratch()?, NewBlob::create(options.store)?);
     let mut request = Request {
-        stack: stacked.path().into(),
-        height: stacked.directories().len(),
+        stack: Stack::of(stacked),
         workspace: workspace.path().into(),
         process: run.process.clone(),
         more_variables: proxies(options, run),
@@ -77,14 +85,14 @@ pub fn run(
                 is_writable,
                 ..
             } => {
-                let path = bound
-                    .next()
-                    .context("a mount has no source")?
-                    .path()
-                    .join(BOUND);
+                let (stage, path) = match bound.next().context("a mount has no source")? {
+                    Bound::Copy(scratch) => (None, scratch.path().join(BOUND)),
+                    Bound::Stage(stacked, path) => (Some(Stack::of(stacked)), path.clone()),
+                };
                 (
                     target,
                     Mounted::Path {
+                        stage,
                         path,
                         is_writable: *is_writable,
                     },
@@ -101,6 +109,7 @@ pub fn run(
                 (
                     target,
                     Mounted::Path {
+                        stage: None,
                         path,
                         is_writable: *is_writable,
                     },

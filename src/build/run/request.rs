@@ -8,13 +8,11 @@ use crate::build::stage::Process;
 use crate::channel::Fd;
 use crate::environment::Environment;
 use crate::image::LayerBlob;
+use crate::store::Stacked;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
-    /// The directory with the stage's lower directories, and how many those are.
-    #[serde(with = "crate::bytes_as_text")]
-    pub stack: PathBuf,
-    pub height: usize,
+    pub stack: Stack,
     /// An empty directory for the container's own files.
     #[serde(with = "crate::bytes_as_text")]
     pub workspace: PathBuf,
@@ -28,9 +26,28 @@ pub struct Request {
     pub source_date_epoch: Option<i64>,
 }
 
+/// A directory with a stage's lower directories, which are named by their numbers.
+#[derive(Serialize, Deserialize)]
+pub struct Stack {
+    #[serde(with = "crate::bytes_as_text")]
+    pub path: PathBuf,
+    pub height: usize,
+}
+
+impl Stack {
+    pub fn of(stacked: &Stacked) -> Self {
+        Self {
+            path: stacked.path().into(),
+            height: stacked.directories().len(),
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Mounted {
     Path {
+        /// The stage that `path` is in, unless it is the host's.
+        stage: Option<Stack>,
         #[serde(with = "crate::bytes_as_text")]
         path: PathBuf,
         is_writable: bool,

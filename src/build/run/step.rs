@@ -41,8 +41,8 @@ fn run(
     gpus: Option<&Gpus>,
     (site, job): (&Site, &Environment),
 ) -> Result<Option<LayerBlob>> {
-    let lower = |number: usize| Layer::Directory(request.stack.join(number.to_string()));
-    let below = Files::of(&Vec::from_iter((0..request.height).map(lower)))?;
+    let lower = |number: usize| Layer::Directory(request.stack.path.join(number.to_string()));
+    let below = Files::of(&Vec::from_iter((0..request.stack.height).map(lower)))?;
     let account = Account::find(&request.process.user, &below)?;
     user_namespace::enter_new_as(account.ids)?;
     // This process has the build's variables, and descriptors that lead to the host.

@@ -15,10 +15,9 @@ use crate::helper::export::{self, gain_access, source_date_epoch};
 use crate::plugin::job::own_job_key;
 use crate::processors;
 use crate::progress::display::Style;
-use crate::runtime::user_namespace::Ids;
 use crate::squashfs::Changed;
 use crate::store::container::{ContainerId, Lower, SetupLock, sweep_containers};
-use crate::store::{ImageLost, Overwrite, Store};
+use crate::store::{ImageLost, Overwrite, Pusher, Store};
 
 #[derive(Args)]
 pub struct Export {
@@ -98,7 +97,10 @@ pub fn export(
             export.write(written, file.path())
         }),
         TargetKind::Push(destination) => {
-            let (caller, job) = ((site, environment), own_job_key(environment));
+            let (caller, pusher) = (
+                (site, environment),
+                Pusher::current(store, own_job_key(environment)),
+            );
             gain_access(None);
             let commit = Commit {
                 store,
@@ -107,8 +109,7 @@ pub fn export(
                 is_idle,
                 lower,
                 source_date_epoch,
-                job,
-                user: Ids::current(),
+                pusher,
                 style,
             };
             commit.push(&destination, target.overwrite).and_then(print)

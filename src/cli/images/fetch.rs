@@ -188,7 +188,6 @@ fn pull_from_registry(
     let current = origin.and_then(|origin| origin.current_digest(RetryPolicy::Full));
     request.pinned = Some(current.with_context(|| failure(&request.source))?);
     let (digest, _) = pull(store, &request, context, style)?;
-    request.job = None;
     store::set_registry_name(store, &request, &digest).map(|()| digest)
 }
 

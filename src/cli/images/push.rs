@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
 use crate::cli::Context;
@@ -14,10 +14,9 @@ use crate::image::{Destination, Digest, Source};
 use crate::plugin::job::own_job_key;
 use crate::processors;
 use crate::progress::display::{Style, show};
-use crate::runtime::user_namespace::Ids;
 use crate::store::built::{Blobs, flat_image};
 use crate::store::container::{ImageFile, Lower};
-use crate::store::{self, Described, Overwrite, PullRequest, Store};
+use crate::store::{self, Described, Overwrite, PullRequest, Pusher, Store};
 
 #[derive(Args)]
 pub struct Push {
@@ -58,16 +57,44 @@ impl Push {
                 push_image(context, &store, &Described { documents, base }, destination)?
             }
             source => {
-                let image =
-                    find_image(context, &store, PullRequest::new(source)).with_context(|| {
-                        let advice = advice_on_missing(&store, name);
-                        format!("found no such container ({advice}), file or image")
-                    })?;
+                let request = PullRequest::new(source);
+                check_not_onto_itself(&store, &request, destination, context)?;
+                let image = find_image(context, &store, request).with_context(|| {
+                    let advice = advice_on_missing(&store, name);
+                    format!("found no such container ({advice}), file or image")
+                })?;
                 push_image(context, &store, &image, destination)?
             }
         };
         print(digest)
     }
+}
+
+/// That would report success for an image that was built on another node, or move the tag back.
+fn check_not_onto_itself(
+    store: &Store,
+    request: &PullRequest,
+    destination: &Destination,
+    context: &Context,
+) -> Result<()> {
+    let name = request.source.to_string();
+    if !matches!(destination, Destination::Registry(target) if target.to_string() == name) {
+        return Ok(());
+    }
+    let is_built = |digest: Digest| {
+        let image = store::describe(
+            store,
+            request,
+            &digest,
+            (&context.site, &context.environment),
+        );
+        image.is_ok_and(|image| image.base.is_none_or(|base| base.digest != digest))
+    };
+    ensure!(
+        store::last_digest(store, request).is_some_and(is_built),
+        "{name} has not been built on this machine: push it from the node that built it, or build with --push"
+    );
+    Ok(())
 }
 
 /// What this node has under the name comes first, since that is what its user has tried.
@@ -93,8 +120,7 @@ pub fn push_image(
             documents: &image.documents,
             blobs: &Blobs::new(store, (site, environment), image.base.clone()),
             overwrite: Overwrite::Replace,
-            job: own_job_key(environment),
-            user: Ids::current(),
+            pusher: &Pusher::current(store, own_job_key(environment)),
             progress,
         };
         push.to(destination)

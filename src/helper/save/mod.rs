@@ -21,12 +21,11 @@ use crate::messages::{Lifetime, Save, SavePush};
 use crate::processors;
 use crate::runtime::namespaces::detach_every_tmpfs;
 use crate::runtime::processes;
-use crate::runtime::user_namespace::Ids;
 use crate::store::container::{
     Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
 };
 use crate::store::location::is_store;
-use crate::store::{ImageLost, Overwrite, SaveTarget, Store};
+use crate::store::{ImageLost, Overwrite, Pusher, SaveTarget, Store};
 
 #[derive(Debug, thiserror::Error)]
 #[error("an earlier node of the step saves to the same file")]
@@ -234,7 +233,7 @@ impl Save {
         note: &mut Note,
     ) -> Result<()> {
         let site = self.store.site()?;
-        let user = Ids::current();
+        let pusher = Pusher::current(store, push.job.clone());
         push.access.assume(&site);
         gain_access(self.namespaces.user.as_ref());
         note.keep_beating();
@@ -245,8 +244,7 @@ impl Save {
             is_idle: kept.is_idle,
             lower,
             source_date_epoch: self.source_date_epoch,
-            job: push.job.clone(),
-            user,
+            pusher,
             style: self.style,
         };
         commit.push(&push.destination, Overwrite::Replace).map(drop)

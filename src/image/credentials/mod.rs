@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use encoding_rs::UTF_8;
+use serde_json::{Map, Value, json};
 
 pub use self::secret::{LoginQuery, Secret};
 use crate::config::site::Site;
@@ -74,16 +75,11 @@ impl Keyring {
                         description,
                     };
                 }
-                Err(error) => problems += &format!("; {place}: {error:#}"),
+                Err(error) => match self.saved_login(query) {
+                    Some(login) => return login,
+                    None => problems += &format!("; {place}: {error:#}"),
+                },
             }
-        }
-        let saved = self.environment.text(SAVED_LOGINS).unwrap_or_default();
-        if let Ok(secret @ Some(_)) = auth_file::find(saved, query, &self.environment) {
-            let description = "for the login that was valid when the step began".into();
-            return Login {
-                secret,
-                description,
-            };
         }
         let description = match (problems.strip_prefix("; "), &self.netrc) {
             (Some(problems), _) => format!("without a login: {problems}"),
@@ -101,23 +97,28 @@ impl Keyring {
         }
     }
 
-    /// Looks up the logins for `references` now, and adds them to `variables`. A keyring that is made
-    /// from those falls back on them.
+    /// Adds logins, as an auth file has them, to `variables`. A keyring that is made from those takes
+    /// them in place of a login that it cannot get.
     pub fn save_logins<'a>(
-        &self,
-        references: impl Iterator<Item = &'a Reference>,
+        logins: impl Iterator<Item = (&'a Reference, Value)>,
         variables: &mut Environment,
     ) {
-        let entry = |reference: &Reference| {
-            let secret = self.find(&LoginQuery::of(reference)).secret?;
-            let key = format!("{}/{}", reference.registry(), reference.repository());
-            Some((key, secret.auth_entry()))
-        };
-        let auths = serde_json::Map::from_iter(references.filter_map(entry));
-        variables.set(
-            SAVED_LOGINS,
-            serde_json::json!({ "auths": auths }).to_string(),
+        let key =
+            |reference: &Reference| format!("{}/{}", reference.registry(), reference.repository());
+        let auths = Map::from_iter(logins.map(|(reference, login)| (key(reference), login)));
+        variables.set(SAVED_LOGINS, json!({ "auths": auths }).to_string());
+    }
+
+    fn saved_login(&self, query: &LoginQuery) -> Option<Login> {
+        let saved = auth_file::find(
+            self.environment.text(SAVED_LOGINS)?,
+            query,
+            &self.environment,
         );
+        Some(Login {
+            secret: Some(saved.ok()??),
+            description: "for the login that was valid when the step began".into(),
+        })
     }
 
     /// The same user's password in the netrc entry for the token service, if it is not the one that

@@ -62,8 +62,18 @@ impl Image<'_> {
     /// Adds the image to a layout. The index changes last, so a failure leaves the other images whole.
     pub fn write_directory(&self, directory: &Path) -> Result<()> {
         check_directory(directory)?;
-        if !directory.exists() {
-            fs::create_dir(directory)?;
+        fs::create_dir_all(directory)?;
+        // It comes first, so that another push takes the directory for a layout, and it is the lock.
+        let mut options = File::options();
+        let marker = options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(directory.join(MARKER.0))?;
+        if marker.metadata()?.len() == 0 {
+            (&marker)
+                .write_all(MARKER.1)
+                .and_then(|()| marker.sync_all())?;
         }
         let put = |name: &str, fill: &dyn Fn(&File) -> Result<()>| {
             let path = directory.join(name);
@@ -79,7 +89,6 @@ impl Image<'_> {
         };
         let put_bytes =
             |name: &str, bytes: &[u8]| put(name, &|mut file| Ok(file.write_all(bytes)?));
-        put_bytes(MARKER.0, MARKER.1)?;
         let is_there = |layer: &LayerBlob| {
             let found = fs::metadata(directory.join(blob_name(&layer.digest)));
             found.is_ok_and(|found| found.len() == layer.size)
@@ -91,8 +100,7 @@ impl Image<'_> {
             put_bytes(&blob_name(&digest), content)?;
         }
         // The lock keeps two pushes from losing a name. Not every file system has locks.
-        let lock = File::open(directory)?;
-        let _ = lock.lock();
+        let _ = marker.lock();
         put_bytes(INDEX, &self.add_to(read_index(directory)?))
     }
 

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use indicatif::HumanBytes;
 use reqwest::blocking::{Client, Request, Response};
 
 use super::address::host_of;
@@ -97,6 +98,14 @@ impl Body<'_> {
                 }
                 (_, Some(error)) => {
                     return Err(anyhow::Error::new(error).context("cannot read it").into());
+                }
+                // The client gives no answer that comes before the body's end, such as a proxy's 413.
+                (Ok(Err(_)), None) if (1..self.size).contains(&state.sent) => {
+                    return Err(Kind::Transient.because(format!(
+                        "the connection to {host} was closed after {} of {}, as by a limit on an upload's size or a quota",
+                        HumanBytes(state.sent),
+                        HumanBytes(self.size)
+                    )));
                 }
                 (Ok(outcome), None) => return Ok(outcome),
                 (Err(RecvTimeoutError::Disconnected), None) => {

@@ -24,6 +24,8 @@ pub struct Authorization {
     pub server: Url,
     pub challenge: Challenge,
     pub header: Option<HeaderValue>,
+    /// The login behind it, as an auth file has it.
+    pub login: Option<serde_json::Value>,
     /// The text that follows "access denied" in an error.
     pub description: String,
 }
@@ -78,6 +80,7 @@ impl<'a> Challenger<'a> {
                 server: self.url.clone(),
                 challenge: challenge.clone(),
                 header: self.header(login, challenge, realm.as_ref(), wait)?,
+                login: login.secret.as_ref().map(Secret::auth_entry),
                 description: login.description.clone(),
             })
         };

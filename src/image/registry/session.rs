@@ -44,6 +44,15 @@ impl Session {
         (self.authorizations.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn login_in_use(&self) -> Option<serde_json::Value> {
+        let known = self.authorizations();
+        known
+            .iter()
+            .find(|auth| self.endpoint.serves(&auth.server))?
+            .login
+            .clone()
+    }
+
     /// Makes one attempt at `target`, and logs in if challenged. Only a success is `Ok`.
     pub fn request(
         &self,

@@ -3,14 +3,17 @@
 //! A blob goes in one request, because some registries take no chunks, and the others disagree on
 //! their size.
 
+use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::Cursor;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context as _, Result};
 use reqwest::blocking::Response;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode, Url};
 
+use super::address::host_of;
 use super::body::Body;
 use super::context::Context;
 use super::endpoint::Endpoint;
@@ -28,6 +31,9 @@ pub struct Uploader {
     reference: Reference,
     context: Arc<Context>,
     session: Session,
+    /// One for each repository that blobs are mounted from. A token service may refuse a whole token
+    /// for one of its scopes.
+    mounting: Mutex<HashMap<String, Session>>,
 }
 
 impl Uploader {
@@ -36,6 +42,7 @@ impl Uploader {
         let context = Arc::new(Context::new(site, environment)?);
         Ok(Self {
             session: session(reference, None, &context),
+            mounting: Mutex::default(),
             reference: reference.clone(),
             context,
         })
@@ -44,9 +51,16 @@ impl Uploader {
     /// Begins an upload and cancels it, which is the only way to ask a registry for write access.
     pub fn check_access(&self) -> Result<()> {
         self.with_retries(|wait| {
-            cancel(&self.session, begin(&self.session, UPLOADS, wait)?);
+            let begun = begin(&self.session, UPLOADS, wait)?;
+            location(&begun)?;
+            cancel(&self.session, begun);
             Ok(())
         })
+    }
+
+    /// The login that the registry has taken, as an auth file has it.
+    pub fn login_in_use(&self) -> Option<serde_json::Value> {
+        self.session.login_in_use()
     }
 
     pub fn has_blob(&self, digest: &Digest) -> Result<bool> {
@@ -54,24 +68,25 @@ impl Uploader {
     }
 
     /// Asks the registry to take a blob from its repository `from`. Returns whether it has.
-    pub fn mount(&self, digest: &Digest, from: &str) -> Result<bool> {
-        // A token service may refuse a token whole for one of its scopes.
-        let session = session(&self.reference, Some(from), &self.context);
+    pub fn mount(&self, digest: &Digest, from: &str) -> bool {
+        let mut sessions = self.mounting.lock().unwrap_or_else(PoisonError::into_inner);
+        let open = || session(&self.reference, Some(from), &self.context);
+        let session = sessions.entry(from.into()).or_insert_with(open);
         let path = format!("{UPLOADS}?mount={digest}&from={from}");
-        self.with_retries(|wait| match begin(&session, &path, wait) {
-            Ok(answer) if answer.status() == StatusCode::CREATED => Ok(true),
-            Ok(answer) => {
-                cancel(&session, answer);
-                Ok(false)
-            }
-            Err(failure) if failure.kind.is_outage() => Err(failure),
-            Err(_) => Ok(false),
-        })
+        let Ok(answer) = begin(session, &path, Wait::Doubled(0)) else {
+            return false;
+        };
+        let is_mounted = answer.status() == StatusCode::CREATED;
+        match is_mounted {
+            true => response::discard(answer),
+            false => cancel(session, answer),
+        }
+        is_mounted
     }
 
     pub fn put_blob(&self, digest: &Digest, body: &Body) -> Result<()> {
         let mut is_retry = false;
-        self.with_retries(|wait| {
+        let sent = Backoff::new(self.context.limits.layer_retries).repeat(|wait| {
             // The last attempt may have lost only the answer.
             if std::mem::replace(&mut is_retry, true) && self.head(digest, wait)? {
                 return Ok(());
@@ -90,7 +105,8 @@ impl Uploader {
                 Kind::Missing => Kind::Transient.because(failure.message),
                 _ => failure,
             })
-        })
+        });
+        Ok(sent?)
     }
 
     /// Sends the config, and then the manifest, which moves the tag. Call it after the layers.
@@ -128,7 +144,14 @@ impl Uploader {
         let media_type = HeaderValue::try_from(media_type).context("a bad media type")?;
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
         let answer = (self.session).request_with(Method::PUT, target, (&headers, Some(body)), wait);
-        answer.map(response::discard)
+        let answer = answer?;
+        // A portal answers any request with its page, and a save deletes its container after a success.
+        let is_stored = answer.status() == StatusCode::CREATED
+            || answer.headers().contains_key("docker-content-digest");
+        response::discard(answer);
+        is_stored
+            .then_some(())
+            .ok_or_else(|| no_registry(&self.session.endpoint.host))
     }
 
     fn with_retries<T>(&self, attempt: impl FnMut(Wait) -> Result<T, Failure>) -> Result<T> {
@@ -173,12 +196,16 @@ fn cancel(session: &Session, begun: Response) {
 fn location(begun: &Response) -> Result<Url, Failure> {
     let asked = begun.url();
     let url = response::header(begun, LOCATION).and_then(|text| asked.join(text).ok());
-    let mut url = url.context("the registry names no address for the upload")?;
+    let mut url = url.ok_or_else(|| no_registry(&host_of(asked)))?;
     // A registry behind a proxy that ends TLS takes itself for one with plain HTTP.
     if asked.scheme() == "https" && url.scheme() == "http" {
         let _ = url.set_scheme("https");
     }
     Ok(url)
+}
+
+fn no_registry(host: &impl Display) -> Failure {
+    Kind::Unreachable.because(format!("{host} does not answer like a registry"))
 }
 
 fn with_bytes(bytes: &[u8], send: impl FnOnce(&Body) -> Result<()>) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::image::{Digest, Source};
 use crate::messages::{Component, Resolve};
 use crate::plugin::job::job_key;
 use crate::plugin::options::Setting;
-use crate::store::{Placement, PullRequest, pin_known_digest, unpin_expired};
+use crate::store::{Placement, PullRequest, Store, pin_known_digest, unpin_expired, unpin_job};
 
 /// Where that fails, each node resolves the tag, and says what is wrong.
 pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) {
@@ -33,23 +33,32 @@ pub fn resolve(components: &mut [Component], job: u32, variables: &Environment) 
     }
 }
 
+/// Has the job's next step on several nodes ask about its tag again.
+pub fn forget(job: u32, variables: &Environment) {
+    let site = Site::load(SitePaths::default()).ok();
+    if let Some(store) = site.and_then(|site| own_store(&site, variables)) {
+        unpin_job(&store, job);
+    }
+}
+
+/// An srun that has made its own allocation is its job's only step, and needs none.
+fn own_store(site: &Site, variables: &Environment) -> Option<Store> {
+    let open = || {
+        Placement::for_commands(site, variables)
+            .ok()?
+            .open_quietly()
+            .ok()
+    };
+    variables.contains("SLURM_JOB_ID").then(open)?
+}
+
 fn digest(name: &str, job: u32, variables: &Environment) -> Result<Option<Digest>> {
     let site = Site::load(SitePaths::default())?;
     let source = Source::parse(name, &site.settings.registries)?;
     if !source.is_tag() {
         return Ok(None);
     }
-    // An srun that has made its own allocation is its job's only step.
-    let open_store = || {
-        Placement::for_commands(&site, variables)
-            .ok()?
-            .open_quietly()
-            .ok()
-    };
-    let store = variables
-        .contains("SLURM_JOB_ID")
-        .then(open_store)
-        .flatten();
+    let store = own_store(&site, variables);
     let mut request = PullRequest {
         job: Some(job_key(job, variables)),
         ..PullRequest::new(source.clone())

@@ -4,6 +4,7 @@ mod command_line;
 mod digest_pin;
 mod hetjob;
 mod image_check;
+mod pushes;
 mod save_check;
 
 use std::ffi::OsStr;
@@ -136,6 +137,9 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
             waits_for_children: segment.waits_for_children() || previous.waits_for_children,
         });
     }
+    if in_srun {
+        pushes::keep_first_of_each(&mut submission.components);
+    }
     submission.typed = Some(typed);
     submission.segments += 1;
     publish(submit, &submission.components)
@@ -257,11 +261,14 @@ pub fn before_launch(submit: &Submit) -> Result<()> {
         };
         save_check::before_launch(component, &facts, is_spread, given());
     }
-    if !is_spread || !components.iter().any(|one| one.options.wants_container()) {
-        return Ok(());
+    if is_spread && components.iter().any(|one| one.options.wants_container()) {
+        if submit.arguments()?.importer.is_none() {
+            digest_pin::resolve(components, submit.job_id()?, given());
+        }
+        publish(submit, components)?;
     }
-    if submit.arguments()?.importer.is_none() {
-        digest_pin::resolve(components, submit.job_id()?, given());
+    if pushes::may_move_a_tag(components) {
+        digest_pin::forget(submit.job_id()?, given());
     }
-    publish(submit, components)
+    Ok(())
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::image::layer::write_layer;
+use crate::image::layer::{Rewound, write_layer};
 use crate::image::{Digest, Layer, LayerBlob, Origin, Source, Verified};
 use crate::progress::Progress;
 use crate::squashfs::tree::Tree;
@@ -95,6 +96,7 @@ pub struct Blobs<'a> {
     pub caller: (&'a Site, &'a Environment),
     pub base: Option<BaseImage>,
     unpublished: Option<(NewBlob, Digest)>,
+    has_base_failed: Arc<AtomicBool>,
     opened_base: Mutex<Option<Arc<(Origin, TemporarySpace)>>>,
 }
 
@@ -109,6 +111,7 @@ impl<'a> Blobs<'a> {
             caller,
             base,
             unpublished: None,
+            has_base_failed: Arc::default(),
             opened_base: Mutex::default(),
         }
     }
@@ -135,9 +138,23 @@ impl<'a> Blobs<'a> {
         if let Some(file) = self.open_own(&layer.digest) {
             return Ok(Box::new(Verified::new(file, &layer.digest, layer.size)));
         }
-        let base = (self.base.as_ref()).context("the store has lost it: build the image again")?;
-        let open = || self.open_base(base)?.0.layer(layer);
-        open().with_context(|| format!("cannot read it from {}", base.source))
+        let open = || {
+            let base = self
+                .base
+                .as_ref()
+                .context("the store has lost it: build the image again")?;
+            let opened = self
+                .open_base(base)
+                .and_then(|opened| opened.0.layer(layer));
+            opened.with_context(|| format!("cannot read it from {}", base.source))
+        };
+        let content = open().inspect_err(|_| self.has_base_failed.store(true, Relaxed))?;
+        Ok(Box::new(OfBase(content, self.has_base_failed.clone())))
+    }
+
+    /// Whether a blob that the store lacks could not be read.
+    pub fn has_base_failed(&self) -> bool {
+        self.has_base_failed.load(Relaxed)
     }
 
     fn open_base(&self, base: &BaseImage) -> Result<Arc<(Origin, TemporarySpace)>> {
@@ -155,5 +172,15 @@ impl<'a> Blobs<'a> {
         let (origin, space) = base.open(self.store, self.caller)?;
         origin.manifest(&base.digest, &base.platform)?;
         Ok(opened.insert(Arc::new((origin, space))).clone())
+    }
+}
+
+/// Notes a failure in its flag.
+struct OfBase(Box<dyn Read + Send>, Arc<AtomicBool>);
+
+impl Read for OfBase {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (self.0.read(buffer))
+            .inspect_err(|error| _ = self.1.fetch_or(!Rewound::is_in(error), Relaxed))
     }
 }

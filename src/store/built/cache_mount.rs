@@ -11,6 +11,7 @@ use tracing::info;
 
 use crate::store::cache::checksum::SizeAndChecksum;
 use crate::store::cache::entry;
+use crate::store::cache::evict::{Goal, evict};
 use crate::store::cache::record::{Built, EntryRecord, RECORD};
 use crate::store::cache::staged::{self, StagedEntry};
 use crate::store::image_id::hashed_name;
@@ -30,7 +31,7 @@ pub struct CacheMount {
 impl CacheMount {
     /// A new directory gets `mode`. Unless `is_shared`, this waits for the builds that use it.
     pub fn open(store: &Store, id: &str, mode: u32, is_shared: bool) -> Result<Self> {
-        let entry = store.image_path(&ImageId(hashed_name(&["cache mount", id])));
+        let entry = entry_of(store, id);
         let mut locks = match entry::lock(&entry)? {
             Some(lock) => vec![lock],
             None => {
@@ -56,9 +57,19 @@ impl CacheMount {
         })
     }
 
+    /// One that another build is using stays.
+    pub fn empty(store: &Store, id: &str) -> Result<()> {
+        let path = entry_of(store, id);
+        evict(store, Goal::Chosen(&|entry| entry.path == path)).map(drop)
+    }
+
     pub fn path(&self) -> PathBuf {
         self.entry.join(FILES)
     }
+}
+
+fn entry_of(store: &Store, id: &str) -> PathBuf {
+    store.image_path(&ImageId(hashed_name(&["cache mount", id])))
 }
 
 fn record(id: &str) -> EntryRecord {

@@ -19,7 +19,7 @@ use crate::store::{ImageId, Store};
 const STEP: &str = "step.json";
 
 /// A hash of all that decides a step's result.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Serialize)]
 pub struct StepKey(ImageId);
 
 impl StepKey {
