@@ -1,5 +1,7 @@
 //! Building on the PyTorch image, and pushing a change to it.
 
+use std::time::Duration;
+
 use testbed::Registry;
 
 use crate::Bench;
@@ -7,38 +9,46 @@ use crate::comparison::{Candidate, Comparison};
 use crate::throughput::{IN_JOB, ONE_TASK, peak_memory};
 
 const FROM: &str = "FROM docker.io/library/torch";
-/// Its fastest setting for a user with one id: the kernel's overlay, no OCI runtime, and no registry check.
-const BUILDAH: &str =
-    "buildah --storage-driver overlay --storage-opt overlay.ignore_chown_errors=true";
+/// Root runs it, since its `RUN` fails for a user with one id. The directory is on the store's disk.
+const BUILDAH: &str = "buildah --storage-driver overlay --root /var/lib/pyxis/buildah";
 
 pub fn build(bench: &Bench) {
     let user = &bench.user;
+    let root = bench
+        .cluster
+        .node(1)
+        .user("root")
+        .patience(Duration::from_secs(3600));
+    let as_user = format!(
+        "setpriv --reuid={0} --regid={0} --init-groups env HOME={1}",
+        user.uid(),
+        user.home()
+    );
     user.write(
         "one/Dockerfile",
         format!("{FROM}\nARG N\nRUN echo $N >/number\n"),
     );
-    user.run(&format!(
-        "pyxis pull -q torch; {BUILDAH} pull -q docker.io/library/torch; sync"
-    ))
-    .success();
+    user.run("pyxis pull -q torch").success();
+    root.run(&format!("{BUILDAH} pull -q docker.io/library/torch; sync"))
+        .success();
     for (title, number) in [
         ("A one-line `RUN` on the PyTorch image", "$EPOCHREALTIME"),
         ("The same again, with no change", "0"),
     ] {
-        let options = format!("--build-arg N={number} -t one one");
+        let options = format!("--build-arg N={number} -t one {}/one", user.home());
         let theirs = format!("{BUILDAH} bud -q --layers --pull-never --isolation chroot {options}");
         Comparison {
             title,
             candidates: vec![
                 Candidate::new("`buildah bud`", theirs),
-                Candidate::new("`pyxis build`", format!("pyxis build {options}")),
+                Candidate::new("`pyxis build`", format!("{as_user} pyxis build {options}")),
             ],
             rounds: 9,
             within: "",
         }
-        .run(user);
+        .run(&root);
     }
-    user.run(&format!("{BUILDAH} rmi --all --force")).success();
+    root.run(&format!("{BUILDAH} rmi --all --force")).success();
 
     user.write(
         "large/Dockerfile",
