@@ -28,7 +28,8 @@ pub fn build(bench: &Bench) {
         "one/Dockerfile",
         format!("{FROM}\nARG N\nRUN echo $N >/number\n"),
     );
-    user.run("pyxis pull -q torch").success();
+    // A job makes the node's store, which the command then uses.
+    user.run("srun -Q --container-image=torch true").success();
     root.run(&format!("{BUILDAH} pull -q docker.io/library/torch; sync"))
         .success();
     for (title, number) in [

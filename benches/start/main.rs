@@ -15,7 +15,7 @@ mod throughput;
 use std::time::Duration;
 
 use testbed::gpus::{Layout, Tree};
-use testbed::{Cluster, Plugin, Shell, fixtures};
+use testbed::{Cluster, Image, Plugin, Shell, fixtures};
 
 use self::comparison::Candidate;
 
@@ -52,9 +52,7 @@ impl Bench {
         cluster
             .registry()
             .push("library/debian", &fixtures::debian());
-        cluster
-            .registry()
-            .push("library/torch", &fixtures::pytorch());
+        cluster.registry().push("library/torch", &pytorch());
         let user = cluster
             .node(1)
             .user("alice")
@@ -95,6 +93,14 @@ impl Bench {
         }
         is_installed.then_some(candidate)
     }
+}
+
+/// The PyTorch image with a line of history for each layer, which Enroot and buildah need.
+pub fn pytorch() -> Image {
+    let mut image = fixtures::pytorch();
+    let line = serde_json::json!({ "created": "2026-01-01T00:00:00Z" });
+    image.config["history"] = vec![line; image.layers.len()].into();
+    image
 }
 
 fn load_plugin(line: Option<&str>) -> String {

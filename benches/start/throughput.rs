@@ -3,7 +3,7 @@
 use testbed::{Format, fixtures};
 
 use crate::comparison::{Candidate, Comparison};
-use crate::{Bench, with_other_plugin};
+use crate::{Bench, pytorch, with_other_plugin};
 
 pub const ONE_TASK: &str = "srun -Q -n1 -c$(nproc)";
 pub const IN_JOB: &str = "salloc -Q -c$(nproc)";
@@ -49,8 +49,7 @@ pub fn pull(bench: &Bench) {
         Candidate::new("`skopeo` and `umoci`", unpack).once(),
     ));
     // Enroot first asks with no `Accept`. An open registry answers that only for a Docker image with a history.
-    let mut image = fixtures::pytorch().format(Format::Docker);
-    image.config["history"] = vec![serde_json::json!({}); image.layers.len()].into();
+    let image = pytorch().format(Format::Docker);
     (bench.cluster.registry()).push("library/torch:docker", &image);
     let start = format!("{ONE_TASK} --container-image=torch:docker true");
     let other = Candidate::new("`BENCH_PLUGIN`", start).once();
