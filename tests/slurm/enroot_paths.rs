@@ -128,14 +128,14 @@ fn images_outlive_the_data_path_and_a_containers_image_is_not_evicted() {
     other.run("pyxis prune --all").success();
     assert_eq!(count("/var/lib/cache"), "2");
 
-    cluster.assert_nothing_left_of(&alice);
+    cluster.assert_clean();
     node.run("rm -r /tmp/data/*").success();
     let downloads = cluster.registry().count("/blobs/");
     let next = alice.run(&format!("{BUSYBOX} cat /etc/os-release"));
     assert_eq!(without_remark(next), "ID=busybox");
     assert_eq!(cluster.registry().count("/blobs/"), downloads);
 
-    cluster.assert_nothing_left_of(&alice);
+    cluster.assert_clean();
     node.run("rm -r /tmp/data/*; pyxis prune --all-users --all")
         .success();
     assert_eq!(count("/var/lib/cache"), "0");
@@ -187,7 +187,7 @@ fn a_cache_path_on_a_file_server_is_the_shared_cache() {
     for _ in 0..2 {
         assert_eq!(alice.run(&both).lines(), ["ID=busybox"; 2]);
         assert_eq!(cluster.registry().downloads(&image.layers[0].blob), 1);
-        cluster.assert_nothing_left_of(&alice);
+        cluster.assert_clean();
         for node in cluster.nodes() {
             node.run("rm -r /tmp/data/*").success();
         }
