@@ -200,7 +200,8 @@ fn mount_overlay(stack: &Stack, workspace: &Path) -> Result<PathBuf> {
         work: &work,
         volatile: true,
     };
-    let advice = "RUN needs an overlay: build on a compute node, or set PYXIS_STORE to a directory on a local disk";
+    let advice = "RUN needs an overlay, which takes Linux 5.11 and a store on a local disk: build on a \
+                  compute node, or set PYXIS_STORE to a local directory";
     overlay.mount(&target).context(advice).map(|()| target)
 }
 
