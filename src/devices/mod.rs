@@ -27,7 +27,9 @@ pub use self::allocation::{Allocation, Holder};
 pub(crate) use self::binding::Binding;
 pub use self::gpu::{Detected, Gpu, Vendor};
 pub use self::host::Host;
-pub(crate) use self::loader::unregister as remove_driver_from_loader_cache;
+pub(crate) use self::loader::{
+    CACHE as LOADER_CACHE, unregister as remove_driver_from_loader_cache,
+};
 pub use self::nvidia::{Capabilities, Driver, UVM_NODE};
 pub use self::request::Request;
 pub(crate) use self::variables::selected_numbers;

@@ -13,6 +13,8 @@ use tar_core::{EntryType, GnuHeader, GnuSparseHeader, HEADER_SIZE, Header, PaxEx
 use super::layer::limits::HEADER_BYTES;
 
 const BLOCK: u64 = HEADER_SIZE as u64;
+/// The two empty blocks that end an archive.
+pub(super) const END: &[u8] = &[0; 2 * HEADER_SIZE];
 
 #[derive(Debug, thiserror::Error)]
 #[error("not a valid tar archive: {0}")]
@@ -72,8 +74,13 @@ impl TarEntry {
 
     /// The bytes between the content and the next header.
     pub fn padding(&self) -> u64 {
-        self.stored_size().wrapping_neg() % BLOCK
+        padding(self.stored_size()).len() as u64
     }
+}
+
+/// The zeros that fill the last block of `size` bytes of content.
+pub(super) fn padding(size: u64) -> &'static [u8] {
+    &END[..(size.wrapping_neg() % BLOCK) as usize]
 }
 
 /// Reads one entry's headers, and leaves `stream` at its content. Returns `None` at the end of the

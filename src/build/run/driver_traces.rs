@@ -5,11 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::devices::remove_driver_from_loader_cache;
+use crate::devices::{LOADER_CACHE, remove_driver_from_loader_cache};
 use crate::runtime::plan::Operation;
 use crate::runtime::root::Root;
 
-const LOADER_CACHE: &str = "/etc/ld.so.cache";
 /// It lists the libraries that `ldconfig` has seen, and only makes its next run faster.
 const LDCONFIG_CACHE: &str = "/var/cache/ldconfig/aux-cache";
 /// As bash starts in NGC's images, a script tries these libraries with the driver. It then makes the

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use crate::image::compression::Compression;
 use crate::image::documents::layer_type;
-use crate::image::{Hasher, LayerBlob};
+use crate::image::{Hasher, LayerBlob, tar};
 use crate::pipeline::{self, Submit};
 use crate::processors;
 use crate::progress::Progress;
@@ -26,7 +26,6 @@ const PIECE_BYTES: usize = 1 << 20;
 /// The hashing, on one thread, keeps no more than these busy.
 const MAX_THREADS: usize = 12;
 const LEVEL: flate2::Compression = flate2::Compression::new(3);
-const BLOCK: u64 = 512;
 
 /// With `source_date_epoch`, no time is later than that.
 pub fn write_layer(
@@ -56,7 +55,7 @@ pub fn write_layer(
             _ if id == Tree::ROOT => Ok(()),
             _ => archive.add(path, id, names[id] > 1),
         })?;
-        archive.push(&[0; 2 * BLOCK as usize])?;
+        archive.push(tar::END)?;
         (archive.submit)(archive.piece)
     };
     pipeline::run(vec![compress; threads], archive, |member| {
@@ -156,9 +155,7 @@ impl Archive<'_> {
                 path.display()
             );
         }
-        let padding = size.next_multiple_of(BLOCK) - size;
-        self.push(&[0; BLOCK as usize][..padding as usize])
-            .map(|()| true)
+        self.push(tar::padding(size)).map(|()| true)
     }
 
     fn push(&mut self, bytes: &[u8]) -> Result<()> {

@@ -15,13 +15,12 @@ use super::layout::blob_name;
 use crate::image::documents::descriptor;
 use crate::image::layer::Rewound;
 use crate::image::manifest::Document;
-use crate::image::{Digest, Documents, LayerBlob, regular_file};
+use crate::image::{Digest, Documents, LayerBlob, regular_file, tar};
 use crate::progress::Progress;
 
 const MARKER: (&str, &[u8]) = ("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#);
 const INDEX: &str = "index.json";
 const NAME: &str = "org.opencontainers.image.ref.name";
-const BLOCK: u64 = 512;
 
 pub struct Image<'a> {
     pub documents: &'a Documents,
@@ -121,8 +120,7 @@ impl Image<'_> {
                     .finish_bytes(),
             )?;
             fill(file)?;
-            let padding = size.next_multiple_of(BLOCK) - size;
-            anyhow::Ok(file.write_all(&[0; BLOCK as usize][..padding as usize])?)
+            anyhow::Ok(file.write_all(tar::padding(size))?)
         };
         let add_bytes = |name: &str, bytes: &[u8]| {
             add(name, bytes.len() as u64, &|mut file| {
@@ -141,7 +139,7 @@ impl Image<'_> {
                 self.copy(layer, file)
             })?;
         }
-        Ok(file.write_all(&[0; 2 * BLOCK as usize])?)
+        Ok(file.write_all(tar::END)?)
     }
 
     /// Each wanted layer once.

@@ -56,20 +56,17 @@ impl Repository {
         retry: RetryPolicy,
         attempt: impl Fn(&Session, Wait) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let mut backoff = Backoff::new(match retry {
+        let backoff = Backoff::new(match retry {
             RetryPolicy::Brief => Retries::default(),
             RetryPolicy::Full => self.context.limits.retries,
         });
-        loop {
+        backoff.repeat(|wait| {
             let wait = match retry {
                 RetryPolicy::Brief => Wait::Brief,
-                RetryPolicy::Full => backoff.wait(),
+                RetryPolicy::Full => wait,
             };
-            match self.mirrors.ask(|session| attempt(session, wait)) {
-                Ok((answer, _)) => return Ok(answer),
-                Err(failure) => backoff.pause(&failure)?,
-            }
-        }
+            Ok(self.mirrors.ask(|session| attempt(session, wait))?.0)
+        })
     }
 
     fn document(&self, kind: Document, digest: &Digest) -> Result<Vec<u8>> {

@@ -56,6 +56,14 @@ impl Pattern {
         Destination::of_output(self.expand(facts).as_ref(), registries)
     }
 
+    /// Whether this names a place to push to, valid or not.
+    pub(crate) fn is_push(&self, facts: &JobFacts) -> bool {
+        !matches!(
+            self.destination(facts, &RegistrySettings::default()),
+            Ok(None)
+        )
+    }
+
     pub fn differs_by_node(&self) -> bool {
         let on = |node: &str| {
             self.expand(&JobFacts {

@@ -4,15 +4,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::command_line;
-use crate::config::registries::RegistrySettings;
 use crate::messages::{Component, Setting};
 use crate::plugin::options::{JobFacts, Pattern};
 
 /// The value of a component's `--container-save`, unless that names a `.sqsh`.
 fn destination(component: &Component) -> Option<Pattern> {
     let pattern = Pattern(component.options.get(Setting::Save)?.text.clone());
-    let parsed = pattern.destination(&JobFacts::default(), &RegistrySettings::default());
-    (!matches!(parsed, Ok(None))).then_some(pattern)
+    pattern.is_push(&JobFacts::default()).then_some(pattern)
 }
 
 /// Of the components that would push to one place, only the first does.

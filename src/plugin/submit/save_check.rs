@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use pyxis_spank::slurm_conf;
 use tracing::{error, info};
 
-use crate::config::registries::RegistrySettings;
 use crate::environment::Environment;
 use crate::helper::save::note;
 use crate::helper::save::peers::SrunsList;
@@ -77,10 +76,7 @@ pub fn before_launch(
     let _ = component.failure_note.as_ref().map(fs::File::create);
     let pattern = Pattern(save.text.clone());
     let mut targets = TARGETS.lock().unwrap_or_else(PoisonError::into_inner);
-    if !matches!(
-        pattern.destination(facts, &RegistrySettings::default()),
-        Ok(None)
-    ) {
+    if pattern.is_push(facts) {
         targets.entry(save.directory.clone()).or_default();
         return;
     }
