@@ -235,10 +235,9 @@ fn a_long_step_goes_on_from_a_copy() {
         .into_iter()
         .find(|process| process.command.ends_with("helper serve"))
         .unwrap();
-    let descriptors = format!("ls -l /proc/{}/fd", server.pid);
-    wait_until("the copy is in use", || {
-        alice.run(&descriptors).success().contains("/copies/")
-    });
+    // `ls` itself fails if a descriptor is closed while it lists them.
+    let has_copy_open = format!("ls -l /proc/{}/fd | grep -q /copies/", server.pid);
+    wait_until("the copy is in use", || alice.run(&has_copy_open).code == 0);
     alice.run("echo gone >image.sqsh").success();
     assert_eq!(step.wait().lines(), ["ready", "100000"]);
     assert_eq!(
