@@ -9,14 +9,19 @@ const WRITE_NAME: &str = "echo $SLURMD_NODENAME >/by";
 #[test]
 fn where_the_nodes_targets_are_one_file_the_first_nodes_image_stays() {
     let user = user();
-    let save = "--container-save=two.sqsh";
+    let save = "--container-save=two.sqsh --container-mounts=./started:/started";
+    // On a busy machine one node could otherwise have saved before the other has begun.
+    let task = format!(
+        "{WRITE_NAME}; touch /started/$SLURMD_NODENAME
+        until test -e /started/node1 -a -e /started/node2; do sleep 0.1; done"
+    );
     for srun in [
-        format!("{BUSYBOX} -N2 {save} sh -c '{WRITE_NAME}'"),
-        format!("{BUSYBOX} -N2 {save} sh -c '{WRITE_NAME}; sleep $((SLURM_NODEID * 2))'"),
-        format!("{BUSYBOX} -N2 {save} sh -c '{WRITE_NAME}; sleep $((2 - SLURM_NODEID * 2))'"),
-        format!("{BUSYBOX} -w node1 {save} : -w node2 sh -c '{WRITE_NAME}; sleep $SLURM_PROCID'"),
+        format!("{BUSYBOX} -N2 {save} sh -c '{task}'"),
+        format!("{BUSYBOX} -N2 {save} sh -c '{task}; sleep $((SLURM_NODEID * 2))'"),
+        format!("{BUSYBOX} -N2 {save} sh -c '{task}; sleep $((2 - SLURM_NODEID * 2))'"),
+        format!("{BUSYBOX} -w node1 {save} : -w node2 sh -c '{task}; sleep $SLURM_PROCID'"),
     ] {
-        let output = user.run(&srun);
+        let output = user.run(&format!("mkdir started; {srun}; rm -r started"));
         output.success();
         let count = |text| output.stderr.matches(text).count();
         assert_eq!(
@@ -31,6 +36,27 @@ fn where_the_nodes_targets_are_one_file_the_first_nodes_image_stays() {
     for node in cluster().nodes() {
         assert_eq!(user.on(node).run("pyxis list").success(), "");
     }
+}
+
+#[test]
+fn a_first_node_that_begins_after_anothers_save_replaces_that_ones_image() {
+    // A step's leader evaluates this setting before it looks at the save's target.
+    let late = "ENROOT_UNSHARE_PID $(until test $SLURMD_NODENAME = node2 -o -e ~/two.sqsh; do sleep 0.1; done)\n";
+    let cluster = start(Cluster::builder().file("/etc/enroot/enroot.conf", late));
+    let alice = cluster.user("alice");
+    let output = alice.run(&format!(
+        "{BUSYBOX} -N2 --container-save=two.sqsh sh -c '{WRITE_NAME}'"
+    ));
+    output.success();
+    let count = |text| output.stderr.matches(text).count();
+    assert_eq!(
+        [count("exported container"), count("%N")],
+        [2, 1],
+        "{output}"
+    );
+    let saved = alice.run("unsquashfs -cat two.sqsh by; ls -A");
+    assert_eq!(saved.lines(), ["node1", "two.sqsh"]);
+    cluster.assert_clean();
 }
 
 #[test]
