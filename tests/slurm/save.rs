@@ -228,8 +228,9 @@ fn interrupt_saves(cluster: &Cluster) {
         alice
             .run("echo old >out.sqsh; rm -f rescued.sqsh")
             .success();
+        // With the default compressor the save may be over before a busy machine has stopped it.
         let step = hold(
-            &alice,
+            &alice.env("ENROOT_SQUASH_OPTIONS", "-comp xz"),
             &format!("{BUSYBOX} --container-save=out.sqsh"),
             "echo work >/result; head -c 100000000 /dev/urandom >/noise",
             "",
