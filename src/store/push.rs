@@ -88,31 +88,35 @@ pub(crate) struct Push<'a> {
 impl Push<'_> {
     /// Returns the digest that the image has at `destination`.
     pub fn to(&self, destination: &Destination) -> Result<Digest> {
-        let (documents, open) = (&self.documents.in_oci_format(), |layer: &LayerBlob| {
-            self.blobs.open(&layer.into())
-        });
-        let in_layout = |name| layout_writer::Image {
-            documents,
-            name,
-            open: &open,
-            progress: self.progress,
-        };
         let pushed = match destination {
             Destination::Registry(reference) => self.upload(reference),
             Destination::Layout(path, name) => {
-                let written = in_layout(name.as_deref()).write_directory(path);
-                written.map(|()| documents.digest())
+                self.write_as_oci(name.as_deref(), |image| image.write_directory(path))
             }
             Destination::Archive(path, name) => {
-                let write = |file: &_| {
-                    in_layout(name.as_deref())
-                        .write_archive(file, (self.pusher.ids.uid, self.pusher.ids.gid))
-                };
-                SaveTarget::open(path)?.publish(self.overwrite, write)?;
-                Ok(documents.digest())
+                let owner = (self.pusher.ids.uid, self.pusher.ids.gid);
+                return self.write_as_oci(name.as_deref(), |image| {
+                    let write = |file: &_| image.write_archive(file, owner);
+                    SaveTarget::open(path)?.publish(self.overwrite, write)
+                });
             }
         };
         pushed.with_context(|| format!("cannot push to {destination}"))
+    }
+
+    fn write_as_oci(
+        &self,
+        name: Option<&str>,
+        write: impl FnOnce(layout_writer::Image) -> Result<()>,
+    ) -> Result<Digest> {
+        let documents = &self.documents.in_oci_format();
+        write(layout_writer::Image {
+            documents,
+            name,
+            open: &|layer: &LayerBlob| self.blobs.open(&layer.into()),
+            progress: self.progress,
+        })?;
+        Ok(documents.digest())
     }
 
     fn upload(&self, reference: &Reference) -> Result<Digest> {
