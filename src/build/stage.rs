@@ -25,7 +25,7 @@ pub enum Base {
     /// The opened image keeps it from eviction.
     Image {
         image: Box<Described>,
-        _opened: Option<Lower>,
+        _opened: Lower,
     },
     /// A `.sqsh`, and its name.
     File(Lower, String),

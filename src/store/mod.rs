@@ -86,6 +86,7 @@ pub(crate) use self::lookup::built_digest;
 pub use self::lookup::{find_available, open_pulled, pin_known_digest};
 pub(crate) use self::placement::Placement;
 pub use self::prune::{Selection, prune, prune_shared};
+pub(crate) use self::pull::open::{import_failure, pull_and_open};
 pub use self::pull::pull;
 pub(crate) use self::pull::reply::PullReply;
 pub(crate) use self::pull::resolve;

@@ -1,12 +1,12 @@
 //! Finds the image that a `FROM` or a `--from` names.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tracing::info;
 
 use crate::build::options::Options;
 use crate::build::stage::{Base, Settings};
 use crate::image::{Draft, RunConfig, Source};
-use crate::progress::display::{Style, show};
+use crate::progress::display::Style;
 use crate::store::built::flat_config;
 use crate::store::container::{ImageFile, Lower};
 use crate::store::{self, PullRequest};
@@ -27,15 +27,8 @@ pub fn open(options: &Options, name: &str) -> Result<(Base, Settings)> {
         }
         source => PullRequest::new(source),
     };
-    let label = format!("pulling {}", request.source);
-    let pulled = show(&label, Style::Auto, |progress| {
-        store::pull(store, &request, caller.0, caller.1, progress, &|| {
-            info!("{label}")
-        })
-    });
-    let digest =
-        pulled.with_context(|| format!("failed to import docker image: {}", request.source))?;
-    let _opened = store::open_pulled(store, &digest, &request.platform)?;
+    let announce = |label: &str| info!("{label}");
+    let (digest, _opened) = store::pull_and_open(store, &request, caller, Style::Auto, announce)?;
     let image = store::describe(store, &request, &digest, caller)?;
     let settings = Settings::of_image(Draft::on(&image.documents)?.config);
     let image = Box::new(image);

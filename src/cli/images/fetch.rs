@@ -64,7 +64,7 @@ impl Pull {
                     &context.environment,
                     style,
                 )
-                .with_context(|| failure(&request.source))?
+                .with_context(|| store::import_failure(&request.source))?
             } else {
                 request.job = step_key(&context.environment);
                 pull_from_registry(&context.store()?, request, context, style)?
@@ -186,7 +186,7 @@ fn pull_from_registry(
         store.path(),
     );
     let current = origin.and_then(|origin| origin.current_digest(RetryPolicy::Full));
-    request.pinned = Some(current.with_context(|| failure(&request.source))?);
+    request.pinned = Some(current.with_context(|| store::import_failure(&request.source))?);
     let (digest, _) = pull(store, &request, context, style)?;
     store::set_registry_name(store, &request, &digest).map(|()| digest)
 }
@@ -197,20 +197,6 @@ fn pull(
     context: &Context,
     style: Style,
 ) -> Result<(Digest, Lower)> {
-    let (site, environment) = (&context.site, &context.environment);
-    let label = format!("pulling {}", request.source);
-    loop {
-        let pulled = show(&label, style, |progress| {
-            store::pull(store, request, site, environment, progress, &|| ())
-        });
-        let digest = pulled.with_context(|| failure(&request.source))?;
-        // Another command's lease ends the pull's reservation, so a prune may have come in between.
-        if let Some(lower) = store::open_pulled(store, &digest, &request.platform)? {
-            return Ok((digest, lower));
-        }
-    }
-}
-
-fn failure(source: &Source) -> String {
-    format!("failed to import docker image: {source}")
+    let caller = (&context.site, &context.environment);
+    store::pull_and_open(store, request, caller, style, |_| ())
 }

@@ -1,6 +1,7 @@
 //! Pulls an image: resolves its name to a digest, and fetches it unless it is available already.
 
 pub(super) mod layers;
+pub(super) mod open;
 pub(super) mod reply;
 mod share;
 pub(super) mod stack;
