@@ -1,10 +1,18 @@
 //! What srun says of a save is true, whatever happens around it.
 
-use testbed::{Cluster, Running, Shell, wait_for, wait_until};
+use testbed::{Cluster, Output, Running, Shell, wait_for, wait_until};
 
 use crate::common::*;
 
 const WRITE_NAME: &str = "echo $SLURMD_NODENAME >/by";
+
+/// The hint is the line that suggests `%N`.
+#[track_caller]
+fn assert_exports_and_one_hint(output: &Output, exports: usize) {
+    output.success();
+    let counts = ["exported container", "%N"].map(|text| output.stderr.matches(text).count());
+    assert_eq!(counts, [exports, 1], "{output}");
+}
 
 #[test]
 fn where_the_nodes_targets_are_one_file_the_first_nodes_image_stays() {
@@ -22,13 +30,7 @@ fn where_the_nodes_targets_are_one_file_the_first_nodes_image_stays() {
         format!("{BUSYBOX} -w node1 {save} : -w node2 sh -c '{task}; sleep $SLURM_PROCID'"),
     ] {
         let output = user.run(&format!("mkdir started; {srun}; rm -r started"));
-        output.success();
-        let count = |text| output.stderr.matches(text).count();
-        assert_eq!(
-            [count("exported container"), count("%N")],
-            [1, 1],
-            "{output}"
-        );
+        assert_exports_and_one_hint(&output, 1);
         let saved = user.run("unsquashfs -cat two.sqsh by; rm two.sqsh; ls -A");
         assert_eq!(saved.lines(), ["node1"], "{output}");
     }
@@ -47,13 +49,7 @@ fn a_first_node_that_begins_after_anothers_save_replaces_that_ones_image() {
     let output = alice.run(&format!(
         "{BUSYBOX} -N2 --container-save=two.sqsh sh -c '{WRITE_NAME}'"
     ));
-    output.success();
-    let count = |text| output.stderr.matches(text).count();
-    assert_eq!(
-        [count("exported container"), count("%N")],
-        [2, 1],
-        "{output}"
-    );
+    assert_exports_and_one_hint(&output, 2);
     let saved = alice.run("unsquashfs -cat two.sqsh by; ls -A");
     assert_eq!(saved.lines(), ["node1", "two.sqsh"]);
     cluster.assert_clean();
