@@ -29,8 +29,8 @@ VM_PLATFORMS ?= 24.11 26.05 linux-5.10
 
 BUILD_PACKAGES = build-essential libclang-dev libslurm-dev
 TEST_PACKAGES = apache2-utils bindfs buildah busybox-static curl debian-archive-keyring debootstrap \
-	docker-registry iproute2 libpmix-dev munge openssl podman procps python3-pip-whl skopeo slurm-client slurmctld slurmd \
-	squashfs-tools squashfuse umoci xz-utils
+	docker-registry iproute2 libpmix-dev munge openssh-client openssl podman procps python3-pip-whl rsync skopeo \
+	slurm-client slurmctld slurmd squashfs-tools squashfuse umoci xz-utils
 PACKAGING_PACKAGES = lintian rpm rpmlint
 AARCH64_PACKAGES = cpio debian-archive-keyring gcc-aarch64-linux-gnu libc6-dev-arm64-cross mmdebstrap \
 	qemu-user xz-utils

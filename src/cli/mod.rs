@@ -1,16 +1,20 @@
 //! The `pyxis` command.
 
+mod attach;
 mod build;
 mod containers;
 mod context;
 mod cuda_check;
 mod doctor;
 mod enroot_mount;
+mod environments;
 mod images;
 mod info;
+mod job_access;
 mod login;
 mod manual;
 mod output;
+mod ssh;
 mod target;
 
 use std::process::ExitCode;
@@ -36,6 +40,18 @@ enum Command {
     Images(images::Command),
     #[command(flatten)]
     Containers(containers::Command),
+    /// Run a shell or a command in the container of a running job
+    Attach(attach::Attach),
+    /// Print the lines for ~/.ssh/config that make `ssh JOB.pyxis` enter a job's container
+    SshConfig(ssh::SshConfig),
+    /// Connect ssh to a job's container
+    #[command(hide = true)]
+    SshProxy(ssh::SshProxy),
+    /// Work on a node for `attach` and `ssh-proxy`
+    #[command(hide = true, subcommand)]
+    InJob(attach::InJob),
+    /// Print an environment merged with its bases, or list the environments
+    Environment(environments::Environments),
     /// Build an image from a Dockerfile
     Build(build::Build),
     /// Store a login to a registry, for jobs, Podman and skopeo
@@ -99,6 +115,11 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Images(command) => command.run(&Context::load()?),
         Command::Containers(command) => command.run(&Context::load()?),
+        Command::Attach(command) => command.run(),
+        Command::SshConfig(command) => command.run(),
+        Command::SshProxy(command) => command.run(),
+        Command::InJob(command) => command.run(),
+        Command::Environment(command) => command.run(&Context::load()?),
         Command::Build(command) => command.run(&Context::load()?),
         Command::BuildStep => build::step(&Context::load()?),
         Command::Login(command) => command.run(&Context::load()?),

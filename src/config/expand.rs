@@ -35,7 +35,7 @@ pub fn expand(text: &str, variables: &Environment) -> Result<String> {
 }
 
 /// Splits `text`, which starts with `open`, at the matching `close`.
-fn bracketed(text: &str, open: char, close: char) -> Option<(&str, &str)> {
+pub(super) fn bracketed(text: &str, open: char, close: char) -> Option<(&str, &str)> {
     let text = text.strip_prefix(open)?;
     let mut depth = 1;
     let end = text.find(|c| {

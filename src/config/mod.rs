@@ -13,6 +13,8 @@ pub mod save;
 pub mod site;
 pub(crate) mod squash_options;
 pub mod store;
+pub(crate) mod template;
+pub(crate) mod warnings;
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -43,6 +45,7 @@ struct AllSettings {
     registries: registries::RegistrySettings,
     save: save::SaveSettings,
     store: store::StoreSettings,
+    warnings: warnings::WarningSettings,
 }
 
 impl Settings {
@@ -57,6 +60,10 @@ impl Settings {
 
     pub(crate) fn load_background(path: &Path) -> Result<background::BackgroundSettings> {
         Ok(AllSettings::load(path)?.background)
+    }
+
+    pub(crate) fn load_warnings(path: &Path) -> Result<warnings::WarningSettings> {
+        Ok(AllSettings::load(path)?.warnings)
     }
 }
 

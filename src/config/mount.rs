@@ -16,7 +16,7 @@ pub struct MountSpec {
     pub target: Option<PathBuf>,
     pub flags: MountFlags,
     pub propagation: Option<MountPropagationFlags>,
-    /// Options for a new file system, such as `size=1g`.
+    /// Options for a new file system, such as `size=1g`, or `sqsh` for a SquashFS file.
     pub options: Vec<String>,
     pub optional: bool,
 }
@@ -53,6 +53,9 @@ impl FileSystem {
         }
     }
 }
+
+/// The flag of a data image.
+const DATA_IMAGE: &str = "sqsh";
 
 /// Each flag with the word that sets it and the word that clears it.
 const FLAGS: [(MountFlags, &str, &str); 11] = [
@@ -146,25 +149,46 @@ impl MountSpec {
 
     /// Parses one item of `--container-mounts`.
     pub fn parse(text: &OsStr) -> Result<Self> {
-        let mut fields = text.as_bytes().splitn(3, |&b| b == b':');
-        let source = match fields.next().unwrap_or_default() {
+        let fields = text.as_bytes().splitn(3, |&b| b == b':');
+        Self::from_fields(fields.map(OsStr::from_bytes))
+    }
+
+    /// Takes `SRC`, and then `DST` and `FLAGS` if they are given.
+    pub(crate) fn from_fields<'a>(fields: impl Iterator<Item = &'a OsStr>) -> Result<Self> {
+        let mut fields = fields.map(OsStr::as_bytes);
+        let (first, second) = (fields.next().unwrap_or_default(), fields.next());
+        let words = fields.next().map(String::from_utf8_lossy);
+        let mut words = Vec::from_iter(words.iter().flat_map(|words| words.split('+')));
+        let is_data_image = words.contains(&DATA_IMAGE);
+        words.retain(|word| *word != DATA_IMAGE);
+        let source = match first {
+            [_, ..] if is_data_image => MountSource::Path(path(first)),
             b"tmpfs" => MountSource::New(FileSystem::Tmpfs),
             b"umount" => MountSource::Detach,
-            word @ ([b'/' | b'.', ..] | b"~" | [b'~', b'/', ..]) => MountSource::Path(path(word)),
-            word => bail!(
+            [b'/' | b'.', ..] | b"~" | [b'~', b'/', ..] => MountSource::Path(path(first)),
+            _ => bail!(
                 "mount source {:?} must start with /, . or ~/, or be tmpfs or umount",
-                path(word)
+                path(first)
             ),
         };
-        let target = match fields.next() {
+        let target = match second {
             Some(word @ [b'/' | b'.', ..]) => Some(path(word)),
             Some(word) => bail!("mount target {:?} must start with / or .", path(word)),
             None if matches!(source, MountSource::Path(_)) => None,
-            None => bail!("{text:?} needs a target, as in {}:/path", text.display()),
+            None => bail!(
+                "{0:?} needs a target, as in {0}:/path",
+                String::from_utf8_lossy(first)
+            ),
         };
-        let words = fields.next().map(String::from_utf8_lossy);
-        let flags = Flags::parse(words.iter().flat_map(|words| words.split('+')));
-        Self::with_flags(source, target, flags, '+')
+        let mut spec = Self::with_flags(source, target, Flags::parse(words), '+')?;
+        spec.options
+            .extend(is_data_image.then(|| DATA_IMAGE.into()));
+        Ok(spec)
+    }
+
+    /// Whether the source is a SquashFS file whose content is to be mounted.
+    pub(crate) fn is_data_image(&self) -> bool {
+        matches!(self.source, MountSource::Path(_)) && self.options == [DATA_IMAGE]
     }
 
     /// Makes a relative source absolute.

@@ -13,7 +13,7 @@ use super::injection::{self, Injection};
 use super::nvidia::{self, DriverFiles, Nvidia};
 use super::request::Request;
 use super::visible::Visible;
-use super::{cdi, drm, fabrics, loader, variables};
+use super::{cdi, drm, fabrics, libraries, loader, variables};
 use crate::environment::Change;
 use crate::runtime::plan::Operation;
 
@@ -27,7 +27,12 @@ pub struct Additions {
 
 /// What to add to a container that has a fresh `/dev`. The host's paths must still be in sight.
 pub fn additions(request: &Request) -> Result<Additions> {
-    additions_from(&Host::this_machine(), request)
+    additions_with_libraries(request, &[])
+}
+
+/// The same, with these libraries of the host ahead of the driver's and the image's.
+pub(crate) fn additions_with_libraries(request: &Request, paths: &[PathBuf]) -> Result<Additions> {
+    additions_from(&Host::this_machine(), request, paths)
 }
 
 /// The step's own directories that hold all of the driver's files in a container.
@@ -35,7 +40,11 @@ pub(crate) fn driver_directories() -> [PathBuf; 2] {
     [nvidia::directory(""), injection::step_path("/".as_ref())]
 }
 
-pub(super) fn additions_from(host: &Host, request: &Request) -> Result<Additions> {
+pub(super) fn additions_from(
+    host: &Host,
+    request: &Request,
+    library_paths: &[PathBuf],
+) -> Result<Additions> {
     let allocation = request.allocation;
     let member = |index: usize| StepGpu {
         index,
@@ -50,6 +59,7 @@ pub(super) fn additions_from(host: &Host, request: &Request) -> Result<Additions
     let nvidia = Nvidia::select(host, request, &mut members)?;
 
     let mut injection = Injection::new(request.root);
+    libraries::add(&mut injection, library_paths)?;
     add_gpus(&mut injection, host, allocation, &members, nvidia)?;
     loader::register(&mut injection);
     if allocation.holder != Holder::Anyone {

@@ -12,6 +12,7 @@ mod fabrics;
 mod gpu;
 mod host;
 mod injection;
+mod libraries;
 mod loader;
 mod nvidia;
 mod request;
@@ -20,13 +21,14 @@ mod tests;
 mod variables;
 mod visible;
 
-pub(crate) use self::additions::driver_directories;
 pub use self::additions::{Additions, additions};
+pub(crate) use self::additions::{additions_with_libraries, driver_directories};
 pub(crate) use self::allocation::Grant;
 pub use self::allocation::{Allocation, Holder};
 pub(crate) use self::binding::Binding;
 pub use self::gpu::{Detected, Gpu, Vendor};
 pub use self::host::Host;
+pub(crate) use self::libraries::directory as library_directory;
 pub(crate) use self::loader::{
     CACHE as LOADER_CACHE, unregister as remove_driver_from_loader_cache,
 };

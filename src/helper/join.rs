@@ -36,6 +36,15 @@ enum Answer {
     Silence(Option<u32>),
 }
 
+impl Answer {
+    fn into_reply(self) -> Option<JoinReply> {
+        match self {
+            Self::Reply(reply) => Some(*reply),
+            Self::Silence(_) => None,
+        }
+    }
+}
+
 /// A name for the socket of a new keeper of `job`.
 pub(super) fn socket_name(job: Option<u32>) -> Result<String> {
     let job = job.map(|job| format!(".{job}")).unwrap_or_default();
@@ -44,10 +53,7 @@ pub(super) fn socket_name(job: Option<u32>) -> Result<String> {
 
 /// The replies of a container's live keepers, each asked for when it is needed.
 pub fn replies(container: &Container) -> impl Iterator<Item = JoinReply> + use<> {
-    answers(container).filter_map(|answer| match answer {
-        Answer::Reply(reply) => Some(*reply),
-        Answer::Silence(_) => None,
-    })
+    answers(container).filter_map(Answer::into_reply)
 }
 
 /// Returns `None` if the container does not run, and fails if it runs only in suspended jobs.
@@ -56,7 +62,7 @@ pub fn first_reply(container: &Container, name: &str) -> Result<Option<JoinReply
     for answer in answers(container) {
         match answer {
             // That step is ending, and may be the last to have the container's image.
-            Answer::Reply(reply) if matches!(reply.server, StepServer::Ended) => {}
+            Answer::Reply(reply) if has_ended_server(&reply) => {}
             Answer::Reply(reply) => return Ok(Some(*reply)),
             Answer::Silence(job) => silent = Some(job),
         }
@@ -71,15 +77,46 @@ pub fn first_reply(container: &Container, name: &str) -> Result<Option<JoinReply
     )
 }
 
+fn has_ended_server(reply: &JoinReply) -> bool {
+    let mut servers = reply.data_servers.iter().chain([&reply.server]);
+    servers.any(|server| matches!(server, StepServer::Ended))
+}
+
+/// As [`replies`], of the steps of one job.
+pub fn replies_in_job(container: &Container, job: u32) -> impl Iterator<Item = JoinReply> + use<> {
+    let sockets = sockets(container).into_iter();
+    let of_job = sockets.filter(move |socket| job_of(socket) == Some(job));
+    connections(container, of_job)
+        .filter_map(ask)
+        .filter_map(Answer::into_reply)
+}
+
+/// This waits for no answer, so a suspended keeper counts at once.
+pub(super) fn has_live_keeper(container: &Container) -> bool {
+    connections(container, sockets(container)).next().is_some()
+}
+
 fn answers(container: &Container) -> impl Iterator<Item = Answer> + use<> {
+    connections(container, sockets(container)).filter_map(ask)
+}
+
+/// A socket's path must be short, so each is reached through a descriptor.
+fn connections<S: IntoIterator<Item = PathBuf>>(
+    container: &Container,
+    sockets: S,
+) -> impl Iterator<Item = (UnixStream, PathBuf)> + use<S> {
     let directory = File::open(container.path()).ok();
-    sockets(container).into_iter().filter_map(move |socket| {
-        ask(&descriptor_path(directory.as_ref()?).join(socket.file_name()?))
+    sockets.into_iter().filter_map(move |socket| {
+        let short = descriptor_path(directory.as_ref()?).join(socket.file_name()?);
+        Some((UnixStream::connect(short).ok()?, socket))
     })
 }
 
-fn ask(socket: &Path) -> Option<Answer> {
-    let keeper = UnixStream::connect(socket).ok()?;
+fn job_of(socket: &Path) -> Option<u32> {
+    socket.extension()?.to_str()?.parse().ok()
+}
+
+fn ask((keeper, socket): (UnixStream, PathBuf)) -> Option<Answer> {
     let pid = Pid::from_raw(getsockopt(&keeper, PeerCredentials).ok()?.pid());
     let keeper = Channel::from(OwnedFd::from(keeper));
     let is_ready = |timeout| {
@@ -89,10 +126,7 @@ fn ask(socket: &Path) -> Option<Answer> {
     if is_ready(SHORT_TIMEOUT) || (!pid.is_some_and(is_suspended) && is_ready(REPLY_TIMEOUT)) {
         return keeper.receive().ok()?.map(Answer::Reply);
     }
-    let job = socket
-        .extension()
-        .and_then(|job| job.to_str()?.parse().ok());
-    Some(Answer::Silence(job))
+    Some(Answer::Silence(job_of(&socket)))
 }
 
 /// The sockets of a container's keepers, also of those that were killed.

@@ -1,5 +1,5 @@
 //! The keeper, a daemon for each step in a container. It gives the container's namespaces to the steps
-//! that join, and runs the host's Slurm commands for a script.
+//! that join, runs the host's Slurm commands, and warns of files that end with the container.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
@@ -12,7 +12,7 @@ use rustix::fs::AtFlags;
 use rustix::process::Pid;
 
 use super::disk_guard::DiskGuard;
-use super::join::socket_name;
+use super::join::{has_live_keeper, socket_name};
 use super::listener::own_callers;
 use super::reserve::Reserve;
 use super::serve::ask_to_share;
@@ -59,6 +59,9 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         needs_sync,
         shares_spool_disk,
         server,
+        data_servers,
+        step: info,
+        unsaved,
     } = request;
     // A step is of more use without a reserve than without a keeper.
     let _reserve = lifeline.as_ref().map(|_| Reserve::start());
@@ -66,15 +69,20 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     // A caller learns the id of the process that listened last, and so can tell that it is suspended.
     rustix::net::listen(&*socket, -1)?;
 
-    let server = server.map(Fd::into_owned).transpose()?;
-    let server = Arc::new(server.map(Channel::from));
-    let (callers, asked, step) = (socket.clone(), server.clone(), container_use.mounts.clone());
+    let servers = Arc::new(Servers::new(server, data_servers)?);
+    let (callers, asked, step) = (
+        socket.clone(),
+        servers.clone(),
+        container_use.mounts.clone(),
+    );
     let accept_loop = std::thread::spawn(move || {
         for caller in own_callers(&callers) {
             let reply = JoinReply {
                 container: running.clone(),
                 step: step.clone(),
-                server: server_of_step(Option::as_ref(&asked)),
+                server: asked.of_root.as_ref().map_or(StepServer::None, share),
+                data_servers: asked.of_data.iter().map(share).collect(),
+                info: info.clone(),
             };
             let _ = Channel::from(OwnedFd::from(caller)).send(&reply);
         }
@@ -108,23 +116,42 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
             // A stub that outlived this process would report its death.
             processes::kill_all(&container_use.mounts)?;
         }
+        let container = Container::through(&listener.directory);
+        if let Some(unsaved) = unsaved.filter(|_| !has_live_keeper(&container)) {
+            unsaved.warn(&container.files());
+        }
         return Ok(());
     }
     // The accept loop's copies of the namespaces must go before the in-use lock does.
     rustix::net::shutdown(&*socket, rustix::net::Shutdown::Both)?;
     let _ = accept_loop.join();
-    if let Some(server) = &*server {
+    for server in servers.of_root.iter().chain(&servers.of_data) {
         let _ = server.send(&ToServer::End);
     }
     Cleanup::Unmount(container_use).run()?;
     Cleanup::Sweep(store).run()
 }
 
-/// Only servers may keep the mount's device, so that reads fail when the last of them has died.
-fn server_of_step(server: Option<&Channel>) -> StepServer {
-    match server.map(ask_to_share) {
-        None => StepServer::None,
-        Some(Some(served)) => StepServer::Running(Box::new(served)),
-        Some(None) => StepServer::Ended,
+/// The connections to the step's FUSE servers.
+struct Servers {
+    of_root: Option<Channel>,
+    of_data: Vec<Channel>,
+}
+
+impl Servers {
+    fn new(of_root: Option<Fd>, of_data: Vec<Fd>) -> std::io::Result<Self> {
+        let connect = |socket: Fd| socket.into_owned().map(Channel::from);
+        Ok(Self {
+            of_root: of_root.map(connect).transpose()?,
+            of_data: of_data.into_iter().map(connect).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Only servers may keep a mount's device, so that reads fail when the last of them has died.
+fn share(server: &Channel) -> StepServer {
+    match ask_to_share(server) {
+        Some(served) => StepServer::Running(Box::new(served)),
+        None => StepServer::Ended,
     }
 }

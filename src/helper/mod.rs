@@ -20,6 +20,7 @@ mod request;
 pub mod reserve;
 pub mod save;
 mod serve;
+mod unsaved;
 
 pub use pyxis_base::executable::Helper;
 

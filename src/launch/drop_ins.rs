@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tracing::warn;
 
+use super::setup_op::SetupOp;
 use crate::config::enroot::{self, DropIn};
 use crate::config::fstab::FstabEntry;
 use crate::config::mount::{FileSystem, MountSource, MountSpec, unknown_flag};
@@ -30,18 +31,15 @@ pub fn site_variables(site: &Site, exported: &Environment) -> Result<Environment
 
 /// The mounts of `pyxis.toml` and `mounts.d`.
 pub struct SiteMounts {
-    pub before_hooks: Vec<FstabEntry>,
+    pub before_hooks: Vec<SetupOp>,
     pub after_hooks: Vec<FstabEntry>,
 }
 
 impl SiteMounts {
     /// A relative source starts at `directory`.
     pub fn read(site: &Site, exported: &Environment, directory: &Path) -> Result<Self> {
-        let ours = site.settings.container.mounts.iter().cloned();
-        let ours =
-            ours.map(|spec| FstabEntry::from(spec).relative_to(directory, exported.path("HOME")));
         let mut mounts = Self {
-            before_hooks: ours.collect(),
+            before_hooks: settings_mounts(site, exported, directory)?,
             after_hooks: Vec::new(),
         };
         for path in site.enroot.drop_ins(DropIn::Mounts, exported)? {
@@ -50,13 +48,31 @@ impl SiteMounts {
                 // Enroot never mounts the other passes, so such a line must not fail a job.
                 entry.flags.optional |= !matches!(entry.pass, -1 | 0);
                 match entry.pass {
-                    ..0 => mounts.before_hooks.push(entry),
+                    ..0 => mounts.before_hooks.push(SetupOp::Fstab(entry)),
                     0.. => mounts.after_hooks.push(entry),
                 }
             }
         }
         Ok(mounts)
     }
+}
+
+/// The mounts of `pyxis.toml`.
+pub fn settings_mounts(site: &Site, job: &Environment, directory: &Path) -> Result<Vec<SetupOp>> {
+    let home = job.path("HOME");
+    let op = |spec: MountSpec| match spec.is_data_image() {
+        true => SetupOp::from_spec(&spec.relative_to(directory), home),
+        false => Ok(SetupOp::Fstab(
+            FstabEntry::from(spec).relative_to(directory, home),
+        )),
+    };
+    site.settings
+        .container
+        .mounts
+        .iter()
+        .cloned()
+        .map(op)
+        .collect()
 }
 
 /// Parses the fstab file `name`, and fills in `variables` if there are any. An unknown flag gets a

@@ -101,6 +101,7 @@ pub(super) fn for_devices(
         (starts(b"NVIDIA_") || starts(b"MELLANOX_"))
             && !is_ranked
             && !request.explicit_variables.contains(name)
+            && !request.file_variables.keys().any(|own| name == &**own)
     };
     let mut variables = container.clone();
     variables.extend(settings.iter().filter(|(name, _)| counts(name)));

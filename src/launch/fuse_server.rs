@@ -1,4 +1,4 @@
-//! Starts a step's server for the `.sqsh` that its container is based on.
+//! Starts a step's server for a `.sqsh`.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -21,8 +21,17 @@ pub struct FuseServer {
 }
 
 impl FuseServer {
+    /// A server that neither copies nor unpacks its file.
+    pub fn plain(launcher: &Launcher) -> Result<Self> {
+        Ok(Self {
+            daemon: (launcher.program).start_daemon(Helper::Serve, Stdio::inherit())?,
+            plan: BackgroundPlan::default(),
+        })
+    }
+
+    /// The server for the container's base.
     pub fn start(launcher: &Launcher, file: &ImageFile, copies_at_once: bool) -> Result<Self> {
-        let daemon = (launcher.program).start_daemon(Helper::Serve, Stdio::inherit())?;
+        let Self { daemon, .. } = Self::plain(launcher)?;
         let seconds = |count: u32| Duration::from_secs(count.into());
         let copy_after = launcher.site.settings.container.copy_after_seconds;
         let copy_after = seconds(copy_after.unwrap_or(COPY_AFTER_SECONDS));

@@ -34,6 +34,7 @@ pub enum State {
         running: Box<RunningContainer>,
         joins: bool,
         server: StepServer,
+        data_servers: Vec<StepServer>,
     },
 }
 
@@ -117,6 +118,7 @@ impl LockedContainer {
                 record,
                 running: Box::new(reply.container),
                 server: reply.server,
+                data_servers: reply.data_servers,
                 joins: mode != Mode::NoExec,
             },
             None if mode == Mode::Exec || !setup_lock.id.is_named() => bail!(not_running()),

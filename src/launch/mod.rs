@@ -3,6 +3,7 @@
 //! `start` has the sequence. A [`Request`] becomes a list of operations in `plan`, and
 //! `rootfs_setup` applies that list.
 
+mod data_images;
 pub mod drop_ins;
 mod enroot_variables;
 pub mod enter;
@@ -32,5 +33,6 @@ pub use self::request::{
     ConfigScript, ContainerRequest, ImageRequest, Mode, Request, StartupMode, Switches,
     UserNamespace, is_users_file, keeps_privileges,
 };
+pub use self::setup_op::SetupOp;
 pub use self::start::{Launched, start};
 pub use self::startup::DEFAULT_PATH;

@@ -33,12 +33,11 @@ pub struct ContainerInputs<'a> {
     /// The job's variables merged with the image's and the site's.
     pub variables: &'a Environment,
     pub terminal: Option<&'a Path>,
-    /// The host's directory for `/tmp`, if that is not a tmpfs.
-    pub tmp: Option<PathBuf>,
+    pub tmp: Mount,
     pub time_zone: Option<Operation>,
     pub isolated: &'a [Isolation],
     /// Those that come before the hooks.
-    pub site_mounts: Vec<FstabEntry>,
+    pub site_mounts: Vec<SetupOp>,
 }
 
 pub struct StepInputs<'a> {
@@ -61,18 +60,14 @@ pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
     let ContainerInputs { root, account, .. } = inputs;
     let (switches, unshare) = (inputs.request.switches, inputs.isolated);
     let apt = switches.remap_root.then(|| accounts::keep_apt_root(root));
-    let tmp = inputs.tmp.as_deref();
-    let system = match inputs.request.unshares_pids {
-        true => [
-            vec![SetupOp::Fstab(standard::new_proc())],
-            basic(standard::system_but_proc(unshare, tmp)),
-        ]
-        .concat(),
-        false => basic(standard::system(unshare, tmp)),
+    let proc = match inputs.request.unshares_pids {
+        true => SetupOp::Fstab(standard::new_proc()),
+        false => SetupOp::Basic(Mount::mirror("/proc").into()),
     };
     Ok([
         basic(drop_ins::image_mounts(root, switches.writable)?),
-        system,
+        vec![proc],
+        basic(standard::system_but_proc(unshare, inputs.tmp)),
         each(standard::run_directories(root), SetupOp::Attempt),
         basic(standard::per_step(inputs.terminal)),
         basic(standard::shared_in_dev(unshare)),
@@ -80,7 +75,7 @@ pub fn new_container(inputs: ContainerInputs) -> Result<Vec<SetupOp>> {
         basic(apt.flatten()),
         each(account.entries(root), SetupOp::AddAccounts),
         homes(switches, account, inputs.variables),
-        each(inputs.site_mounts, SetupOp::Fstab),
+        inputs.site_mounts,
     ]
     .concat())
 }
@@ -96,6 +91,7 @@ pub fn joined_container(
         each(shared_in_dev.clone(), SetupOp::SaveMount),
         each(mounts_in_dev.to_vec(), SetupOp::SaveMount),
         each(devices::driver_directories(), SetupOp::SaveMount),
+        vec![SetupOp::SaveMount(devices::library_directory())],
         vec![SetupOp::Attempt(Operation::Detach {
             target: "/proc/driver/nvidia".into(),
         })],
@@ -117,25 +113,24 @@ pub fn step(inputs: StepInputs) -> Vec<SetupOp> {
         request, startup, ..
     } = inputs;
     let programs = &request.host_programs;
-    let (running_driver, startup_files_and_user_mounts) = match inputs.joined_mounts_in_dev {
+    let (running_libraries, startup_files_and_user_mounts) = match inputs.joined_mounts_in_dev {
         // A step without a GPU may still load the driver, to launch workers that have GPUs.
         Some(mounts_in_dev) => (
-            vec![SetupOp::RestoreIfAllMissing(
-                devices::driver_directories().into(),
-            )],
+            vec![
+                SetupOp::RestoreIfAllMissing(devices::driver_directories().into()),
+                SetupOp::RestoreIfAllMissing(vec![devices::library_directory()]),
+            ],
             each(mounts_in_dev.to_vec(), SetupOp::RestoreMount),
         ),
-        None => {
-            let mounts = each(request.mounts.clone(), SetupOp::UserMount);
-            let lines = each(
-                [inputs.config_mounts, request.fstab.clone()].concat(),
-                SetupOp::Fstab,
-            );
-            (
-                Vec::new(),
-                [basic(startup.operations()), mounts, lines].concat(),
-            )
-        }
+        None => (
+            Vec::new(),
+            [
+                basic(startup.operations()),
+                each(inputs.config_mounts, SetupOp::Fstab),
+                request.mounts.clone(),
+            ]
+            .concat(),
+        ),
     };
     // A container without the host's network is meant to reach nothing outside.
     let commands = match inputs.has_own_network {
@@ -145,7 +140,7 @@ pub fn step(inputs: StepInputs) -> Vec<SetupOp> {
     [
         basic(inputs.cgroups),
         basic(inputs.devices),
-        running_driver,
+        running_libraries,
         each(request.step_mounts.clone(), SetupOp::HostMount),
         commands,
         startup_files_and_user_mounts,

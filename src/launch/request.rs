@@ -1,5 +1,6 @@
 //! The request for a container, which the plugin and `pyxis start` build.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -7,9 +8,11 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 
 use super::host_programs::HostPrograms;
+use super::setup_op::SetupOp;
 use crate::channel::Fd;
-use crate::config::fstab::FstabEntry;
+use crate::config::container::TmpPlace;
 use crate::config::site::Site;
+use crate::config::template::Template;
 use crate::devices::{Allocation, Binding};
 use crate::environment::Environment;
 use crate::helper::relay::exports::SearchPath;
@@ -34,11 +37,14 @@ pub struct Request<'a> {
     pub gpu_binding: Binding,
     /// Host files that this step needs in whichever container it runs.
     pub step_mounts: Vec<Operation>,
-    pub mounts: Vec<Operation>,
-    /// The user's mounts that are written as fstab lines.
-    pub fstab: Vec<FstabEntry>,
+    /// The user's mounts.
+    pub mounts: Vec<SetupOp>,
     /// Whether a step that joins is told that `mounts` have no effect, even if the container has them.
     pub has_explicit_mounts: bool,
+    /// Without it, the site's setting counts.
+    pub tmp: Option<TmpPlace>,
+    /// The host's libraries, or directories of them, that the loader is to prefer.
+    pub libraries: Vec<PathBuf>,
     pub host_programs: HostPrograms,
     /// The working directory, which must exist. A relative one starts from the image's.
     pub workdir: Option<PathBuf>,
@@ -48,7 +54,9 @@ pub struct Request<'a> {
     pub inherited_variables: Environment,
     /// The image does not replace an inherited variable whose name starts with one of these.
     pub protected_prefixes: &'static [&'static str],
-    /// The variables that win over the image's.
+    /// An environment file's variables, which rank above the site's. An empty one is unset.
+    pub file_variables: BTreeMap<String, Template>,
+    /// The variables that win over all others.
     pub explicit_variables: Environment,
     /// The changes that a containerised script has made to lists such as `PATH`.
     pub search_paths: Vec<SearchPath>,

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::host_programs::stub_at;
 use super::setup_op::SetupOp;
@@ -25,6 +25,8 @@ pub struct RootfsSetup<'a> {
     rootfs: Rootfs,
     trace: &'a Trace,
     saved_mounts: BTreeMap<PathBuf, OwnedFd>,
+    /// Where each data image has been mounted, outside the rootfs.
+    pub data_images: BTreeMap<PathBuf, PathBuf>,
     /// The host's programs that have a stub.
     programs: Vec<HostProgram>,
     /// The host's paths that are mounted.
@@ -54,6 +56,7 @@ impl<'a> RootfsSetup<'a> {
             rootfs,
             trace,
             saved_mounts: BTreeMap::new(),
+            data_images: BTreeMap::new(),
             programs: Vec::new(),
             binds: running.binds.clone(),
             mounts_in_dev: Vec::new(),
@@ -78,6 +81,8 @@ impl<'a> RootfsSetup<'a> {
                     self.note_if_in_dev(target);
                 }
                 SetupOp::Fstab(entry) => self.apply_entry(entry)?,
+                SetupOp::DataImage(mount) => (self.bind_data_image(mount, op.host_source()))
+                    .with_context(|| format!("cannot {op}"))?,
                 SetupOp::Attempt(operation) => _ = self.rootfs.apply(operation),
                 SetupOp::AddAccounts(entries) => entries.add_to(&self.rootfs)?,
                 SetupOp::CreateHome(home) => {
@@ -155,6 +160,22 @@ impl<'a> RootfsSetup<'a> {
             self.binds.push(Bind { source, target });
         }
         Ok(target)
+    }
+
+    /// An optional image whose `file` is missing has not been mounted.
+    fn bind_data_image(&mut self, mount: &Mount, file: Option<&Path>) -> Result<()> {
+        let Some((file, directory)) = file.and_then(|file| self.data_images.get_key_value(file))
+        else {
+            return Ok(());
+        };
+        self.rootfs.apply(&Operation::Mount(Mount {
+            source: Source::Host(directory.clone()),
+            ..mount.clone()
+        }))?;
+        let (source, target) = (file.clone(), self.root().canonicalize(&mount.target));
+        (self.binds).extend(target.clone().map(|target| Bind { source, target }));
+        self.note_if_in_dev(target);
+        Ok(())
     }
 
     fn apply_entry(&mut self, entry: &FstabEntry) -> Result<()> {

@@ -89,6 +89,7 @@ impl RootfsSource {
                 running,
                 joins,
                 server,
+                ..
             } => {
                 let served = serve_too(launcher, setup_lock, std::mem::take(server))?;
                 let (tree, record) = (running.namespaces.copy_root(*joins)?, record.clone());

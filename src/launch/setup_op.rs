@@ -1,11 +1,14 @@
 //! The items of a plan, and how `PYXIS_DEBUG` prints them.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
 
 use crate::config::fstab::FstabEntry;
+use crate::config::mount::MountSpec;
 use crate::runtime::accounts::AccountEntries;
-use crate::runtime::plan::Operation;
+use crate::runtime::plan::{Mount, Operation, Source};
 
 /// One operation of a start. All paths but those of programs and mount sources are the container's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +22,8 @@ pub enum SetupOp {
     UserMount(Operation),
     /// As `UserMount`, for a line of an fstab file.
     Fstab(FstabEntry),
+    /// As `UserMount`, for the content of the SquashFS file that is the mount's source.
+    DataImage(Mount),
     AddAccounts(AccountEntries),
     /// Creates a persistent home from `/etc/skel`, unless the path exists or cannot be created.
     CreateHome(PathBuf),
@@ -50,6 +55,29 @@ pub enum SetupOp {
     RemountReadOnly,
 }
 
+impl SetupOp {
+    /// The operation for a mount as it was written. `home` is what `~` stands for.
+    pub fn from_spec(spec: &MountSpec, home: Option<&Path>) -> Result<Self> {
+        Ok(match Operation::from_spec(spec, home)? {
+            Operation::Mount(mount) if spec.is_data_image() => Self::DataImage(mount),
+            operation => Self::UserMount(operation),
+        })
+    }
+
+    /// The host's path that a user's mount shows.
+    pub(super) fn host_source(&self) -> Option<&Path> {
+        match self {
+            Self::UserMount(Operation::Mount(mount)) | Self::DataImage(mount) => {
+                match &mount.source {
+                    Source::Host(path) => Some(path),
+                    Source::Container(_) | Source::New { .. } => None,
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for SetupOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |paths: &[PathBuf]| {
@@ -60,6 +88,9 @@ impl fmt::Display for SetupOp {
                 operation.fmt(f)
             }
             Self::Fstab(entry) => entry.fmt(f),
+            Self::DataImage(Mount { source, target, .. }) => {
+                write!(f, "mount the content of {source} on {}", target.display())
+            }
             Self::Attempt(operation) => write!(f, "try to {operation}"),
             Self::AddAccounts(entries) => {
                 let lines = [&*entries.lines, &entries.fallbacks].concat();

@@ -1,13 +1,17 @@
 //! The sequence of a start: lock the container, mount its rootfs, apply the plan, and `pivot_root`.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::SystemTime;
 
 use anyhow::Result;
+use pyxis_base::cgroup::memory_limit;
 use rustix::fs::Mode;
 use tracing::warn;
 
+use super::data_images::DataImages;
 use super::drop_ins::SiteMounts;
 use super::enroot_variables::{self, DIGEST_VARIABLE, Facts};
 use super::hooks::HookOutput;
@@ -17,6 +21,7 @@ use super::plan::{self, ContainerInputs, StepInputs};
 use super::request::{Request, StartupMode};
 use super::rootfs_setup::RootfsSetup;
 use super::rootfs_source::{RootfsSource, Served};
+use super::setup_op::SetupOp;
 use super::startup::Startup;
 use super::variables::{Variables, setting};
 use super::{enter, hooks, host_programs};
@@ -28,7 +33,7 @@ use crate::image::Digest;
 use crate::messages::{Cleanup, ContainerUse, JoinInfo, KeeperRequest, Listener, RunningContainer};
 use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::{Isolation, Namespaces};
-use crate::runtime::plan::{Mount, Operation, Source};
+use crate::runtime::plan::Mount;
 use crate::runtime::standard;
 use crate::store::container::{Container, ImageFile, SetupLock};
 use crate::store::location::share_a_disk;
@@ -79,8 +84,8 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     }
     let shares_spool_disk =
         (request.spool.as_ref()).is_some_and(|spool| share_a_disk(spool, store.path()));
-    // Such a keeper says why it stops a container.
-    let errors = if shares_spool_disk {
+    // Such a keeper says why it stops a container, and a step's warns of unsaved files.
+    let errors = if shares_spool_disk || request.job.is_some() {
         Stdio::inherit()
     } else {
         Stdio::null()
@@ -91,6 +96,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     let mut locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
     trace.phase("locking the container");
     let (source, record) = RootfsSource::open(launcher, &mut locked, request, image)?;
+    let mut data_images = DataImages::open(launcher, request, &mut locked.state)?;
     let account = Account::current(launcher.job);
     // A value such as `$(id -u)` must be evaluated outside the user namespace.
     let settings = launcher.site.enroot.in_force(launcher.job)?;
@@ -106,6 +112,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     };
     launcher.add_cleanup(&Cleanup::Unmount(container_use.clone()))?;
     let Served { image, server } = source.mount(launcher, &locked, request.progress)?;
+    data_images.mount(launcher, &locked.setup_lock.container)?;
     let is_new = matches!(locked.state, State::New { .. });
     let mut keep = KeeperRequest {
         store: launcher.store_handle.clone(),
@@ -116,6 +123,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
             variables: Default::default(),
             binds: Vec::new(),
             mounts_in_dev: Vec::new(),
+            started: None,
         }),
         container_use,
         relay: None,
@@ -123,6 +131,9 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         needs_sync: is_new && locked.setup_lock.id.is_named(),
         shares_spool_disk,
         server,
+        data_servers: data_images.servers,
+        step: None,
+        unsaved: None,
     };
     trace.phase("mounting the root");
 
@@ -146,6 +157,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         settings,
         exported,
         terminal: standard::terminal(),
+        data_images: data_images.directories,
     };
     let entered = start.set_up_and_enter(namespaces, &mut keep);
     let (join_info, own_gpus, startup) = entered.map_err(|error| store.explain_full_disk(error))?;
@@ -176,6 +188,7 @@ struct Start<'a> {
     /// The variables for hooks, and for `${NAME}` in the site's and the image's files.
     exported: Environment,
     terminal: Option<PathBuf>,
+    data_images: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Start<'_> {
@@ -193,6 +206,7 @@ impl Start<'_> {
         let is_idle = matches!(self.state, State::Idle(_));
         let running = &mut keep.running;
         let mut setup = RootfsSetup::open(self.container, is_idle, running, trace)?;
+        setup.data_images.clone_from(&self.data_images);
         let identity = (self.account).variables(setup.root(), self.account.is_remapped());
         let mut variables =
             Variables::read(request, setup.root(), &identity, site, &self.exported)?;
@@ -224,13 +238,14 @@ impl Start<'_> {
         trace.phase("the container's mounts");
 
         // The devices depend on the variables and mounts that the hooks have added.
-        let devices = devices::additions(&devices::Request {
+        let wanted = devices::Request {
             allocation: request.allocation,
             job,
             container: &enroot_variables::for_devices(request, &self.settings, variables.merged()),
             root: setup.root(),
             settings: &site.settings.devices,
-        })?;
+        };
+        let devices = devices::additions_with_libraries(&wanted, &request.libraries)?;
         variables.apply(&devices.environment);
         setup.apply(&plan::step(StepInputs {
             request,
@@ -267,6 +282,7 @@ impl Start<'_> {
             directory.get_or_insert(report.directory);
             trace.phase("the entrypoint");
         }
+        running.started.get_or_insert_with(SystemTime::now);
         let directory = directory.unwrap_or(of_image);
         enter::change_directory(&directory)?;
         let overridden: Vec<_> = variables.overridden().collect();
@@ -305,7 +321,7 @@ impl Start<'_> {
             account: &self.account,
             variables: variables.merged(),
             terminal: self.terminal.as_deref(),
-            tmp: self.tmp_on_disk()?,
+            tmp: self.tmp()?,
             time_zone: standard::time_zone(root),
             isolated: &self.isolated,
             site_mounts: site_mounts.before_hooks,
@@ -328,14 +344,15 @@ impl Start<'_> {
         Ok(output)
     }
 
-    /// Creates the directory for `/tmp`, if the site keeps that out of memory.
-    fn tmp_on_disk(&self) -> Result<Option<PathBuf>> {
-        if let TmpPlace::Memory = self.launcher.site.settings.container.tmp {
-            return Ok(None);
+    /// The mount on `/tmp`. For one on the disk, this creates the directory.
+    fn tmp(&self) -> Result<Mount> {
+        let of_site = self.launcher.site.settings.container.tmp;
+        if let TmpPlace::Memory = self.request.tmp.unwrap_or(of_site) {
+            return Ok(standard::tmp_in_memory(memory_limit()));
         }
         let tmp = self.container.temporary_directory()?;
         std::fs::set_permissions(&tmp, PermissionsExt::from_mode(0o1777))?;
-        Ok(Some(tmp))
+        Ok(Mount::bind(tmp, "/tmp"))
     }
 
     fn digest_variable(&self) -> Change {
@@ -350,14 +367,9 @@ impl Start<'_> {
 }
 
 fn warn_of_ignored_mounts(request: &Request, running: &RunningContainer) {
-    let is_missing = |operation: &Operation| match operation {
-        Operation::Mount(Mount {
-            source: Source::Host(path),
-            ..
-        }) => running.binds.iter().all(|bind| bind.source != *path),
-        _ => false,
-    };
-    if request.has_explicit_mounts || request.mounts.iter().any(is_missing) {
+    let is_missing = |path: &Path| running.binds.iter().all(|bind| bind.source != path);
+    let mut sources = request.mounts.iter().filter_map(SetupOp::host_source);
+    if request.has_explicit_mounts || sources.any(is_missing) {
         warn!(
             "ignoring --container-mounts: the container is running, and keeps the mounts that it has"
         );

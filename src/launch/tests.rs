@@ -22,6 +22,7 @@ use crate::runtime::accounts::{Account, AccountEntries};
 use crate::runtime::namespaces::Isolation;
 use crate::runtime::plan::{FileSystem, Mount, Operation, Source};
 use crate::runtime::root::Root;
+use crate::runtime::standard;
 
 const NOSUID_NODEV: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DATA_ONLY: MountFlags = NOSUID_NODEV.union(MountFlags::NOEXEC);
@@ -31,7 +32,7 @@ struct Case {
     request: Request<'static>,
     image: TempDir,
     terminal: Option<&'static Path>,
-    tmp: Option<PathBuf>,
+    tmp: Mount,
     joined_mounts_in_dev: Option<Vec<PathBuf>>,
 }
 
@@ -55,8 +56,10 @@ impl Case {
             allocation: &NO_GPUS,
             gpu_binding: Default::default(),
             step_mounts: vec![Mount::mirror("/spool/script").into()],
-            mounts: vec![Mount::bind("/data", "/dev/data").into()],
-            fstab: Vec::new(),
+            mounts: vec![SetupOp::UserMount(Mount::bind("/data", "/dev/data").into())],
+            tmp: None,
+            libraries: Vec::new(),
+            file_variables: Default::default(),
             has_explicit_mounts: true,
             host_programs: HostPrograms::default(),
             workdir: None,
@@ -77,7 +80,7 @@ impl Case {
             request,
             image: tempfile::tempdir().unwrap(),
             terminal: None,
-            tmp: None,
+            tmp: standard::tmp_in_memory(None),
             joined_mounts_in_dev: None,
         };
         case.add_file("etc/apt/apt.conf.d/70debconf", "");
@@ -122,7 +125,7 @@ impl Case {
             tmp: self.tmp.clone(),
             time_zone: Some(symlink("/etc/localtime", "/zone")),
             isolated: &self.request.unshare,
-            site_mounts: vec![site_mount()],
+            site_mounts: vec![SetupOp::Fstab(site_mount())],
         };
         plan::new_container(inputs).unwrap()
     }
@@ -363,8 +366,13 @@ fn a_new_containers_plan() {
         ),
         (
             "/tmp on disk",
-            |case| case.tmp = Some("/store/tmp".into()),
+            |case| case.tmp = Mount::bind("/store/tmp", "/tmp"),
             replacing(2, 1, &[basic(Mount::bind("/store/tmp", "/tmp"))]),
+        ),
+        (
+            "/tmp under a memory limit",
+            |case| case.tmp = standard::tmp_in_memory(Some(1 << 30)),
+            replacing(2, 1, &[basic(tmpfs("/tmp", "mode=1777,size=1073741824"))]),
         ),
         (
             "a terminal",
@@ -393,7 +401,12 @@ fn a_new_containers_plan() {
 #[test]
 fn a_joining_step_saves_the_containers_mounts_before_it_covers_them() {
     let shared = ["/dev/pts", "/dev/shm", "/dev/mqueue"];
-    let others = ["/dev/data", "/.pyxis/nvidia", "/.pyxis/host"];
+    let others = [
+        "/dev/data",
+        "/.pyxis/nvidia",
+        "/.pyxis/host",
+        "/.pyxis/libraries",
+    ];
     let rows: [Row<Vec<SetupOp>>; _] = [
         (
             "the same PID namespace",
@@ -512,6 +525,7 @@ fn a_steps_plan_has_the_users_mounts_after_all_others_but_the_prologs() {
             },
             vec![
                 SetupOp::RestoreIfAllMissing(vec!["/.pyxis/nvidia".into(), "/.pyxis/host".into()]),
+                SetupOp::RestoreIfAllMissing(vec!["/.pyxis/libraries".into()]),
                 script(),
                 SetupOp::RestoreMount("/dev/theirs".into()),
                 workdir(&[], "/app"),

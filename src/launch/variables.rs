@@ -42,6 +42,13 @@ impl<'a> Variables<'a> {
         let of_image = parse_environment(&of_image.unwrap_or_default(), job);
         variables.apply_from_image(setting(&of_image));
         variables.apply_from_site(setting(&drop_ins::site_variables(site, job)?));
+        variables.apply_from_site(request.file_variables.iter().map(|(name, template)| {
+            // `${PATH}:/more` adds to the image's list.
+            match template.text_with(&of_image) {
+                value if value.is_empty() => Change::unset(name),
+                value => Change::set(name, value),
+            }
+        }));
         for path in &request.search_paths {
             let value = path.applied_to(variables.merged.text(path.name));
             variables.apply_from_site([Change::set(path.name, value)]);

@@ -6,26 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::definition::Definition;
+use super::key::Key;
 use crate::image::Digest;
-
-/// What an option, or a pair of opposite ones, decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Setting {
-    Image,
-    Mounts,
-    Workdir,
-    Name,
-    Save,
-    Env,
-    Unshare,
-    MountHome,
-    MountCwd,
-    RemapRoot,
-    Writable,
-    Entrypoint,
-    EntrypointLog,
-    OnHost,
-}
 
 /// Where a value comes from. A later one beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,7 +32,14 @@ pub struct OptionValue {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobOptions(pub(crate) BTreeMap<Setting, OptionValue>);
+pub struct JobOptions {
+    /// A release refuses a key that it does not know, and so never ignores an option.
+    #[serde(flatten)]
+    pub(crate) values: BTreeMap<Key, OptionValue>,
+    /// The file that [`Key::Environment`] names, once it has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) definition: Option<Definition>,
+}
 
 /// A step, or one part of a heterogeneous one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

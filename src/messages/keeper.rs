@@ -1,7 +1,10 @@
 //! What a keeper is given, and what it gives to the steps that join its container.
 
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
+use std::time::SystemTime;
 
 use pyxis_base::step_ipc::Lifeline;
 use serde::{Deserialize, Serialize};
@@ -9,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::ending::ContainerUse;
 use super::images::ServedImage;
 use super::store_handle::StoreHandle;
-use crate::channel::Fd;
+use crate::channel::{Fd, memory_file, read_whole};
+use crate::devices::Visible;
 use crate::environment::Environment;
 use crate::runtime::namespaces::Namespaces;
 
@@ -32,6 +36,53 @@ pub struct KeeperRequest {
     /// The connection to the step's FUSE server, if the container runs from a `.sqsh`.
     #[serde(default)]
     pub server: Option<Fd>,
+    /// Those to the servers of the container's data images.
+    #[serde(default)]
+    pub data_servers: Vec<Fd>,
+    #[serde(default)]
+    pub step: Option<StepInfo>,
+    /// Set if the container's files end with its last step, and the user is to be warned of that.
+    #[serde(default)]
+    pub unsaved: Option<UnsavedCheck>,
+}
+
+/// What a process needs to run beside the tasks of a step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepInfo {
+    /// `JOB.STEP`.
+    pub label: String,
+    pub started: SystemTime,
+    #[serde(with = "crate::bytes_as_text")]
+    pub directory: PathBuf,
+    /// A file with the variables of one task, which most callers need not read.
+    pub variables: Fd,
+    pub gpus: Visible,
+}
+
+/// Where to look for results among a container's files. The paths have no symbolic links.
+#[derive(Serialize, Deserialize)]
+pub struct UnsavedCheck {
+    #[serde(with = "crate::bytes_as_text")]
+    pub home: PathBuf,
+    #[serde(with = "crate::bytes_as_text")]
+    pub workdir: PathBuf,
+    pub since: SystemTime,
+    pub node: String,
+}
+
+impl StepInfo {
+    pub fn variables_file(variables: &Environment) -> io::Result<Fd> {
+        let entries = (variables.iter())
+            .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
+        let mut file = memory_file("variables")?;
+        file.write_all(&Vec::from_iter(entries).concat())?;
+        Ok(Fd::new(file))
+    }
+
+    pub fn read_variables(&self) -> io::Result<Environment> {
+        let entries = read_whole(&self.variables.clone().into_owned()?.into())?;
+        Ok(Environment::from_entries(entries.split(|&byte| byte == 0)))
+    }
 }
 
 /// A keeper's socket in its container's directory.
@@ -50,9 +101,14 @@ pub struct JoinReply {
     pub step: Fd,
     #[serde(default)]
     pub server: StepServer,
+    #[serde(default)]
+    pub data_servers: Vec<StepServer>,
+    /// `None` outside a job, and from a keeper of release 0.1.0.
+    #[serde(default)]
+    pub info: Option<StepInfo>,
 }
 
-/// The FUSE server of a keeper's step.
+/// A FUSE server of a keeper's step.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub enum StepServer {
     /// The container does not run from a `.sqsh`, or the keeper is of release 0.1.0.
@@ -74,6 +130,9 @@ pub struct RunningContainer {
     pub binds: Vec<Bind>,
     /// Where the user has mounted something under `/dev`.
     pub mounts_in_dev: Vec<PathBuf>,
+    /// When its first step had set it up.
+    #[serde(default)]
+    pub started: Option<SystemTime>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,17 +5,20 @@
 //! that is renamed keeps its old name there, and a new field has a default. Any other change needs a
 //! new [`VERSION`](crate::channel::VERSION), and a reader for the old one.
 
+mod definition;
 mod ending;
 mod images;
 mod job_options;
 pub mod job_variables;
 mod join;
 mod keeper;
+mod key;
 mod report;
 mod store_handle;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::definition::{Definition, MountFields};
 pub use self::ending::{
     CheckPush, Cleanup, ContainerUse, FinishCopy, Importer, Lifetime, RegistryAccess, Save,
     SaveNode, SavePush,
@@ -24,10 +27,13 @@ pub use self::images::{
     Background, BackgroundPlan, BackgroundTask, Copy, CopyFile, Pull, Resolve, Serve, ServedImage,
     ToServer, Unpack,
 };
-pub use self::job_options::{Component, JobOptions, OptionValue, Rank, Setting};
+pub use self::job_options::{Component, JobOptions, OptionValue, Rank};
 pub use self::join::JoinInfo;
 pub use self::keeper::{
-    Bind, HostProgram, JoinReply, KeeperRequest, Listener, Relay, RunningContainer, StepServer,
+    Bind, HostProgram, JoinReply, KeeperRequest, Listener, Relay, RunningContainer, StepInfo,
+    StepServer, UnsavedCheck,
 };
+pub(crate) use self::key::Key;
+pub use self::key::Setting;
 pub use self::report::{Inspected, InspectedContainer, Report};
 pub use self::store_handle::StoreHandle;

@@ -11,11 +11,13 @@ pub fn is_in_job(variables: &Environment) -> bool {
     variables.contains("SLURM_JOB_ID")
 }
 
+pub fn node_name(variables: &Environment) -> Option<&str> {
+    variables.text("SLURMD_NODENAME")
+}
+
 /// slurmd's spool directory, for a process that runs on a node.
 pub fn spool_directory(variables: &Environment) -> Option<PathBuf> {
-    variables
-        .text("SLURMD_NODENAME")
-        .map(slurm_conf::spool_directory)
+    node_name(variables).map(slurm_conf::spool_directory)
 }
 
 /// A process outside Slurm counts as the first task too.

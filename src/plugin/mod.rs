@@ -2,6 +2,7 @@
 //! `pyxis_stepd` is root's side.
 
 mod callbacks;
+pub(crate) mod environments;
 pub mod gres;
 mod inheritance;
 pub(crate) mod job;

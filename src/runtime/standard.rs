@@ -33,7 +33,14 @@ fn tmpfs(target: &str, mode: &str) -> Mount {
 /// `tmp` is the directory for `/tmp`, if that is not to be in memory.
 pub fn system(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
     let proc = Mount::mirror("/proc").into();
+    let tmp = tmp.map_or_else(|| tmp_in_memory(None), |tmp| Mount::bind(tmp, "/tmp"));
     [vec![proc], system_but_proc(isolated, tmp)].concat()
+}
+
+/// Without a size, `df` would show half of the node's memory, whatever the job's `limit`.
+pub(crate) fn tmp_in_memory(limit: Option<u64>) -> Mount {
+    let size = limit.map(|bytes| format!(",size={bytes}"));
+    tmpfs("/tmp", &format!("1777{}", size.unwrap_or_default()))
 }
 
 /// The `/proc` of the caller's PID namespace.
@@ -41,7 +48,7 @@ pub(crate) fn new_proc() -> FstabEntry {
     FstabEntry::parse("proc /proc proc nosuid,nodev,noexec").expect("the line is valid")
 }
 
-pub(crate) fn system_but_proc(isolated: &[Isolation], tmp: Option<&Path>) -> Vec<Operation> {
+pub(crate) fn system_but_proc(isolated: &[Isolation], tmp: Mount) -> Vec<Operation> {
     let mut mounts = Vec::new();
     if isolated.contains(&Isolation::Network) {
         mounts.push(
@@ -53,8 +60,7 @@ pub(crate) fn system_but_proc(isolated: &[Isolation], tmp: Option<&Path>) -> Vec
     } else {
         mounts.push(Mount::mirror("/sys").read_only());
     }
-    mounts.push(tmp.map_or_else(|| tmpfs("/tmp", "1777"), |tmp| Mount::bind(tmp, "/tmp")));
-    mounts.extend([tmpfs(RUN, "755"), tmpfs(LOCK, "1777")]);
+    mounts.extend([tmp, tmpfs(RUN, "755"), tmpfs(LOCK, "1777")]);
     for name in ["hosts", "hostname", "resolv.conf", "machine-id"] {
         mounts.push(
             Mount::mirror(Path::new("/etc").join(name))

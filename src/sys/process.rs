@@ -54,6 +54,16 @@ pub(crate) fn pass_descriptor(command: &mut Command, file: BorrowedFd) {
     };
 }
 
+/// Has the new process lead a session, whose controlling terminal is its standard input.
+pub(crate) fn lead_terminal_session(command: &mut Command) {
+    let step = || {
+        rustix::process::setsid()?;
+        Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+    };
+    // SAFETY: the step is two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(step) };
+}
+
 /// How many words of its command line a C program's `getopt` has taken, the program's name included.
 pub fn parsed_words() -> usize {
     unsafe extern "C" {

@@ -6,13 +6,15 @@ use std::process::Command;
 
 use testbed::build_directory;
 
-/// How the symbols of each library start: TLS, HTTP, FUSE, and then the compressors.
-const FORBIDDEN: [&str; 14] = [
+/// How the symbols of each library start: TLS, HTTP, SSH, FUSE, and then the compressors.
+const FORBIDDEN: [&str; 16] = [
     "rustls::",
     "webpki::",
     "reqwest::",
     "hyper::",
     "tokio::",
+    "russh::",
+    "russh_sftp::",
     "spank_pyxis::squashfs::serve::filesystem::",
     "flate2::",
     "bzip2::",
@@ -25,7 +27,7 @@ const FORBIDDEN: [&str; 14] = [
 ];
 
 #[test]
-fn the_plugin_links_no_tls_http_fuse_or_compressor() {
+fn the_plugin_links_no_tls_http_ssh_fuse_or_compressor() {
     let symbols = symbols("deps/libspank_pyxis.so");
     assert!(symbols.contains("pyxis_stepd::"));
     assert_eq!(forbidden_in(&symbols), BTreeMap::new());

@@ -9,13 +9,14 @@ use syn::{Attribute, Lit};
 use crate::DEPRECATED;
 use crate::modules::Crate;
 
-const ALLOWED: [&str; 7] = [
+const ALLOWED: [&str; 8] = [
     "crates/spank",
     "crates/stepd",
     "src/plugin",
     "src/messages/job_variables.rs",
     "src/helper/relay",
     "src/cli/doctor",
+    "src/cli/job_access/slurm.rs",
     DEPRECATED,
 ];
 

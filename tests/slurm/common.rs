@@ -130,3 +130,43 @@ pub fn recovery(message: &str) -> String {
         .expect(message);
     format!("{ON_NODE1} {}", command.replace("FILE", "rescued.sqsh"))
 }
+
+/// The code block of the manual that has `text`.
+pub fn example(text: &str) -> &'static str {
+    let pages = [
+        include_str!("../../docs/using.md"),
+        include_str!("../../docs/environments.md"),
+        include_str!("../../docs/attaching.md"),
+    ];
+    let mut blocks = (pages.into_iter()).flat_map(|page| page.split("```").skip(1).step_by(2));
+    let block = blocks.find(|block| block.contains(text)).expect(text);
+    block.split_once('\n').unwrap().1
+}
+
+/// As [`hold`], for a job's only step. Also returns the job's id.
+pub fn hold_job(user: &Shell, srun: &str, first: &str) -> (Running, String) {
+    let step = hold(user, srun, &format!("{first}\necho $SLURM_JOB_ID"), "");
+    let job = step.stdout().lines().nth_back(1).unwrap().to_owned();
+    (step, job)
+}
+
+/// Runs `command` on a terminal of 24 by 80. Each of `dialogue` is `AWAITED=>TYPED`, where a `TYPED`
+/// of `resize` makes the terminal 50 by 132. Returns all that was shown, and then `exit` and the code.
+pub fn on_terminal(user: &Shell, command: &str, dialogue: &[&str]) -> String {
+    user.write("terminal.py", include_str!("terminal.py"));
+    let user = user
+        .env("COMMAND", command)
+        .env("DIALOGUE", &dialogue.join("|"));
+    user.run("TERM=vt100 python3 terminal.py")
+        .success()
+        .replace('\r', "")
+}
+
+/// For the first shell in a container with `PS1=prompt:`. It checks its terminal, a resize and Ctrl-C, and exits with 5.
+pub const SHELL_DIALOGUE: [&str; 5] = [
+    "prompt:=>echo $(tty) $TERM $(stty size)\n",
+    "/dev/pts/0 vt100 24 80=>resize",
+    "=>until [ \"$(stty size)\" = '50 132' ]; do sleep 0.1; done; sh -c 'echo $((6 * 7)); exec sleep 600'\n",
+    "42=>\x03",
+    "prompt:=>sleep 600 & exit 5\n",
+];

@@ -6,20 +6,6 @@ use testbed::{Cluster, fixtures};
 
 use crate::common::*;
 
-/// The code block of the manual that has `text`.
-fn example(text: &str) -> &'static str {
-    let mut blocks = include_str!("../../docs/using.md")
-        .split("```")
-        .skip(1)
-        .step_by(2);
-    blocks
-        .find(|block| block.contains(text))
-        .unwrap()
-        .split_once('\n')
-        .unwrap()
-        .1
-}
-
 #[test]
 fn an_mpi_program_reduces_across_two_nodes_through_pmix() {
     let user = user();
@@ -113,5 +99,29 @@ fn heavy_pytorch_trains_across_two_nodes() {
         .map(|rank| format!("rank {rank} of 8: weight 3.00"))
         .collect();
     assert_eq!(output.sorted_lines(), expected);
+    cluster.assert_clean();
+}
+
+#[test]
+#[ignore = "installs submitit from PyPI: `make test-heavy` runs it"]
+fn heavy_submitit_requeues_a_containerised_job() {
+    let packages = fixtures::submitit();
+    let cluster = Cluster::builder().nodes(1).start();
+    let image = fixtures::debian().layer(packages.clone());
+    cluster.registry().push("team/submitit", &image);
+    let alice = cluster.user("alice").patience(Duration::from_secs(600));
+    alice.write("packages.tar.gz", packages.blob.bytes());
+    alice.write("submit.py", include_str!("submit.py"));
+    let submit = |options: &str| {
+        let path = "PYTHONPATH=usr/local/lib/python3.11/dist-packages";
+        alice.run(&format!(
+            "tar -xzf packages.tar.gz; {path} python3 submit.py {options}"
+        ))
+    };
+    assert_eq!(
+        submit("--container-slurm-commands").success(),
+        "restart 1 went on from step 1 in a container"
+    );
+    submit("").fails_with("No such file or directory: 'scontrol'");
     cluster.assert_clean();
 }

@@ -1,17 +1,20 @@
 //! End-to-end tests: real jobs, from ordinary users, on throwaway clusters. See docs/testing.md.
 
 mod acceptance;
+mod attach;
 mod background;
 mod build;
 mod cluster;
 mod command;
 mod common;
 mod damage;
+mod data_images;
 mod disk_guard;
 mod drivers;
 mod enroot_command;
 mod enroot_paths;
 mod entrypoint;
+mod environments;
 mod failures;
 mod frameworks;
 mod fstab;
@@ -40,7 +43,9 @@ mod servers;
 mod site;
 mod squash_options;
 mod squashfs;
+mod ssh;
 mod start;
 mod suspension;
 mod undo_log;
+mod unsaved;
 mod upgrade;

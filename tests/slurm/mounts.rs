@@ -110,3 +110,21 @@ fn debug_output_has_one_line_for_each_operation_in_order() {
     );
     assert!(!output.stderr.contains("\npyxis forged"), "{output}");
 }
+
+#[test]
+fn a_job_chooses_where_tmp_is() {
+    let user = user();
+    let task = "sh -c 'stat -c %a /tmp; grep -c \"/pyxis/.* /tmp \" /proc/self/mountinfo || true'";
+    let by_variable = user.env("PYXIS_CONTAINER_TMP", "disk");
+    for (user, options, from_store) in [
+        (&user, "", "0"),
+        (&user, "--container-tmp=disk", "1"),
+        (&by_variable, "", "1"),
+        (&by_variable, "--container-tmp=memory", "0"),
+    ] {
+        let lines = user.run(&format!("{BUSYBOX} {options} {task}")).lines();
+        assert_eq!(lines, ["1777", from_store], "{options}");
+    }
+    user.run("sbatch --container-image=busybox --container-tmp=tape --wrap true")
+        .fails_with("--container-tmp: \"tape\" is neither memory nor disk");
+}

@@ -10,7 +10,7 @@ const WHERE: &str = "grep -s ^ID= /etc/os-release";
 fn help_lists_every_option() {
     for command in ["srun", "sbatch", "salloc"] {
         let help = user().run(&format!("{command} --help")).success();
-        assert_eq!(help.matches("[pyxis]").count(), 19, "{help}");
+        assert_eq!(help.matches("[pyxis]").count(), 25, "{help}");
     }
 }
 

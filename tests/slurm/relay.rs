@@ -121,9 +121,8 @@ fn an_interactive_step_has_the_commands() {
     let mut shell = user
         .env("SHELL", "/bin/sh")
         .spawn("script -qec 'salloc -N2 --container-image=busybox' /dev/null");
-    shell.send("srun sh -c 'echo $(hostname)-$(cat /etc/os-release)'\n");
+    shell.send("srun sh -c 'echo $(hostname)-$(cat /etc/os-release)'; exit\n");
     shell.wait_for_output("node2-ID=busybox");
-    shell.send("exit\n");
     shell.wait().success();
     cluster().assert_nothing_left_of(&user);
 }
@@ -202,4 +201,48 @@ fn a_task_prolog_also_runs_for_the_later_components() {
         "{BUSYBOX} --task-prolog=$HOME/prolog {task} : {task}"
     ));
     assert_eq!(output.lines(), ["yes"; 2]);
+}
+
+#[test]
+fn an_ordinary_step_has_slurms_commands_on_request() {
+    let user = user();
+    let task = "sh -c 'squeue -h -j $SLURM_JOB_ID -o %u 2>/dev/null || echo none'";
+    let (with, without) = (
+        "--container-slurm-commands",
+        "--no-container-slurm-commands",
+    );
+    let by_variable = user.env("PYXIS_CONTAINER_SLURM_COMMANDS", "yes");
+    for (user, options, expected) in [
+        (&user, "", "none"),
+        (&user, with, user.name()),
+        (&by_variable, "", user.name()),
+        (&by_variable, without, "none"),
+    ] {
+        let lines = user
+            .run(&format!("{BUSYBOX} -N2 -n4 {options} {task}"))
+            .lines();
+        assert_eq!(lines, [expected; 4], "{options}");
+    }
+    let script = format!("{task}; ! which srun >/dev/null || srun {task}");
+    for (options, expected) in [
+        ("", &[user.name(), "none"][..]),
+        (with, &[user.name(); 2]),
+        (without, &["none"]),
+    ] {
+        let job = user.sbatch(&format!("--container-image=busybox {options}"), &script);
+        assert_eq!(job.wait().lines(), expected, "{options}");
+    }
+}
+
+#[test]
+fn a_site_that_forbids_slurms_commands_is_named() {
+    let cluster = start(
+        Cluster::builder()
+            .nodes(1)
+            .settings("container.slurm_commands = false"),
+    );
+    let srun = format!("{BUSYBOX} --container-slurm-commands sinfo");
+    (cluster.user("alice").run(&srun))
+        .fails_with("No such file")
+        .says("ignoring --container-slurm-commands: the site has set slurm_commands = false");
 }

@@ -95,3 +95,15 @@ fn a_save_runs_outside_the_job_once_the_job_has_its_memory_back() {
     saved.says("exported container").success();
     assert_clean();
 }
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn tmp_shows_the_jobs_memory_and_on_the_disk_takes_none_of_it() {
+    let size = "sh -c 'echo $(($(stat -f -c \"%b * %S\" /tmp) >> 20))'";
+    assert_eq!(
+        alice(&format!("{BUSYBOX} --mem=100M {size}")).success(),
+        "100"
+    );
+    let fill = "dd if=/dev/zero of=/tmp/f bs=1M count=150 oflag=direct";
+    alice(&format!("{BUSYBOX} --mem=100M --container-tmp=disk {fill}")).success();
+}

@@ -22,7 +22,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 /// The version of the messages, which travels as each one's only byte. Release 0.1.0 sends 0 for 1.
 pub const VERSION: u8 = 1;
 
-const MAX_DESCRIPTORS: usize = 32;
+const MAX_DESCRIPTORS: usize = 128;
 
 /// The longest message holds two sets of a job's variables, which Slurm limits to far less.
 const MAX_LENGTH: u64 = 256 << 20;

@@ -18,8 +18,8 @@ use crate::environment::Environment;
 use crate::helper::Program;
 use crate::image::Source;
 use crate::launch::{
-    self, ConfigScript, ContainerRequest, ImageRequest, Launcher, Mode, Request, StartupMode,
-    Switches, UserNamespace,
+    self, ConfigScript, ContainerRequest, ImageRequest, Launcher, Mode, Request, SetupOp,
+    StartupMode, Switches, UserNamespace,
 };
 use crate::plugin::gres;
 use crate::plugin::job::is_in_job;
@@ -140,14 +140,16 @@ impl StartOptions {
             allocation: &allocation,
             gpu_binding: gres::binding(environment),
             step_mounts: Vec::new(),
-            mounts: Vec::new(),
-            fstab: self.mount.iter().map(mount).collect::<Result<_>>()?,
+            mounts: self.mount.iter().map(mount).collect::<Result<_>>()?,
             has_explicit_mounts: false,
+            tmp: None,
+            libraries: Vec::new(),
             host_programs: Default::default(),
             workdir: None,
             workdir_candidates: Vec::new(),
             inherited_variables: inherited_variables(environment),
             protected_prefixes: &[],
+            file_variables: Default::default(),
             explicit_variables: self
                 .env
                 .iter()
@@ -217,18 +219,22 @@ fn resolve(
 }
 
 /// Takes an item of `--container-mounts`, or Enroot's form, the fields of an fstab line joined by colons.
-fn mount_entry(text: &OsStr, environment: &Environment) -> Result<FstabEntry> {
+fn mount_entry(text: &OsStr, environment: &Environment) -> Result<SetupOp> {
     let directory = std::env::current_dir()?;
+    let (home, spec) = (environment.path("HOME"), MountSpec::parse(text).ok());
+    if let Some(spec) = spec.clone().filter(MountSpec::is_data_image) {
+        return SetupOp::from_spec(&spec.relative_to(&directory), home);
+    }
     // A tmpfs would take the later fields of a line for its options.
     let is_item = |spec: &MountSpec| spec.options.is_empty() || text.as_bytes().contains(&b'+');
-    let entry = match MountSpec::parse(text).ok().filter(is_item) {
+    let entry = match spec.filter(is_item) {
         Some(spec) => spec.relative_to(&directory).into(),
         None => FstabEntry::parse(&text.to_string_lossy().replace(':', " "))?,
     };
     if let Some(word) = entry.unknown_flags().first() {
         bail!(unknown_flag(word, ','));
     }
-    Ok(entry.relative_to(&directory, environment.path("HOME")))
+    Ok(SetupOp::Fstab(entry.relative_to(&directory, home)))
 }
 
 /// As under Enroot, a container gets few of the caller's variables.

@@ -68,7 +68,7 @@ impl Fixture {
             root: &self.root,
             settings: &self.settings,
         };
-        additions_from(&self.host, &request)
+        additions_from(&self.host, &request, &[])
     }
 
     fn plan(&self, container: &[(&str, &str)]) -> Additions {

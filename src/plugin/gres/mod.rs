@@ -5,7 +5,7 @@
 //! is left for the device cgroup to tell, once there is a task to ask it.
 
 mod autodetect;
-pub(super) mod hostlist;
+pub(crate) mod hostlist;
 pub mod node;
 mod share;
 #[cfg(test)]

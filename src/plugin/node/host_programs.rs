@@ -7,10 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use pyxis_spank::slurm_conf;
+use tracing::warn;
 
 use super::step::Step;
 use crate::environment::Environment;
 use crate::launch::host_programs::{HostPrograms, Prolog, prolog_stub};
+use crate::messages::Key;
 use crate::sys::process::redirect_descriptor;
 
 const COMMANDS: [&str; 7] = [
@@ -18,13 +20,12 @@ const COMMANDS: [&str; 7] = [
 ];
 
 pub fn find(step: &Step, job: &Environment, tasks: u32) -> HostPrograms {
-    let offers_commands = step.site.settings.container.slurm_commands.unwrap_or(true);
     // A prolog that only the image has runs in the container.
     let prolog =
         |path: PathBuf| (path.is_absolute() && is_program(&path)).then_some(Prolog { path, tasks });
     let of_user = step.component.task_prolog.clone();
     HostPrograms {
-        commands: if offers_commands && step.id.kind().is_script() {
+        commands: if has_commands(step) {
             commands(job)
         } else {
             Vec::new()
@@ -35,6 +36,15 @@ pub fn find(step: &Step, job: &Environment, tasks: u32) -> HostPrograms {
             .filter_map(prolog)
             .collect(),
     }
+}
+
+fn has_commands(step: &Step) -> bool {
+    let asked = step.further_options.slurm_commands;
+    let is_allowed = step.site.settings.container.slurm_commands.unwrap_or(true);
+    if !is_allowed && asked == Some(true) && step.component.options.is_own(Key::SlurmCommands) {
+        warn!("ignoring --container-slurm-commands: the site has set slurm_commands = false");
+    }
+    is_allowed && asked.unwrap_or(step.id.kind().is_script())
 }
 
 /// Slurm 24.11.0 to 24.11.6 and 25.05.0 to 25.05.1 start a prolog by executing slurmstepd again,

@@ -20,7 +20,7 @@ use crate::messages::job_variables::{BATCH_REQUEST, INHERITED, REQUEST};
 use crate::messages::{Component, Inspected, InspectedContainer, JobOptions, Report};
 use crate::plugin::gres;
 use crate::plugin::inheritance::inherited_by;
-use crate::plugin::options::{Options, SPECS};
+use crate::plugin::options::{Options, SPECS, with_row};
 use crate::store::container::rescue_name;
 use crate::store::{location, root_squash};
 
@@ -78,9 +78,17 @@ fn without_request(step: &StepFacts) -> Result<Component> {
         Some(inherited) => inherited_by(0, &inherited),
         None => JobOptions::passed_by_slurm(&step.variables),
     };
-    let given = step.options.iter().cloned().map(Into::into);
-    let mut options = JobOptions::typed(given)?.over(inherited);
+    let directory = ["SLURM_SUBMIT_DIR", "PWD"].map(|name| step.variables.path(name));
+    let directory = directory
+        .into_iter()
+        .flatten()
+        .next()
+        .unwrap_or("/".as_ref());
+    let mut typed = JobOptions::of_rows(step.options.iter().cloned().map(with_row))?;
+    typed.read_environment(&step.variables, directory)?;
+    let mut options = typed.over(inherited);
     options.add_variables(&step.variables)?;
+    options.read_environment(&step.variables, directory)?;
     Ok(Component {
         options,
         ..Component::default()

@@ -1,5 +1,7 @@
 //! The one task of a step that starts the container on its node.
 
+use std::time::SystemTime;
+
 use anyhow::Result;
 use pyxis_base::step_ipc::Slot;
 use pyxis_spank::Task;
@@ -9,10 +11,12 @@ use super::request::StepContext;
 use super::save::PlannedSave;
 use super::step::Step;
 use super::{frameworks, prefetch};
+use crate::config::Settings;
 use crate::environment::{Change, Environment};
 use crate::helper::Program;
-use crate::launch::{self, Launcher};
-use crate::messages::JoinInfo;
+use crate::launch::{self, Launched, Launcher};
+use crate::messages::{JoinInfo, StepInfo, UnsavedCheck};
+use crate::plugin::arguments::Scope;
 use crate::plugin::inheritance::export_from_container;
 use crate::store::{Placement, pin_known_digest};
 
@@ -27,6 +31,8 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
     };
     let mut request = context.request()?;
     let save = PlannedSave::of(&context, request.image.as_ref())?;
+
+    let warns_of_unsaved = warns_of_unsaved(step)?;
 
     let store = Placement::open_for_job(&step.site, job)?;
     if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())
@@ -49,6 +55,16 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         relay.outside.apply(&inherited);
         relay.directory = context.directory.clone();
     }
+    launched.keep.step = Some(StepInfo {
+        label: step.id.to_string(),
+        started: SystemTime::now(),
+        directory: launched.join_info.directory.clone(),
+        variables: StepInfo::variables_file(&variables)?,
+        gpus: launched.join_info.gpus.clone(),
+    });
+    if warns_of_unsaved {
+        launched.keep.unsaved = unsaved_check(&context, &launched, &variables);
+    }
     let request = (save.as_ref().map(|save| save.request(&context, &launched))).transpose()?;
     let join_info = launched.hand_over(&launcher)?;
     if let Some((save, request)) = save.zip(request) {
@@ -56,6 +72,35 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         save.confirm(&request);
     }
     Ok((join_info, variables))
+}
+
+fn warns_of_unsaved(step: &Step) -> Result<bool> {
+    match step.further_options.warn_unsaved {
+        _ if step.options.save.is_some() => Ok(false),
+        Some(chosen) => Ok(chosen),
+        None => Ok(Settings::load_warnings(&step.site.paths.settings)?.unsaved),
+    }
+}
+
+/// Call this in the container. Returns `None` if it has no files of its own, or they outlast the step.
+fn unsaved_check(
+    context: &StepContext,
+    launched: &Launched,
+    variables: &Environment,
+) -> Option<UnsavedCheck> {
+    let (step, running) = (context.step, &launched.keep.running);
+    let ends_with_job = step.arguments.scope == Scope::Job && step.id.kind().is_script();
+    let is_dropped = !launched.setup_lock.id.is_named() || ends_with_job;
+    let workdir = std::env::current_dir().ok()?;
+    let home = variables
+        .path("HOME")
+        .and_then(|home| home.canonicalize().ok());
+    Some(UnsavedCheck {
+        since: running.started.filter(|_| is_dropped && running.writable)?,
+        home: home.unwrap_or_else(|| workdir.clone()),
+        workdir,
+        node: context.facts().node,
+    })
 }
 
 /// A pull may use the processors of all the tasks that wait for it.

@@ -1,5 +1,6 @@
 //! On a node, as the user: the inspection of a step, and the start of its tasks.
 
+mod annotations;
 mod barrier;
 mod component;
 mod frameworks;

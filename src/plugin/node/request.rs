@@ -9,13 +9,13 @@ use pyxis_spank::{StepKind, Task};
 use tracing::warn;
 
 use super::step::Step;
-use super::{frameworks, host_programs};
+use super::{annotations, frameworks, host_programs};
 use crate::environment::Environment;
 use crate::helper::relay::exports::Exports;
 use crate::launch::{
-    ContainerRequest, ImageRequest, Request, StartupMode, UNSHARE_PID, UserNamespace,
+    ContainerRequest, ImageRequest, Request, SetupOp, StartupMode, UNSHARE_PID, UserNamespace,
 };
-use crate::messages::Importer;
+use crate::messages::{Definition, Importer, Key};
 use crate::plugin::arguments::Scope;
 use crate::plugin::gres;
 use crate::plugin::job::{job_key, restarts, spool_directory};
@@ -56,13 +56,12 @@ impl<'a> StepContext<'a> {
             .or(site.settings.container.mount_cwd)
             .unwrap_or(false);
         let cwd = mount_cwd.then(|| self.directory_of(Setting::MountCwd));
-        let mut mounts = Vec::from_iter(cwd.iter().map(|cwd| Mount::mirror(cwd).into()));
-        for spec in &options.mounts {
-            let spec = spec
-                .clone()
-                .relative_to(&self.directory_of(Setting::Mounts));
-            mounts.push(Operation::from_spec(&spec, self.job.path("HOME"))?);
+        let definition = self.step.component.options.definition.clone();
+        let definition = definition.unwrap_or_default();
+        if self.is_own(Key::Environment) && self.task.node_index().unwrap_or(0) == 0 {
+            annotations::warn_of_unhandled(&definition.annotations, site, self.job)?;
         }
+        let mounts = self.user_mounts(cwd.as_deref(), &definition)?;
         // A script's steps start where the script is now, rather than where it started.
         let mut workdir = options.workdir.clone();
         let mut workdir_candidates = Vec::from_iter(self.scripts_directory(&exports));
@@ -92,16 +91,20 @@ impl<'a> StepContext<'a> {
             gpu_binding: gres::binding(self.job),
             step_mounts: self.step_mounts()?,
             mounts,
-            fstab: Vec::new(),
             has_explicit_mounts: self.is_own(Setting::Mounts),
+            tmp: self.step.further_options.tmp,
+            libraries: (definition.libraries.iter())
+                .map(|path| definition.directory.join(path))
+                .collect(),
             host_programs: host_programs::find(self.step, self.job, self.task.local_task_count()?),
             workdir,
             workdir_candidates,
             inherited_variables,
             protected_prefixes: &["SLURM_", "PMI"],
-            explicit_variables: self.explicit_variables(&exports),
+            explicit_variables: self.explicit_variables(&exports, &definition),
             search_paths: exports.search_paths,
-            hook_variables: self.hook_variables(),
+            hook_variables: self.hook_variables(&definition),
+            file_variables: definition.variables,
             config_script: None,
             rc: None,
             startup: match entrypoint.into_iter().flatten().next() {
@@ -116,7 +119,18 @@ impl<'a> StepContext<'a> {
         })
     }
 
-    fn hook_variables(&self) -> Environment {
+    /// A later mount covers an earlier one, so the option outranks the environment's file.
+    fn user_mounts(&self, cwd: Option<&Path>, definition: &Definition) -> Result<Vec<SetupOp>> {
+        let of_cwd = cwd.map(|cwd| Ok(SetupOp::UserMount(Mount::mirror(cwd).into())));
+        let directory = self.directory_of(Setting::Mounts);
+        let of_option = self.step.options.mounts.iter().cloned();
+        let of_option = of_option.map(|spec| spec.relative_to(&directory));
+        let specs = definition.mount_specs()?.into_iter().chain(of_option);
+        let of_specs = specs.map(|spec| SetupOp::from_spec(&spec, self.job.path("HOME")));
+        of_cwd.into_iter().chain(of_specs).collect()
+    }
+
+    fn hook_variables(&self, definition: &Definition) -> Environment {
         let Ids { uid, gid } = Ids::current();
         let mut variables = Environment::from_iter([
             ("SLURM_JOB_UID", uid.to_string()),
@@ -124,12 +138,14 @@ impl<'a> StepContext<'a> {
             ("PYXIS_VERSION", env!("CARGO_PKG_VERSION").into()),
         ]);
         variables.set("PYXIS_RUNTIME_PATH", &self.step.arguments.runtime_path);
+        for (name, value) in &definition.annotations {
+            variables.set(annotations::variable(name), value);
+        }
         variables
     }
 
-    fn is_own(&self, setting: Setting) -> bool {
-        let value = self.step.component.options.get(setting);
-        value.is_some_and(|value| !value.is_inherited())
+    fn is_own(&self, key: impl Into<Key>) -> bool {
+        self.step.component.options.is_own(key)
     }
 
     /// Where a containerised script wants this step: where it is itself, unless it gave `--chdir`.
@@ -224,8 +240,11 @@ impl<'a> StepContext<'a> {
         })
     }
 
-    fn explicit_variables(&self, exports: &Exports) -> Environment {
+    fn explicit_variables(&self, exports: &Exports, definition: &Definition) -> Environment {
         let (mut chosen, terminal) = (exports.variables.clone(), [("TERM".into(), None)]);
+        if self.is_own(Key::Environment) {
+            chosen.retain(|name| !definition.variables.keys().any(|own| name == &**own));
+        }
         for (name, value) in terminal.iter().chain(&self.step.options.env) {
             let is_exported = exports.variables.contains(name)
                 || exports.search_paths.iter().any(|path| name == path.name);

@@ -10,7 +10,7 @@ use crate::devices::Allocation;
 use crate::environment::Environment;
 use crate::launch::Switches;
 use crate::messages::{Component, InspectedContainer};
-use crate::plugin::options::Options;
+use crate::plugin::options::{FurtherOptions, Options};
 
 pub struct Step {
     pub id: StepId,
@@ -20,6 +20,7 @@ pub struct Step {
     /// If the step is a script, all components of its job.
     pub job_components: Vec<Component>,
     pub options: Options,
+    pub further_options: FurtherOptions,
     pub switches: Switches,
     pub allocation: Allocation,
     pub prepared: &'static ContainerStep,
@@ -49,6 +50,7 @@ impl Step {
         Ok(Self {
             id: task.step_id()?,
             arguments: task.arguments()?,
+            further_options: FurtherOptions::parse(&component.options)?,
             site,
             component,
             job_components,

@@ -5,21 +5,23 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{JobFacts, JobOptions, OptionValue, Pattern, Rank, Setting};
+use super::{JobFacts, JobOptions, Pattern, Setting};
+use crate::config::container::TmpPlace;
 use crate::config::mount::MountSpec;
 use crate::config::registries::RegistrySettings;
 use crate::environment::parse_switch;
 use crate::image::Source;
 use crate::launch::Mode;
+use crate::messages::Key;
 use crate::runtime::namespaces::Isolation;
 use crate::store::container::ContainerName;
 
 /// Slurm drops a variable whose name is longer.
 const LONGEST_NAME: usize = 255;
 
-/// Paths are as they were written. Each [`OptionValue`] has the directory that they start from.
+/// Paths are as they were written. Each [`OptionValue`](super::OptionValue) has the directory that they start from.
 #[derive(Debug, Default)]
 pub struct Options {
     pub image: Option<Source>,
@@ -43,7 +45,7 @@ impl Options {
         let mut options = Self::default();
         for (setting, value) in job_options.iter() {
             let taken = options.take(setting, &value.text, registries);
-            taken.with_context(|| origin(setting, value))?;
+            taken.with_context(|| job_options.origin(setting.into()))?;
         }
         Ok(options)
     }
@@ -54,16 +56,8 @@ impl Options {
         text: &OsStr,
         registries: &RegistrySettings,
     ) -> Result<()> {
-        ensure!(!text.is_empty(), "the value is empty");
-        ensure!(
-            !text.as_bytes().contains(&b'\r'),
-            "{text:?} has a carriage return in it: save the script with Unix line endings"
-        );
-        let switch = || {
-            let on = parse_switch(utf8(text)?);
-            on.map(Some)
-                .with_context(|| format!("{text:?} is not one of 1, 0, true, false, yes and no"))
-        };
+        check_text(text)?;
+        let switch = || switch(text).map(Some);
         match setting {
             Setting::Image => {
                 let source = Source::parse(utf8(text)?, registries)?;
@@ -100,16 +94,54 @@ impl Options {
     }
 }
 
-/// The option or variable that gave a value.
-fn origin(setting: Setting, value: &OptionValue) -> String {
-    let flag = setting.flag();
-    match (value.rank, flag.variable()) {
-        (Rank::Variable | Rank::InheritedVariable, _) if setting == Setting::Writable => {
-            "PYXIS_CONTAINER_WRITABLE or PYXIS_CONTAINER_READONLY".into()
+/// The options that [`Options`] lacks. Its fields are part of the library's interface.
+#[derive(Debug, Default)]
+pub(crate) struct FurtherOptions {
+    pub slurm_commands: Option<bool>,
+    pub tmp: Option<TmpPlace>,
+    pub warn_unsaved: Option<bool>,
+}
+
+impl FurtherOptions {
+    pub fn parse(job_options: &JobOptions) -> Result<Self> {
+        let mut options = Self::default();
+        for (&key, value) in &job_options.values {
+            let taken = options.take(key, &value.text);
+            taken.with_context(|| job_options.origin(key))?;
         }
-        (Rank::Variable | Rank::InheritedVariable, Some(variable)) => variable,
-        _ => format!("--{}", flag.name),
+        Ok(options)
     }
+
+    fn take(&mut self, key: Key, text: &OsStr) -> Result<()> {
+        check_text(text)?;
+        match key {
+            Key::SlurmCommands => self.slurm_commands = Some(switch(text)?),
+            Key::WarnUnsaved => self.warn_unsaved = Some(switch(text)?),
+            Key::Tmp => {
+                self.tmp = Some(match text.as_bytes() {
+                    b"memory" => TmpPlace::Memory,
+                    b"disk" => TmpPlace::Disk,
+                    _ => bail!("{text:?} is neither memory nor disk"),
+                })
+            }
+            Key::Environment | Key::Setting(_) => {}
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_text(text: &OsStr) -> Result<()> {
+    ensure!(!text.is_empty(), "the value is empty");
+    ensure!(
+        !text.as_bytes().contains(&b'\r'),
+        "{text:?} has a carriage return in it: save the script with Unix line endings"
+    );
+    Ok(())
+}
+
+fn switch(text: &OsStr) -> Result<bool> {
+    parse_switch(utf8(text)?)
+        .with_context(|| format!("{text:?} is not one of 1, 0, true, false, yes and no"))
 }
 
 fn utf8(text: &OsStr) -> Result<&str> {
@@ -145,9 +177,18 @@ fn variable(item: &OsStr) -> Result<(OsString, Option<OsString>)> {
         .splitn(2, |&b| b == b'=')
         .map(OsStr::from_bytes);
     let name = parts.next().unwrap_or_default();
+    check_variable_name(name)?;
+    Ok((name.to_owned(), parts.next().map(OsStr::to_owned)))
+}
+
+pub(crate) fn check_variable_name(name: &OsStr) -> Result<()> {
     ensure!(
         (1..=LONGEST_NAME).contains(&name.len()),
         "a variable's name must have 1 to {LONGEST_NAME} bytes, unlike {name:?}"
     );
-    Ok((name.to_owned(), parts.next().map(OsStr::to_owned)))
+    ensure!(
+        !name.as_bytes().iter().any(|byte| b"=\0".contains(byte)),
+        "a variable's name cannot have = or NUL in it"
+    );
+    Ok(())
 }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{CommandLineOption, Effect, FLAGS, Flag, Setting};
+use super::{CommandLineOption, Effect, ROWS, Row, Setting};
 use crate::environment::{Environment, parse_switch};
-use crate::messages::{JobOptions, OptionValue, Rank};
+use crate::messages::{JobOptions, Key, OptionValue, Rank};
 
 impl OptionValue {
-    fn new(text: impl Into<OsString>, rank: Rank) -> Self {
+    pub(crate) fn new(text: impl Into<OsString>, rank: Rank) -> Self {
         Self {
             text: text.into(),
             rank,
@@ -33,34 +33,35 @@ fn switch_text(on: bool) -> &'static OsStr {
 impl JobOptions {
     /// The options of one command line.
     pub fn typed(given: impl IntoIterator<Item = CommandLineOption>) -> Result<Self> {
+        Self::of_rows((given.into_iter()).map(|option| (option.flag.row(), option.value)))
+    }
+
+    pub(crate) fn of_rows(given: impl IntoIterator<Item = (Row, OsString)>) -> Result<Self> {
         let mut options = Self::default();
         let mut seen = HashSet::new();
-        for CommandLineOption { flag, value } in given {
+        for (row, value) in given {
             // Slurm may parse a command line more than once.
-            if flag.setting.is_list() && !seen.insert((flag.name, value.clone())) {
+            if row.key.is_list() && !seen.insert((row.name, value.clone())) {
                 continue;
             }
-            let earlier = options.get(flag.setting).map(|value| &*value.text);
-            let text = match (flag.effect, earlier) {
+            let earlier = options.value(row.key).map(|value| &*value.text);
+            let text = match (row.effect, earlier) {
                 (Effect::Turns(on), Some(earlier)) if earlier != switch_text(on) => {
-                    let is_opposite =
-                        |other: &&Flag| other.setting == flag.setting && other.name != flag.name;
-                    let opposite = FLAGS.iter().find(is_opposite).unwrap_or(flag);
+                    let is_opposite = |other: &&Row| other.key == row.key && other.name != row.name;
+                    let opposite = ROWS.iter().find(is_opposite).unwrap_or(&row);
                     bail!(
                         "--{} and --{} contradict each other: give one",
                         opposite.name,
-                        flag.name
+                        row.name
                     );
                 }
                 (Effect::Turns(on), _) => switch_text(on).to_owned(),
-                (Effect::Value(_), Some(earlier)) if flag.setting.is_list() => {
+                (Effect::Value(_), Some(earlier)) if row.key.is_list() => {
                     [earlier, &value].join(",".as_ref())
                 }
                 (Effect::Value(_), _) => value,
             };
-            options
-                .0
-                .insert(flag.setting, OptionValue::new(text, Rank::Option));
+            options.insert(row.key, OptionValue::new(text, Rank::Option));
         }
         Ok(options)
     }
@@ -68,32 +69,38 @@ impl JobOptions {
     /// The options that Slurm itself has passed on, as it does for a job that was submitted under
     /// another plugin of this name.
     pub fn passed_by_slurm(variables: &Environment) -> Self {
-        let passed = |flag: &Flag| {
-            let value = flag
+        let passed = |row: &Row| {
+            let value = row
                 .slurm_variables()
                 .iter()
                 .find_map(|name| variables.get(name))?;
-            let text = match flag.effect {
+            let text = match row.effect {
                 Effect::Value(_) => value,
                 Effect::Turns(on) => switch_text(on),
             };
-            Some((flag.setting, OptionValue::new(text, Rank::InheritedOption)))
+            Some((row.key, OptionValue::new(text, Rank::InheritedOption)))
         };
-        Self(FLAGS.iter().filter_map(passed).collect())
+        Self {
+            values: ROWS.iter().filter_map(passed).collect(),
+            definition: None,
+        }
     }
 
-    /// Adds the `PYXIS_CONTAINER_*` variables that nothing outranks.
+    /// Adds the `PYXIS_CONTAINER_*` variables and `PYXIS_ENVIRONMENT`, where nothing outranks them.
     pub fn add_variables(&mut self, variables: &Environment) -> Result<()> {
-        for flag in &FLAGS {
-            let Some(mut text) = flag.variable().and_then(|name| variables.get(name)) else {
+        let mut rows = Vec::from_iter(&ROWS);
+        // A new environment goes first, so that the others are not compared with the old one's values.
+        rows.sort_by_key(|row| row.key != Key::Environment);
+        for row in rows {
+            let Some(mut text) = row.variable().and_then(|name| variables.get(name)) else {
                 continue;
             };
             if let (Effect::Turns(on), Some(is_set)) =
-                (flag.effect, text.to_str().and_then(parse_switch))
+                (row.effect, text.to_str().and_then(parse_switch))
             {
                 text = switch_text(on == is_set);
             }
-            match self.get(flag.setting) {
+            match self.value(row.key) {
                 Some(other) if other.rank > Rank::Variable => continue,
                 // The inherited one knows its directory.
                 Some(other) if other.text == text => continue,
@@ -103,8 +110,7 @@ impl JobOptions {
                 ),
                 None => {}
             }
-            self.0
-                .insert(flag.setting, OptionValue::new(text, Rank::Variable));
+            self.insert(row.key, OptionValue::new(text, Rank::Variable));
         }
         Ok(())
     }
@@ -112,26 +118,88 @@ impl JobOptions {
     /// These, and for every other setting the one in `weaker`.
     pub fn over(self, mut weaker: Self) -> Self {
         if self.names_container() {
-            weaker.0.remove(&Setting::OnHost);
+            weaker.remove(Setting::OnHost);
         }
-        weaker.0.extend(self.0);
+        // `Key::Environment` is the first.
+        for (key, value) in self.values {
+            weaker.insert(key, value);
+        }
+        weaker.definition = self.definition.or(weaker.definition);
         weaker
     }
 
+    fn insert(&mut self, key: Key, value: OptionValue) {
+        self.remove(key);
+        self.values.insert(key, value);
+    }
+
+    /// An environment takes all that its file has given with it.
+    pub(crate) fn remove(&mut self, key: impl Into<Key>) {
+        let key = key.into();
+        self.values.remove(&key);
+        if let Some(dropped) = self.definition.take_if(|_| key == Key::Environment) {
+            (self.values).retain(|key, _| !dropped.origins.contains_key(key));
+        } else if let Some(definition) = &mut self.definition {
+            definition.origins.remove(&key);
+        }
+    }
+
     pub fn get(&self, setting: Setting) -> Option<&OptionValue> {
-        self.0.get(&setting)
+        self.value(setting.into())
+    }
+
+    pub(crate) fn value(&self, key: Key) -> Option<&OptionValue> {
+        self.values.get(&key)
     }
 
     pub fn get_mut(&mut self, setting: Setting) -> Option<&mut OptionValue> {
-        self.0.get_mut(&setting)
+        self.values.get_mut(&setting.into())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Setting, &OptionValue)> {
-        self.0.iter().map(|(setting, value)| (*setting, value))
+        self.values.iter().filter_map(|(key, value)| match key {
+            Key::Setting(setting) => Some((*setting, value)),
+            _ => None,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.values.is_empty()
+    }
+
+    /// Whether the value of `key` is from this command or its variables, and not inherited.
+    pub(crate) fn is_own(&self, key: impl Into<Key>) -> bool {
+        (self.value(key.into())).is_some_and(|value| !value.is_inherited())
+    }
+
+    /// The option, the variable or the line of a file that gave the value of `key`.
+    pub(crate) fn origin(&self, key: Key) -> String {
+        let by_variable = self
+            .value(key)
+            .is_some_and(|value| matches!(value.rank, Rank::Variable | Rank::InheritedVariable));
+        match (
+            self.line_of(key),
+            key.row().variable().filter(|_| by_variable),
+        ) {
+            (Some(line), _) => line.clone(),
+            (None, Some(_)) if key == Setting::Writable.into() => {
+                "PYXIS_CONTAINER_WRITABLE or PYXIS_CONTAINER_READONLY".into()
+            }
+            (None, Some(variable)) => variable,
+            (None, None) => format!("--{}", key.row().name),
+        }
+    }
+
+    fn line_of(&self, key: Key) -> Option<&String> {
+        self.definition.as_ref()?.origins.get(&key)
+    }
+
+    /// The options that were given on the command line.
+    pub(crate) fn typed_names(&self) -> Vec<String> {
+        let is_typed =
+            |key: &&Key| self.values[*key].rank == Rank::Option && self.line_of(**key).is_none();
+        let typed = self.values.keys().filter(is_typed);
+        typed.map(|key| self.origin(*key)).collect()
     }
 
     pub fn names_container(&self) -> bool {
@@ -159,7 +227,7 @@ impl JobOptions {
     /// What the steps of a job in `directory` start from.
     pub fn for_inner_steps(&self, directory: &Path) -> Self {
         let mut inherited = self.clone();
-        for value in inherited.0.values_mut() {
+        for value in inherited.values.values_mut() {
             value.rank = match value.rank {
                 Rank::Option | Rank::InheritedOption => Rank::InheritedOption,
                 Rank::Variable | Rank::InheritedVariable => Rank::InheritedVariable,
@@ -171,7 +239,7 @@ impl JobOptions {
 
     /// Takes out what a containerised script does once for the whole job.
     pub fn remove_once_only(&mut self) {
-        self.0.remove(&Setting::Save);
+        self.remove(Setting::Save);
         if let Some(name) = self.get_mut(Setting::Name)
             && let Some(bare) = name.text.as_bytes().strip_suffix(b":create")
         {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use pyxis_spank::{GivenOption, OptionSpec};
 
-use crate::messages::Setting;
+use crate::messages::{Key, Setting};
 
 #[derive(Clone, Copy)]
 pub enum Effect {
@@ -37,7 +37,8 @@ pub static FLAGS: [Flag; 19] = {
         flag("container-image", Image, Value("[USER@][REGISTRY#]IMAGE[:TAG]|PATH"),
             "[pyxis] run in this image: a registry's, or a SquashFS file"),
         flag("container-mounts", Mounts, Value("SRC[:DST[:FLAGS]][,...]"),
-            "[pyxis] mount host paths in the container; FLAGS are joined by +, as in ro+nosuid"),
+            "[pyxis] mount host paths in the container; FLAGS are joined by +, as in ro+nosuid, \
+             and sqsh mounts the content of a SquashFS file"),
         flag("container-workdir", Workdir, Value("PATH"),
             "[pyxis] start in this directory of the container"),
         flag("container-name", Name, Value("NAME[:MODE]"),
@@ -64,12 +65,63 @@ pub static FLAGS: [Flag; 19] = {
     ]
 };
 
-/// [`FLAGS`] as Slurm registers them.
-pub(crate) const SPECS: [OptionSpec; FLAGS.len()] = {
-    let mut specs = [FLAGS[0].spec(); FLAGS.len()];
+/// A [`Flag`] for any [`Key`].
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    pub name: &'static str,
+    pub key: Key,
+    pub effect: Effect,
+    help: &'static str,
+}
+
+const fn row(name: &'static str, key: Key, effect: Effect, help: &'static str) -> Row {
+    Row {
+        name,
+        key,
+        effect,
+        help,
+    }
+}
+
+/// The options that [`FLAGS`] lacks. Its length is part of the library's interface.
+#[rustfmt::skip]
+const FURTHER_ROWS: [Row; 6] = {
+    use Effect::{Turns, Value};
+    [
+        row("environment", Key::Environment, Value("NAME|PATH"),
+            "[pyxis] take container options from this TOML file; `pyxis environment` lists the names"),
+        row("container-tmp", Key::Tmp, Value("memory|disk"), "[pyxis] keep the container's /tmp there"),
+        row("container-slurm-commands", Key::SlurmCommands, Turns(true),
+            "[pyxis] let every step in the container call srun, scontrol and their kin"),
+        row("no-container-slurm-commands", Key::SlurmCommands, Turns(false),
+            "[pyxis] give the container none of Slurm's commands, even for a batch script"),
+        row("container-warn-unsaved", Key::WarnUnsaved, Turns(true),
+            "[pyxis] warn if files that look like results end with the container"),
+        row("no-container-warn-unsaved", Key::WarnUnsaved, Turns(false),
+            "[pyxis] do not warn of files that end with the container"),
+    ]
+};
+
+/// All options.
+pub(crate) static ROWS: [Row; FLAGS.len() + FURTHER_ROWS.len()] = {
+    let mut rows = [FURTHER_ROWS[0]; FLAGS.len() + FURTHER_ROWS.len()];
+    let mut position = 0;
+    while position < rows.len() {
+        rows[position] = match position.checked_sub(FLAGS.len()) {
+            None => FLAGS[position].row(),
+            Some(further) => FURTHER_ROWS[further],
+        };
+        position += 1;
+    }
+    rows
+};
+
+/// [`ROWS`] as Slurm registers them.
+pub(crate) const SPECS: [OptionSpec; ROWS.len()] = {
+    let mut specs = [ROWS[0].spec(); ROWS.len()];
     let mut position = 0;
     while position < specs.len() {
-        specs[position] = FLAGS[position].spec();
+        specs[position] = ROWS[position].spec();
         position += 1;
     }
     specs
@@ -81,14 +133,33 @@ pub struct CommandLineOption {
     pub value: OsString,
 }
 
-impl From<GivenOption> for CommandLineOption {
-    fn from(GivenOption { position, value }: GivenOption) -> Self {
-        let flag = &FLAGS[position];
-        Self { flag, value }
-    }
+/// The row of an option that Slurm has parsed, and its value.
+pub(crate) fn with_row(GivenOption { position, value }: GivenOption) -> (Row, OsString) {
+    (ROWS[position], value)
 }
 
 impl Flag {
+    pub(super) const fn row(&self) -> Row {
+        row(
+            self.name,
+            Key::Setting(self.setting),
+            self.effect,
+            self.help,
+        )
+    }
+
+    /// The variable that holds its default, such as `PYXIS_CONTAINER_MOUNT_HOME`.
+    pub fn variable(&self) -> Option<String> {
+        self.row().variable()
+    }
+
+    /// The two variables in which Slurm itself passes it on.
+    pub fn slurm_variables(&self) -> [String; 2] {
+        self.row().slurm_variables()
+    }
+}
+
+impl Row {
     const fn spec(&self) -> OptionSpec {
         let value = match self.effect {
             Effect::Value(form) => Some(form),
@@ -101,19 +172,26 @@ impl Flag {
         }
     }
 
-    /// The variable that holds its default, such as `PYXIS_CONTAINER_MOUNT_HOME`.
     pub fn variable(&self) -> Option<String> {
-        let name = self.name.strip_prefix("container-")?;
-        Some(format!(
-            "PYXIS_CONTAINER_{}",
-            name.to_uppercase().replace('-', "_")
-        ))
+        let name = self.name.to_uppercase().replace('-', "_");
+        (!name.starts_with("NO_")).then(|| format!("PYXIS_{name}"))
     }
 
-    /// The two variables in which Slurm itself passes it on.
     pub fn slurm_variables(&self) -> [String; 2] {
         let name = format!("_SLURM_SPANK_OPTION_pyxis_{}", self.name.replace('-', "_"));
         [format!("SLURM_SPANK_{name}"), name]
+    }
+}
+
+impl Key {
+    /// Its first option.
+    pub fn row(self) -> &'static Row {
+        let found = ROWS.iter().find(|row| row.key == self);
+        found.expect("every key has an option")
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::Setting(setting) if setting.is_list())
     }
 }
 

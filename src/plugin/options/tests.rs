@@ -108,7 +108,7 @@ fn root_notices_every_variable_that_can_ask_for_a_container() {
         INHERITED.write(Some(&Vec::new()), &none),
     ];
     let carriers = carriers.map(|changes| changes.unwrap()[0].name().display().to_string());
-    let of_flags = FLAGS
+    let of_flags = ROWS
         .iter()
         .flat_map(|flag| flag.slurm_variables().into_iter().chain(flag.variable()));
     for name in of_flags.chain(carriers) {

@@ -7,7 +7,7 @@ mod image_check;
 mod pushes;
 mod save_check;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Result, ensure};
@@ -17,12 +17,12 @@ use tracing::warn;
 use self::command_line::Segment;
 use super::inheritance::{export_from_host, inherited_by};
 use super::options::{
-    CommandLineOption, FLAGS, JobFacts, JobOptions, Options, Rank, SPECS, Setting,
+    FurtherOptions, JobFacts, JobOptions, Options, ROWS, Row, SPECS, Setting, with_row,
 };
 use crate::config::site::{Site, SitePaths};
 use crate::environment::{Change, Environment};
-use crate::messages::Component;
 use crate::messages::job_variables::{BATCH_REQUEST, HETJOB_COMPONENTS, INHERITED, REQUEST};
+use crate::messages::{Component, Key};
 use crate::sys::host_name;
 use crate::sys::process::set_variable;
 
@@ -62,7 +62,7 @@ pub fn register_options(submit: &Submit) -> Result<()> {
         return Ok(());
     }
     // Slurm would parse the options of the job that this command runs in as if they were given here.
-    let names = FLAGS.iter().flat_map(|flag| flag.slurm_variables());
+    let names = ROWS.iter().flat_map(Row::slurm_variables);
     for name in names.filter(|name| given().contains(name)) {
         set_variable(name.as_ref(), None);
     }
@@ -71,12 +71,12 @@ pub fn register_options(submit: &Submit) -> Result<()> {
 
 /// scrontab takes the options of plugins, and passes none of them to its jobs.
 fn refuse_in_scrontab(position: usize) -> Result<()> {
-    let flag = &FLAGS[position];
+    let row = &ROWS[position];
     ensure!(
-        flag.setting == Setting::OnHost || !is_command("scrontab"),
+        row.key == Setting::OnHost.into() || !is_command("scrontab"),
         "#SCRON lines cannot have --{0}, and the job would run on the host: make the job's command \
          `srun --{0} ...`",
-        flag.name
+        row.name
     );
     Ok(())
 }
@@ -105,12 +105,21 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
     };
     let mut submission = submission();
     let segment = Segment::of(&words, submission.segments);
-    let typed = JobOptions::typed(given_here(submit, submission.segments))?;
+    let mut typed = JobOptions::of_rows(given_here(submit, submission.segments))?;
     // sbatch's command line may well overrule its script.
-    ensure!(
-        !(in_srun && typed.names_container() && typed.get(Setting::OnHost).is_some()),
-        "--no-container contradicts --container-image and --container-name: give one"
-    );
+    if in_srun && typed.get(Setting::OnHost).is_some() {
+        ensure!(
+            !typed.names_container(),
+            "--no-container contradicts --container-image and --container-name: give one"
+        );
+        ensure!(
+            typed.value(Key::Environment).is_none(),
+            "--no-container contradicts --environment: give one"
+        );
+    }
+    // The file of this command's own option outranks the options that it inherits.
+    let directory = std::env::current_dir().unwrap_or_default();
+    typed.read_environment(variables, &directory)?;
     let typed = typed.over(submission.typed.take().unwrap_or_default());
     for group in segment
         .groups()
@@ -119,6 +128,7 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
         let of_job = inherited_by(group, &inherited);
         let mut options = typed.clone().over(of_job.clone());
         options.add_variables(variables)?;
+        options.read_environment(variables, &directory)?;
         check(submit, &options)?;
         // Slurm carries two of srun's own options over to the later components.
         let previous = submission.components.last().cloned().unwrap_or_default();
@@ -146,20 +156,15 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
 }
 
 /// sbatch parses the previous component's options again, from variables, after a component's own.
-fn given_here(submit: &Submit, segment: usize) -> Vec<CommandLineOption> {
-    let mut typed = Vec::from_iter(
-        submit
-            .take_options()
-            .into_iter()
-            .map(CommandLineOption::from),
-    );
-    for flag in FLAGS.iter().filter(|_| segment > 0) {
-        let [variable, _] = flag.slurm_variables();
+fn given_here(submit: &Submit, segment: usize) -> Vec<(Row, OsString)> {
+    let mut typed = Vec::from_iter(submit.take_options().into_iter().map(with_row));
+    for row in ROWS.iter().filter(|_| segment > 0) {
+        let [variable, _] = row.slurm_variables();
         let Some(carried) = std::env::var_os(variable) else {
             continue;
         };
-        let is_echo = |option: &CommandLineOption| {
-            option.flag.name == flag.name && (option.value.is_empty() || option.value == carried)
+        let is_echo = |(given, value): &(Row, OsString)| {
+            given.name == row.name && (value.is_empty() || *value == carried)
         };
         if let Some(position) = typed.iter().rposition(is_echo) {
             typed.remove(position);
@@ -169,12 +174,7 @@ fn given_here(submit: &Submit, segment: usize) -> Vec<CommandLineOption> {
 }
 
 fn check(submit: &Submit, options: &JobOptions) -> Result<()> {
-    let typed = options
-        .iter()
-        .filter(|(_, value)| value.rank == Rank::Option);
-    let typed: Vec<_> = typed
-        .map(|(setting, _)| format!("--{}", setting.flag().name))
-        .collect();
+    let typed = options.typed_names();
     if options.get(Setting::OnHost).is_some() || (!options.wants_container() && typed.is_empty()) {
         return Ok(());
     }
@@ -183,6 +183,7 @@ fn check(submit: &Submit, options: &JobOptions) -> Result<()> {
         options,
         &Site::load(SitePaths::default())?.settings.registries,
     )?;
+    FurtherOptions::parse(options)?;
     if !submit.is_srun() {
         image_check::warn_of_bad_file(&parsed, options);
     }

@@ -21,9 +21,7 @@ pub fn keep_first_of_each(components: &mut [Component]) {
         .filter(|one| one.options.wants_container())
     {
         match destination(component).filter(|pattern| !pattern.differs_by_node()) {
-            Some(pattern) if seen.contains(&pattern) => {
-                _ = component.options.0.remove(&Setting::Save)
-            }
+            Some(pattern) if seen.contains(&pattern) => component.options.remove(Setting::Save),
             other => seen.extend(other),
         }
     }

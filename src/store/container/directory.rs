@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -56,6 +57,11 @@ impl Container {
             path,
             _directory: None,
         }
+    }
+
+    /// The container in `directory`, for as long as that stays open.
+    pub(crate) fn through(directory: &impl AsFd) -> Self {
+        Self::at(descriptor_path(directory))
     }
 
     /// The same container, by a path that only this process can use and that outlasts a rename.

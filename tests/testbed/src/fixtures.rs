@@ -69,11 +69,11 @@ pub fn open_mpi() -> Image {
         .env(&format!("PATH={SYSTEM_PATH}"))
 }
 
-/// Debian 12 with the servers and clients of OpenSSH and PostgreSQL.
+/// Debian 12 with the servers and clients of OpenSSH, PostgreSQL and rsync.
 pub fn servers() -> Image {
-    let system = layer("debian-12-servers", |root| {
+    let system = layer("debian-12-servers-rsync", |root| {
         unpack_debian_system(root);
-        install(root, "openssh-server openssh-client postgresql");
+        install(root, "openssh-server openssh-client postgresql rsync");
     });
     Image::new()
         .layer(system)
@@ -116,6 +116,15 @@ pub fn pytorch() -> Image {
         .command(&["bash"])
 }
 
+/// submitit from PyPI, for the Python of [`debian`].
+pub fn submitit() -> Layer {
+    layer("submitit-1.5.4", |root| {
+        let mut pip = Command::new("/usr/bin/python3");
+        pip.args("-m pip install --quiet --no-cache-dir submitit==1.5.4 --target".split(' '));
+        check(pip.arg(root.join("usr/local/lib/python3.11/dist-packages")));
+    })
+}
+
 fn debian_system() -> PathBuf {
     layer_directory("debian-12-python", |root| {
         debootstrap(root, "bookworm", "python3")
@@ -142,7 +151,7 @@ pub fn debian_12_root() -> PathBuf {
 
 /// Debian 13 with its Slurm, 24.11, and the programs that tests run on a host.
 pub fn debian_13_root() -> PathBuf {
-    root("debian-13-slurm-and-tools", |root| {
+    root("debian-13-slurm-ssh-and-tools", |root| {
         debootstrap(root, "trixie", "python3");
         install(root, &format!("{SLURM_PACKAGES} {HOST_TOOLS}"));
     })
@@ -150,7 +159,7 @@ pub fn debian_13_root() -> PathBuf {
 
 /// The same from Debian testing, with Slurm 26.05.
 pub fn debian_testing_root() -> PathBuf {
-    root("debian-testing-slurm-and-tools", |root| {
+    root("debian-testing-slurm-ssh-and-tools", |root| {
         let packages =
             format!("bsdutils mount netbase passwd python3 {SLURM_PACKAGES} {HOST_TOOLS}");
         check(&mut mmdebstrap(root, DEBIAN_TESTING, &packages));
@@ -166,8 +175,8 @@ pub fn qemu_root(package: &str) -> PathBuf {
 
 pub(crate) const DEBIAN_TESTING: &str = "forky";
 pub(crate) const SLURM_PACKAGES: &str = "munge slurm-client slurmctld slurmd";
-const HOST_TOOLS: &str = "apparmor bindfs binutils busybox-static curl iproute2 libpmix-dev procps skopeo \
-    squashfs-tools squashfuse";
+const HOST_TOOLS: &str = "apparmor bindfs binutils busybox-static curl iproute2 libpmix-dev openssh-client \
+    procps rsync skopeo squashfs-tools squashfuse";
 
 /// The command that installs `packages` in a new `root`. Unlike debootstrap it can make releases
 /// that are newer than itself. Arguments that are added name further releases to take packages from.
