@@ -3,6 +3,7 @@
 //! Arguments choose among the parts in `main`. `BENCH_PLUGIN` adds another plugin with the same
 //! options, as the rest of its line in plugstack.conf: `/path/to/plugin.so ARGS`.
 
+mod attach;
 mod build;
 mod comparison;
 mod connections;
@@ -131,6 +132,7 @@ fn main() {
         ("starts", starts::run),
         ("plugin", starts::beside_other_plugin),
         ("named", named::run),
+        ("attach", attach::run),
         ("import", throughput::import),
         ("save", throughput::save),
         ("build", build::build),

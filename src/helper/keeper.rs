@@ -118,7 +118,7 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
         }
         let container = Container::through(&listener.directory);
         if let Some(unsaved) = unsaved.filter(|_| !has_live_keeper(&container)) {
-            unsaved.warn(&container.files());
+            unsaved.warn(&container);
         }
         return Ok(());
     }

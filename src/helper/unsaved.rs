@@ -9,6 +9,8 @@ use indicatif::HumanBytes;
 use tracing::warn;
 
 use crate::messages::UnsavedCheck;
+use crate::store::Base;
+use crate::store::container::Container;
 
 /// slurmstepd gives the daemons one second to end.
 const TIME_LIMIT: Duration = Duration::from_millis(400);
@@ -16,6 +18,8 @@ const TIME_LIMIT: Duration = Duration::from_millis(400);
 const LARGE: u64 = 100 << 20;
 /// The times of files come from a clock that lags by up to one tick.
 const TICK: Duration = Duration::from_millis(10);
+/// The clock is read after so many entries, so a small container is searched whole on a busy node too.
+const ENTRIES_PER_CHECK: u64 = 1000;
 const PLACES_SHOWN: usize = 3;
 
 /// Package managers and the system write here.
@@ -41,13 +45,19 @@ struct Scan<'a> {
     files: &'a Path,
     watched: &'a [PathBuf],
     since: SystemTime,
+    only_watched: bool,
     /// By watched directory, or else by top directory.
     places: BTreeMap<PathBuf, Place>,
 }
 
 impl UnsavedCheck {
-    pub(super) fn warn(&self, files: &Path) {
-        if let Some(loss) = self.describe(files, Instant::now() + TIME_LIMIT) {
+    pub(super) fn warn(&self, container: &Container) {
+        // A private copy has all of the image's files, which would take long to go through.
+        let is_copy = container
+            .base()
+            .is_ok_and(|base| matches!(base, Base::None));
+        if let Some(loss) = self.describe(&container.files(), is_copy, Instant::now() + TIME_LIMIT)
+        {
             warn!(
                 "lost with the container on {}: {loss}; to keep such files, mount their directory with \
                  --container-mounts or add --container-save=FILE.sqsh (--no-container-warn-unsaved hides this line)",
@@ -57,16 +67,18 @@ impl UnsavedCheck {
     }
 
     /// How much, and where.
-    fn describe(&self, files: &Path, deadline: Instant) -> Option<String> {
+    fn describe(&self, files: &Path, only_watched: bool, deadline: Instant) -> Option<String> {
         let mut scan = Scan {
             files,
             watched: &[self.home.clone(), self.workdir.clone()],
             since: self.since - TICK,
+            only_watched,
             places: BTreeMap::new(),
         };
-        let bound = if scan.run(deadline) { "" } else { "at least " };
+        let is_whole = scan.run(deadline);
+        let bound = if is_whole { "" } else { "at least " };
         let mut places = Vec::from_iter(scan.places.into_values());
-        places.retain(|place| place.is_watched || place.bytes >= LARGE);
+        places.retain(|place| place.is_watched || place.bytes >= LARGE || !is_whole);
         places.sort_by_key(|place| std::cmp::Reverse(place.bytes));
         let bytes = HumanBytes(places.iter().map(|place| place.bytes).sum());
         let count = match places.iter().map(|place| place.files).sum() {
@@ -88,6 +100,7 @@ impl Scan<'_> {
     /// Returns false if time ran out. The watched directories come first.
     fn run(&mut self, deadline: Instant) -> bool {
         let mut queue = VecDeque::from([PathBuf::from("/")]);
+        let mut entries = 0;
         while let Some(directory) = queue.pop_front() {
             let on_host = self
                 .files
@@ -107,10 +120,11 @@ impl Scan<'_> {
                     self.add(&directory, &entry);
                 } else if self.watcher_of(&path).is_some() {
                     queue.push_front(path);
-                } else {
+                } else if !self.only_watched || self.is_watched(&path) {
                     queue.push_back(path);
                 }
-                if Instant::now() > deadline {
+                entries += 1;
+                if entries % ENTRIES_PER_CHECK == 0 && Instant::now() > deadline {
                     return false;
                 }
             }
@@ -126,6 +140,12 @@ impl Scan<'_> {
     fn watcher_of(&self, path: &Path) -> Option<&PathBuf> {
         let watchers = self.watched.iter().filter(|one| one.parent().is_some());
         watchers.filter(|one| path.starts_with(one)).min()
+    }
+
+    fn is_watched(&self, directory: &Path) -> bool {
+        let has_root = self.watched.iter().any(|one| one.parent().is_none());
+        self.watcher_of(directory).is_some()
+            || (has_root && !MIXED.iter().any(|top| directory.starts_with(top)))
     }
 
     fn is_left_out(&self, path: &Path, is_directory: bool) -> bool {
@@ -150,9 +170,7 @@ impl Scan<'_> {
             return;
         };
         let watcher = self.watcher_of(directory).cloned();
-        let is_watched = watcher.is_some()
-            || (self.watched.iter().any(|one| one.parent().is_none())
-                && !MIXED.iter().any(|top| directory.starts_with(top)));
+        let is_watched = self.is_watched(directory);
         let group = watcher.unwrap_or_else(|| directory.components().take(2).collect());
         let place = self.places.entry(group).or_insert_with(|| Place {
             directory: directory.to_owned(),
@@ -193,7 +211,7 @@ mod tests {
             since,
             node: "node".into(),
         };
-        check.describe(upper.path(), Instant::now() + time)
+        check.describe(upper.path(), false, Instant::now() + time)
     }
 
     #[test]
@@ -224,7 +242,11 @@ mod tests {
 
     #[test]
     fn a_scan_that_runs_out_of_time_gives_a_lower_bound() {
-        let described = describe("/", "a b c", Duration::ZERO);
-        assert_eq!(described.unwrap(), "at least 2 B in 1 file under /");
+        let files = Vec::from_iter((0..1500).map(|number| format!("data/{number}")));
+        let described = describe("/w", &files.join(" "), Duration::ZERO);
+        assert_eq!(
+            described.unwrap(),
+            "at least 1.95 KiB in 999 files under /data"
+        );
     }
 }

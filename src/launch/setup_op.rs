@@ -64,17 +64,24 @@ impl SetupOp {
         })
     }
 
-    /// The host's path that a user's mount shows.
-    pub(super) fn host_source(&self) -> Option<&Path> {
+    fn user_mount(&self) -> Option<&Mount> {
         match self {
-            Self::UserMount(Operation::Mount(mount)) | Self::DataImage(mount) => {
-                match &mount.source {
-                    Source::Host(path) => Some(path),
-                    Source::Container(_) | Source::New { .. } => None,
-                }
-            }
+            Self::UserMount(Operation::Mount(mount)) | Self::DataImage(mount) => Some(mount),
             _ => None,
         }
+    }
+
+    /// The host's path that a user's mount shows.
+    pub(super) fn host_source(&self) -> Option<&Path> {
+        match &self.user_mount()?.source {
+            Source::Host(path) => Some(path),
+            Source::Container(_) | Source::New { .. } => None,
+        }
+    }
+
+    /// Where a user's mount goes.
+    pub fn target(&self) -> Option<&Path> {
+        Some(&self.user_mount()?.target)
     }
 }
 

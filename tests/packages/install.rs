@@ -58,7 +58,7 @@ fn every_command_has_a_man_page_and_completes() {
     make(root.path(), "install install-enroot DESTDIR=$OUT prefix=");
     let run = |script: &str| run_in(root.path(), script);
     let commands =
-        run("bin/pyxis --help | sed -n '/^Commands/,/^$/s/^  \\([a-z]*\\).*/\\1/p' | sort");
+        run("bin/pyxis --help | sed -n '/^Commands/,/^$/s/^  \\([a-z-]*\\).*/\\1/p' | sort");
     assert!(commands.contains("\nimport\n"), "{commands}");
     let pages =
         run("cd share/man/man1; (echo help; ls pyxis-* | sed 's/pyxis-//; s/.1$//') | sort");

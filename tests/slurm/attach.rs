@@ -36,6 +36,7 @@ fn a_command_in_a_pipe_has_the_containers_mounts_variables_and_directory() {
                 .success(),
             "job"
         );
+        assert_eq!(attach("echo a : -n1 -- '' b").success(), "a : -n1 --  b");
         assert_eq!(attach("sh -c 'exit 7' || echo $?").success(), "7");
         let missing = attach("no-such -w x || echo $?");
         assert_eq!(
@@ -55,6 +56,24 @@ fn a_shell_has_a_terminal_of_the_containers_own() {
     let (step, job) = hold_job(&user, &format!("{BUSYBOX} --container-env=PS1=prompt:"), "");
     let shown = on_terminal(&user, &format!("pyxis attach {job}"), &SHELL_DIALOGUE);
     assert!(shown.ends_with("exit 5"), "{shown}");
+    step.wait().success();
+}
+
+#[test]
+fn an_interrupt_reaches_a_command_in_a_pipe() {
+    let user = user();
+    let (step, job) = hold_job(&user, BUSYBOX, "");
+    let command =
+        "sh -c 'trap \"echo caught; exit 4\" INT; echo ready; while :; do sleep 0.1; done'";
+    let shown = on_terminal(
+        &user,
+        &format!("exec pyxis attach {job} {command} </dev/null"),
+        &["ready=>\x03"],
+    );
+    assert!(
+        shown.contains("caught") && shown.ends_with("exit 4"),
+        "{shown}"
+    );
     step.wait().success();
 }
 

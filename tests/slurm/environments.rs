@@ -87,6 +87,13 @@ fn options_outrank_the_file_and_a_step_may_name_another() {
     let lines = user.sbatch("--environment=e", &script).wait().lines();
     assert!(lines.concat().ends_with("ID=debian / other"), "{lines:?}");
 
+    user.write(
+        "elsewhere.toml",
+        "image = 'busybox'\nworkdir = '/bin'\nmounts = ['tmpfs:/home', './one:./inner']",
+    );
+    let here = "srun --environment=elsewhere.toml --container-mount-cwd cat one/file inner/file";
+    assert_eq!(user.run(here).success(), "oneone");
+
     let each = "sh -c 'echo $A'";
     let srun = format!("srun -N1 --environment=e {each} : -N1 --environment=other {each}");
     assert_eq!(user.run(&srun).sorted_lines(), ["file", "other"]);
@@ -123,6 +130,8 @@ fn a_bad_file_fails_at_submission_and_text_stays_text() {
     let output = user.run("srun --environment=text sh -c 'echo \"$A\"'; test ! -e ran");
     assert_eq!(output.success(), "$(touch ran) `touch ran` ${A}");
     user.write(".edf/imageless.toml", "mounts = ['/shared']");
+    user.run("PYXIS_ENVIRONMENT=imageless srun true")
+        .says("ignoring PYXIS_ENVIRONMENT: there is neither");
     user.run("srun --environment=imageless true")
         .says("ignoring --environment: there is neither --container-image nor --container-name");
 }

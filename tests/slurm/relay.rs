@@ -235,6 +235,17 @@ fn an_ordinary_step_has_slurms_commands_on_request() {
 }
 
 #[test]
+fn what_such_a_step_starts_runs_in_its_image() {
+    let user = user();
+    let inner = "srun --overlap grep ^ID= /etc/os-release; sbatch -Q --wait -o inner.out --wrap \"grep ^ID= /etc/os-release\"";
+    let step =
+        format!("{BUSYBOX} --container-slurm-commands sh -c '{inner}' && tail -n1 inner.out");
+    assert_eq!(user.run(&step).lines(), ["ID=busybox"; 2]);
+    let job = user.sbatch("--container-image=debian --container-mount-cwd", &step);
+    assert_eq!(job.wait().lines(), ["ID=busybox"; 2]);
+}
+
+#[test]
 fn a_site_that_forbids_slurms_commands_is_named() {
     let cluster = start(
         Cluster::builder()

@@ -9,7 +9,8 @@ fn connect(srun: &str, first: &str) -> (Shell, Running, String) {
     let user = user();
     user.run("mkdir -m 700 .ssh; pyxis ssh-config >>.ssh/config")
         .success();
-    let (step, job) = hold_job(&user, &format!("{srun} -w node2"), first);
+    let login = "XDG_RUNTIME_DIR=/run/user/1 SSH_TTY=/dev/pts/9";
+    let (step, job) = hold_job(&user, &format!("{login} {srun} -w node2"), first);
     (user, step, format!("{job}.pyxis"))
 }
 
@@ -25,7 +26,7 @@ fn commands_run_in_busybox_remapped_or_not_and_under_a_read_only_root() {
             true => (0, "/root".into()),
             false => (user.uid(), user.home()),
         };
-        let task = "'echo $(hostname; grep ID /etc/os-release; id -u; pwd) $A $B $LANG; echo said >&2; exit 3'";
+        let task = "'echo $(hostname; grep ID /etc/os-release; id -u; pwd) $A $B $LANG $XDG_RUNTIME_DIR $SSH_TTY; echo said >&2; exit 3'";
         let output = user.run(&format!(
             "LANG=xx ssh -o SendEnv=LANG -o SetEnv=B=sent {host} {task} || echo $?"
         ));
@@ -55,6 +56,19 @@ fn commands_run_in_busybox_remapped_or_not_and_under_a_read_only_root() {
 }
 
 #[test]
+fn a_command_may_write_much_before_it_reads_its_input() {
+    let (user, step, host) = connect(BUSYBOX, "");
+    // The second input comes while the first waits, behind all of the client's window adjustments.
+    let input = "head -c 200000 /dev/zero; until (($(stat -c %s out) > 30000000)); do sleep 0.01; done; echo";
+    let command = "head -c 90000000 /dev/zero; cat";
+    let count = user.run(&format!(
+        ": >out; ({input}) | ssh {host} '{command}' >out; wc -c <out; rm out"
+    ));
+    assert_eq!(count.success(), "90200001");
+    step.wait().success();
+}
+
+#[test]
 fn a_shell_has_a_terminal() {
     let (user, step, host) = connect(&format!("{BUSYBOX} --container-env=PS1=prompt:"), "");
     let shown = on_terminal(&user, &format!("ssh {host}"), &SHELL_DIALOGUE);
@@ -74,10 +88,11 @@ fn scp_and_sftp_keep_trees_modes_times_and_links() {
     ))
     .success();
     let batch = "mkdir d\nput file d/a\nput tree/1 d/b\nrename d/a d/b\nchmod 600 d/b\nsymlink b d/link\nreget d/link got\n\
-        put file old\nrm old\nmkdir gone\nrmdir gone\n-put file tree/2\ncd d\npwd\nls -1";
+        put file old\nrm old\nmkdir gone\nrmdir gone\n-put file tree/2\ncd d\nls -l\npwd\nls -1";
     user.write("batch", batch);
     let output = user.run(&format!("sftp -b batch {host} | grep -v '^sftp>'"));
     output.says("Permission denied");
+    assert!(output.stdout.contains("\nlrwxrwxrwx "), "{}", output.stdout);
     assert!(
         output
             .stdout
@@ -186,8 +201,13 @@ fn a_connection_ends_with_the_job_and_another_users_job_is_refused() {
     user.run("pyxis ssh-config --via 'a;b'")
         .fails_with("cannot stand in a ProxyCommand");
 
-    let mut ssh = user.spawn(&format!("ssh {host} 'echo ready; sleep 600'"));
+    let mut ssh = user.spawn(&format!("ssh {host} 'echo ready; cat'"));
     ssh.wait_for_output("ready");
+    let own_step = format!("squeue -hs -j {job} -o %i | sort -V | tail -n1");
+    user.run(&format!("scancel --signal=USR1 $({own_step})"))
+        .success();
+    ssh.send("outlasts a checkpoint\n");
+    ssh.wait_for_output("outlasts a checkpoint");
     step.wait().success();
     wait_until("ssh has ended", || ssh.has_ended());
     cluster().assert_nothing_left_of(&user);

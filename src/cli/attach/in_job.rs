@@ -1,13 +1,27 @@
 //! `in-job`, which srun runs on a node for `attach` and `ssh-proxy`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 use clap::Subcommand;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::streams;
 use crate::cli::job_access::{Entered, list};
 use crate::cli::ssh;
+
+/// Starts each word of the user's command. srun would take a lone `:` for the start of another
+/// command, and run that on the host.
+const MARK: &str = "+";
+
+pub fn mark(word: &OsString) -> OsString {
+    [MARK.as_ref(), &**word].join(OsStr::new(""))
+}
+
+fn unmark(word: OsString) -> OsString {
+    OsStr::from_bytes(word.as_bytes().get(MARK.len()..).unwrap_or_default()).into()
+}
 
 #[derive(Subcommand)]
 pub enum InJob {
@@ -18,6 +32,7 @@ pub enum InJob {
         #[arg(long)]
         terminal: bool,
         step: String,
+        #[arg(value_parser = OsStringValueParser::new().map(unmark))]
         command: Vec<OsString>,
     },
     /// Serve one SSH connection in a step's container

@@ -35,6 +35,6 @@ impl Attach {
             true => container.srun(Streams::Terminal, &["run", "--terminal"])?,
             false => container.srun(Streams::Pipes, &["run"])?,
         };
-        Err(srun.arg("--").args(self.command).exec()).context("cannot run srun")
+        Err(srun.args(self.command.iter().map(in_job::mark)).exec()).context("cannot run srun")
     }
 }

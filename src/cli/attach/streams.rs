@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::process::Command;
 
 use anyhow::Result;
+use rustix::process::{Signal, kill_process_group};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -15,11 +16,8 @@ use crate::cli::job_access::{NotStarted, Program, Terminal, exit_code, reader, w
 /// Returns the program's exit code.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(command: Command, on_terminal: bool) -> Result<u8> {
-    let (mut resized, _interrupted) = (
-        signal(SignalKind::window_change())?,
-        // Slurm sends the program its own SIGINT, and this process must outlast that.
-        signal(SignalKind::interrupt())?,
-    );
+    let mut resized = signal(SignalKind::window_change())?;
+    let mut interrupted = signal(SignalKind::interrupt())?;
     let terminal = on_terminal.then(terminal_like_ours).transpose()?;
     let (program, mut input) = match Program::start(command, terminal.as_ref()) {
         Ok(started) => started,
@@ -28,6 +26,14 @@ pub async fn run(command: Command, on_terminal: bool) -> Result<u8> {
             return Ok(code);
         }
     };
+    if let Some(group) = program.pid() {
+        // Slurm signals only the task, which is this process.
+        tokio::spawn(async move {
+            while interrupted.recv().await.is_some() {
+                let _ = kill_process_group(group, Signal::INT);
+            }
+        });
+    }
     if let Some(terminal) = terminal {
         make_ours_raw()?;
         tokio::spawn(async move {

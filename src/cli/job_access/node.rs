@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{SigSet, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,12 @@ use crate::runtime::namespaces::Namespaces;
 use crate::store::Placement;
 use crate::store::container::{Container, ContainerId};
 use crate::sys::process::CommandSetup;
+
+/// With the first, an MPI program would take the place of a task's rank. The others describe the
+/// session that the job was submitted from.
+const LEFT_OUT: [&str; 5] = ["PMI", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "VSCODE_"];
+/// These come from the login host. VS Code makes its sockets in the first, whether or not it exists.
+const PATHS_OF_LOGIN: [&str; 2] = ["XDG_RUNTIME_DIR", "SSH_AUTH_SOCK"];
 
 /// One step's container on one node.
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,6 +109,8 @@ pub struct Entered {
 impl Entered {
     /// `label` is `JOB.STEP`. The process must have one thread, and is killed when that step ends.
     pub fn enter(label: &str) -> Result<Self> {
+        // All steps of a job get the signals that ask it for a checkpoint.
+        SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2]).thread_block()?;
         let own = Environment::of_process();
         let job = label.split('.').next().unwrap_or_default().parse()?;
         let ended = || format!("the container of step {label} has ended");
@@ -109,8 +118,11 @@ impl Entered {
         let mut steps = running_steps(job, &own)?.into_iter();
         let step = steps.find(is_wanted).with_context(ended)?;
         let mut variables = step.info.read_variables()?;
-        // An MPI program would take the place of that task's rank.
-        variables.retain(|name| !name.as_bytes().starts_with(b"PMI"));
+        variables.retain(|name| {
+            !LEFT_OUT
+                .iter()
+                .any(|start| name.as_bytes().starts_with(start.as_bytes()))
+        });
         let gpus = step.info.gpus.task_changes(&variables, &Binding::default());
         variables.apply(&gpus);
         variables.extend(own.get("TERM").map(|name| ("TERM", name)));
@@ -119,6 +131,11 @@ impl Entered {
         // The step's cleanup may have come and gone meanwhile.
         let still_runs = steps_in(&step.container, job).any(|step| is_wanted(&step));
         ensure!(still_runs, ended());
+        for name in PATHS_OF_LOGIN {
+            if variables.path(name).is_some_and(|path| !path.exists()) {
+                variables.remove(name);
+            }
+        }
         if !rustix::process::getuid().is_root() {
             drop_capabilities()?;
         }

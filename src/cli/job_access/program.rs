@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
 use rustix::process::Pid;
@@ -58,6 +58,7 @@ impl Program {
             None => {
                 let [input, output, errors] = [io::pipe()?, io::pipe()?, io::pipe()?];
                 command.stdin(input.0).stdout(output.1).stderr(errors.1);
+                command.process_group(0);
                 (input.1.into(), output.0.into(), Some(errors.0.into()))
             }
         };
@@ -69,6 +70,7 @@ impl Program {
         Ok((program, writer(input)?))
     }
 
+    /// Also the id of its process group.
     pub fn pid(&self) -> Option<Pid> {
         Pid::from_raw(self.child.id()?.try_into().ok()?)
     }

@@ -141,6 +141,8 @@ impl Job {
             "--job-name=pyxis",
             "--quiet",
         ]);
+        // A step that Slurm holds back would otherwise wait in silence.
+        srun.arg("--immediate=60");
         srun.args(match streams {
             Streams::Terminal => &["--pty"][..],
             Streams::Lines => &[],

@@ -42,6 +42,8 @@ async fn connection(container: Entered) -> Result<()> {
     let mut config = Config::default();
     config.keys = vec![Ed25519Keypair::from_seed(&seed.expose()).into()];
     config.inactivity_timeout = None;
+    // A full queue would stop the whole connection, and the window already limits the bytes in it.
+    config.channel_buffer_size = u32::MAX as usize;
     let streams = tokio::io::join(
         reader(io::stdin().as_fd().try_clone_to_owned()?)?,
         writer(io::stdout().as_fd().try_clone_to_owned()?)?,

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -92,10 +91,6 @@ async fn run_program(
     command.envs(setup.variables.iter());
     let started = match setup.terminal.transpose() {
         Ok(terminal) => {
-            if terminal.is_none() {
-                // Or its `kill 0` would end the server.
-                command.process_group(0);
-            }
             Program::start(command, terminal.as_ref()).map(|started| (started, terminal))
         }
         Err(error) => Err(NotStarted {

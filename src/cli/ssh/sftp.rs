@@ -1,16 +1,16 @@
 //! Version 3 of SFTP on the container's files, as OpenSSH's clients speak it.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, ReadDir};
+use std::fs::{self, DirBuilder, File, Metadata, ReadDir};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use russh_sftp::protocol::{
     self, Attrs, Data, FileAttributes, Handle, Name, OpenFlags, Packet, Status, StatusCode, Version,
 };
 use russh_sftp::server::{Handler, StatusReply};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::task::block_in_place;
@@ -101,6 +101,37 @@ fn attributes(found: &Metadata) -> FileAttributes {
     }
 }
 
+/// `OpenOptions` refuses some combinations that the kernel takes, such as creating a file to read it.
+fn open_flags(wanted: OpenFlags) -> OFlags {
+    let mut flags = match (
+        wanted.contains(OpenFlags::READ),
+        wanted.contains(OpenFlags::WRITE),
+    ) {
+        (true, true) => OFlags::RDWR,
+        (false, true) => OFlags::WRONLY,
+        (_, false) => OFlags::RDONLY,
+    };
+    flags.set(OFlags::APPEND, wanted.contains(OpenFlags::APPEND));
+    flags.set(OFlags::CREATE, wanted.contains(OpenFlags::CREATE));
+    flags.set(OFlags::TRUNC, wanted.contains(OpenFlags::TRUNCATE));
+    flags.set(OFlags::EXCL, wanted.contains(OpenFlags::EXCLUDE));
+    flags | OFlags::CLOEXEC | OFlags::NOCTTY
+}
+
+fn describe(entry: io::Result<fs::DirEntry>) -> io::Result<protocol::File> {
+    let entry = entry?;
+    let known = entry.metadata().map(|found| attributes(&found));
+    let mut file = protocol::File::new(
+        entry.file_name().to_string_lossy(),
+        known.unwrap_or_default(),
+    );
+    // The library's line for `ls -l` knows only files and directories.
+    if file.attrs.file_type().is_symlink() {
+        file.longname.replace_range(..1, "l");
+    }
+    Ok(file)
+}
+
 /// The library has replaced the bytes that are not UTF-8, so the file would get another name.
 fn new_name(path: &str) -> io::Result<&str> {
     match path.contains(char::REPLACEMENT_CHARACTER) {
@@ -175,9 +206,9 @@ impl Handler for Files {
         flags: OpenFlags,
         wanted: FileAttributes,
     ) -> Reply<Handle> {
-        let mut options = OpenOptions::from(flags);
-        options.mode(wanted.permissions.unwrap_or(0o666) & 0o7777);
-        let file = blocking(|| options.open(new_name(&path)?))?;
+        let mode = Mode::from_raw_mode(wanted.permissions.unwrap_or(0o666) & 0o7777);
+        let file =
+            blocking(|| Ok(rustix::fs::open(new_name(&path)?, open_flags(flags), mode)?))?.into();
         let handle = self.new_handle(id);
         self.files.insert(handle.handle.clone(), file);
         Ok(handle)
@@ -247,15 +278,6 @@ impl Handler for Files {
     }
 
     async fn readdir(&mut self, id: u32, handle: String) -> Reply<Name> {
-        let describe = |entry: io::Result<fs::DirEntry>| {
-            let entry = entry?;
-            let known = entry.metadata().map(|found| attributes(&found));
-            let name = entry.file_name();
-            Ok(protocol::File::new(
-                name.to_string_lossy(),
-                known.unwrap_or_default(),
-            ))
-        };
         let files: Vec<_> = blocking(|| {
             let directory = self
                 .directories

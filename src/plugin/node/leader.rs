@@ -47,7 +47,13 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
     let mut launched = launch::start(&launcher, &request)?;
 
     let digest = launched.digest.clone().filter(|_| launched.is_new);
-    let inherited = export_from_container(&step.job_components, job, &context.directory, digest)?;
+    // What a step starts with Slurm's commands must not run on the host, or in another image.
+    let components =
+        match step.job_components.is_empty() && !request.host_programs.commands.is_empty() {
+            true => std::slice::from_ref(&step.component),
+            false => &step.job_components,
+        };
+    let inherited = export_from_container(components, job, &context.directory, digest)?;
     launched.join_info.variables.extend(inherited.clone());
     let variables = task_variables(job, &launched.join_info.variables, &launched.own_gpus);
     if let Some(relay) = &mut launched.keep.relay {

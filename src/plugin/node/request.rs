@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::step::Step;
 use super::{annotations, frameworks, host_programs};
+use crate::config::mount::MountSpec;
 use crate::environment::Environment;
 use crate::helper::relay::exports::Exports;
 use crate::launch::{
@@ -64,6 +65,13 @@ impl<'a> StepContext<'a> {
         let mounts = self.user_mounts(cwd.as_deref(), &definition)?;
         // A script's steps start where the script is now, rather than where it started.
         let mut workdir = options.workdir.clone();
+        let given = &self.step.component.options;
+        if mount_cwd
+            && given.outranks_file(Setting::MountCwd.into())
+            && given.is_from_file(Setting::Workdir.into())
+        {
+            workdir = None;
+        }
         let mut workdir_candidates = Vec::from_iter(self.scripts_directory(&exports));
         if !workdir_candidates.is_empty() && !self.is_own(Setting::Workdir) {
             workdir_candidates.extend(workdir.take());
@@ -121,13 +129,20 @@ impl<'a> StepContext<'a> {
 
     /// A later mount covers an earlier one, so the option outranks the environment's file.
     fn user_mounts(&self, cwd: Option<&Path>, definition: &Definition) -> Result<Vec<SetupOp>> {
-        let of_cwd = cwd.map(|cwd| Ok(SetupOp::UserMount(Mount::mirror(cwd).into())));
+        let op = |spec: &MountSpec| SetupOp::from_spec(spec, self.job.path("HOME"));
+        let of_file = definition.mount_specs()?;
+        let mut mounts = of_file.iter().map(op).collect::<Result<Vec<_>>>()?;
+        if let Some(cwd) = cwd {
+            // The file's mounts may lie in the directory, and must not hide it.
+            let covers = |op: &SetupOp| op.target().is_some_and(|target| cwd.starts_with(target));
+            let position = mounts.iter().rposition(covers).map_or(0, |last| last + 1);
+            mounts.insert(position, SetupOp::UserMount(Mount::mirror(cwd).into()));
+        }
         let directory = self.directory_of(Setting::Mounts);
-        let of_option = self.step.options.mounts.iter().cloned();
-        let of_option = of_option.map(|spec| spec.relative_to(&directory));
-        let specs = definition.mount_specs()?.into_iter().chain(of_option);
-        let of_specs = specs.map(|spec| SetupOp::from_spec(&spec, self.job.path("HOME")));
-        of_cwd.into_iter().chain(of_specs).collect()
+        for spec in &self.step.options.mounts {
+            mounts.push(op(&spec.clone().relative_to(&directory))?);
+        }
+        Ok(mounts)
     }
 
     fn hook_variables(&self, definition: &Definition) -> Environment {

@@ -190,16 +190,28 @@ impl JobOptions {
         }
     }
 
+    /// Whether `key` has its value from an option or a variable that outranks the environment's file.
+    pub(crate) fn outranks_file(&self, key: Key) -> bool {
+        let ranks = self.value(key).zip(self.value(Key::Environment));
+        self.line_of(key).is_none() && ranks.is_some_and(|(own, file)| own.rank >= file.rank)
+    }
+
+    pub(crate) fn is_from_file(&self, key: Key) -> bool {
+        self.line_of(key).is_some()
+    }
+
     fn line_of(&self, key: Key) -> Option<&String> {
         self.definition.as_ref()?.origins.get(&key)
     }
 
-    /// The options that were given on the command line.
-    pub(crate) fn typed_names(&self) -> Vec<String> {
-        let is_typed =
-            |key: &&Key| self.values[*key].rank == Rank::Option && self.line_of(**key).is_none();
-        let typed = self.values.keys().filter(is_typed);
-        typed.map(|key| self.origin(*key)).collect()
+    /// Those that the user is told of if they have no effect: this command's options, and its environment.
+    pub(crate) fn deliberate_names(&self) -> Vec<String> {
+        let is_deliberate = |key: &Key| match key {
+            Key::Environment => self.is_own(*key),
+            _ => self.values[key].rank == Rank::Option && !self.is_from_file(*key),
+        };
+        let keys = self.values.keys().copied().filter(is_deliberate);
+        keys.map(|key| self.origin(key)).collect()
     }
 
     pub fn names_container(&self) -> bool {

@@ -174,7 +174,7 @@ fn given_here(submit: &Submit, segment: usize) -> Vec<(Row, OsString)> {
 }
 
 fn check(submit: &Submit, options: &JobOptions) -> Result<()> {
-    let typed = options.typed_names();
+    let typed = options.deliberate_names();
     if options.get(Setting::OnHost).is_some() || (!options.wants_container() && typed.is_empty()) {
         return Ok(());
     }
