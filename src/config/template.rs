@@ -59,14 +59,15 @@ impl Template {
 
     /// The text with the values of `preferred`, where it has one that is not empty.
     pub fn text_with(&self, preferred: &Environment) -> OsString {
-        let piece = |part| {
+        let mut text = OsString::new();
+        for part in &self.0 {
             let value = match part {
-                &Part::Variable { ref name, .. } => preferred.get(name),
+                Part::Variable { name, .. } => preferred.get(name),
                 Part::Text(_) => None,
             };
-            (value.filter(|value| !value.is_empty())).unwrap_or(OsStr::new(Part::text(part)))
-        };
-        self.0.iter().map(piece).collect()
+            text.push((value.filter(|value| !value.is_empty())).unwrap_or(part.text().as_ref()));
+        }
+        text
     }
 
     /// Splits the text at each `separator` that is not in a variable's value.

@@ -87,3 +87,18 @@ fn the_filter_tells_mig_instances_apart_and_finds_the_gpu_of_a_shard() {
     );
     other.release().success();
 }
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn an_attached_command_passes_the_filter_for_the_gpus_of_all_tasks() {
+    let other = hold("srun --quiet --gres=gpu:2", "", "");
+    let step = hold(&format!("{BUSYBOX} -J held -n2 --gpus-per-task=1"), "", "");
+    let usable = "sh -c 'echo $(cat /dev/nvidia[0-9] 2>&1 | grep -v permitted | grep -o nvidia.) [$CUDA_VISIBLE_DEVICES]'";
+    assert_eq!(
+        alice(&format!("pyxis attach held {usable}")).success(),
+        "nvidia2 nvidia3 [0,1]"
+    );
+    step.release().success();
+    other.release().success();
+    assert_clean();
+}

@@ -47,3 +47,17 @@ fn since_26_05_a_container_in_another_jobs_user_namespace_is_refused_with_the_ca
     assert_eq!(alice(&format!("{named} cat /file")).success(), "kept");
     assert_clean();
 }
+
+#[test]
+#[ignore = "`make test-vm`"]
+fn since_26_05_a_command_attaches_within_its_jobs_namespaces() {
+    let _site = job_namespaces("CLONE_NEWPID, CLONE_NEWUSER, CLONE_NEWNS");
+    let step = hold(
+        &format!("{BUSYBOX} -J held"),
+        "echo work >/tmp/file; echo w >~/model",
+        "",
+    );
+    assert_eq!(alice("pyxis attach held cat /tmp/file").success(), "work");
+    step.release().says("2 B in 1 file under ").success();
+    assert_clean();
+}

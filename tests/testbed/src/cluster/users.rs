@@ -1,7 +1,7 @@
 //! The cluster's accounts.
 
 /// How many users [`super::Cluster::new_user`] can give out.
-const SPARE: u32 = 200;
+const SPARE: u32 = 300;
 const FIRST_UID: u32 = 42001;
 /// The secondary group of everyone but bob.
 const RESEARCH_GID: u32 = 42000;
