@@ -105,7 +105,7 @@ fn heavy_pytorch_trains_across_two_nodes() {
 #[test]
 #[ignore = "installs submitit from PyPI: `make test-heavy` runs it"]
 fn heavy_submitit_requeues_a_containerised_job() {
-    let packages = fixtures::submitit();
+    let packages = fixtures::python_package("submitit", "1.5.4");
     let cluster = Cluster::builder().nodes(1).start();
     let image = fixtures::debian().layer(packages.clone());
     cluster.registry().push("team/submitit", &image);

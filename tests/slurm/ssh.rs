@@ -1,6 +1,6 @@
 //! OpenSSH's clients on the login host, against containers on node2 that have no sshd running.
 
-use testbed::{Running, Shell, fixtures, wait_until};
+use testbed::{Cluster, Running, Shell, fixtures, wait_for, wait_until};
 
 use crate::common::*;
 
@@ -223,4 +223,42 @@ fn the_manuals_recipe_saves_a_session_that_has_no_name() {
         "work"
     );
     step.wait().success();
+}
+
+#[test]
+#[ignore = "installs JupyterLab from PyPI: `make test-heavy` runs it"]
+fn heavy_the_manuals_recipe_reaches_jupyter() {
+    let image = fixtures::debian().layer(fixtures::python_package("jupyterlab", "4.4.10"));
+    let cluster = Cluster::builder().nodes(1).start();
+    cluster.registry().push("team/lab", &image);
+    let alice = cluster.user("alice");
+    // The cluster's hosts share a network, and both ends of the recipe have one port.
+    alice.write(
+        ".edf/torch.toml",
+        "image = 'registry.example/team/lab'\nunshare = 'net'",
+    );
+    alice.write("notes.txt", "");
+    let (submit, forward) = example("jupyter lab").split_once('\n').unwrap();
+    alice
+        .run(&format!(
+            "mkdir -m 700 .ssh; pyxis ssh-config >.ssh/config; {submit}"
+        ))
+        .success();
+    let token = wait_for("Jupyter's token", || {
+        let token = alice.run("grep -o -m1 'token=[0-9a-f]*' slurm-*.out");
+        (token.code == 0).then(|| token.success())
+    });
+    let ssh = alice.spawn(forward);
+    let get = |path: &str| {
+        alice
+            .run(&format!("curl -sf 'localhost:8888/{path}?{token}'"))
+            .stdout
+    };
+    wait_until("Jupyter answers", || {
+        get("api/contents").contains("notes.txt")
+    });
+    assert!(get("lab").contains("<title>JupyterLab</title>"));
+    alice.run("scancel --me").success();
+    wait_until("ssh has ended", || ssh.has_ended());
+    cluster.assert_clean();
 }

@@ -116,12 +116,17 @@ pub fn pytorch() -> Image {
         .command(&["bash"])
 }
 
-/// submitit from PyPI, for the Python of [`debian`].
-pub fn submitit() -> Layer {
-    layer("submitit-1.5.4", |root| {
+/// A package from PyPI and all that it needs, for the Python of [`debian`]. Its programs are in `/usr/local/bin`.
+pub fn python_package(name: &str, version: &str) -> Layer {
+    layer(&format!("{name}-{version}-installed"), |root| {
+        let packages = root.join("usr/local/lib/python3.11/dist-packages");
         let mut pip = Command::new("/usr/bin/python3");
-        pip.args("-m pip install --quiet --no-cache-dir submitit==1.5.4 --target".split(' '));
-        check(pip.arg(root.join("usr/local/lib/python3.11/dist-packages")));
+        pip.args("-m pip install --quiet --no-cache-dir --target".split(' '));
+        check(pip.arg(&packages).arg(format!("{name}=={version}")));
+        // Not every package has programs or data.
+        for part in ["bin", "etc", "share"] {
+            let _ = fs::rename(packages.join(part), root.join("usr/local").join(part));
+        }
     })
 }
 
