@@ -8,6 +8,7 @@ mod cuda_check;
 mod doctor;
 mod enroot_mount;
 mod environments;
+mod exit_code;
 mod images;
 mod info;
 mod job_access;

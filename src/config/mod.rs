@@ -67,6 +67,11 @@ impl Settings {
     }
 }
 
+/// The line of `text` that has the byte at `offset`, counted from 1.
+pub(crate) fn line_number(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&b| b == b'\n').count()
+}
+
 impl AllSettings {
     fn load(path: &Path) -> Result<Self> {
         match std::fs::read(path) {
@@ -78,8 +83,7 @@ impl AllSettings {
 
     fn parse(text: &str, path: &Path) -> Result<Self> {
         toml::from_str(text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            let line = 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count();
+            let line = line_number(text, error.span().map_or(0, |span| span.start));
             anyhow!("{}:{line}: {}", path.display(), error.message())
         })
     }

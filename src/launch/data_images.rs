@@ -14,6 +14,7 @@ use super::setup_op::SetupOp;
 use crate::channel::Fd;
 use crate::messages::{ServedImage, StepServer};
 use crate::runtime::root_mount::mount_fuse;
+use crate::runtime::rootfs::missing_source;
 use crate::runtime::user_namespace::Ids;
 use crate::store::container::{Container, ImageFile};
 
@@ -61,10 +62,7 @@ impl DataImages {
             );
             let file = match path.try_exists() {
                 Ok(false) if is_optional => continue,
-                Ok(false) => bail!(
-                    "cannot mount: source path does not exist: {}",
-                    path.display()
-                ),
+                Ok(false) => bail!(missing_source(path)),
                 _ => ImageFile::open(path.to_owned())?,
             };
             images.opened.push((file, FuseServer::plain(launcher)?));

@@ -230,12 +230,7 @@ impl Rootfs {
         Ok(match source {
             Source::Host(path) => match std::fs::metadata(path) {
                 Ok(found) => found.is_dir(),
-                Err(e) if e.kind() == ErrorKind::NotFound => {
-                    bail!(
-                        "cannot mount: source path does not exist: {}",
-                        path.display()
-                    )
-                }
+                Err(e) if e.kind() == ErrorKind::NotFound => bail!(missing_source(path)),
                 Err(e) => bail!("cannot mount {}: {e}", path.display()),
             },
             Source::Container(path) => self
@@ -373,6 +368,14 @@ fn tolerate_race(created: io::Result<()>) -> io::Result<()> {
         Err(e) if e.kind() == ErrorKind::AlreadyExists => Ok(()),
         other => other,
     }
+}
+
+/// Scripts match this text.
+pub(crate) fn missing_source(path: &Path) -> String {
+    format!(
+        "cannot mount: source path does not exist: {}",
+        path.display()
+    )
 }
 
 fn cannot_create(path: &Path) -> String {

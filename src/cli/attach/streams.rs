@@ -11,7 +11,8 @@ use rustix::process::{Signal, kill_process_group};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::job_access::{NotStarted, Program, Terminal, exit_code, reader, writer};
+use crate::cli::exit_code;
+use crate::cli::job_access::{NotStarted, Program, Terminal, reader, writer};
 
 /// Returns the program's exit code.
 #[tokio::main(flavor = "current_thread")]
@@ -46,7 +47,7 @@ pub async fn run(command: Command, on_terminal: bool) -> Result<u8> {
     tokio::spawn(async move { tokio::io::copy(&mut own_input, &mut input).await });
     let output = writer(io::stdout().as_fd().try_clone_to_owned()?)?;
     let errors = writer(io::stderr().as_fd().try_clone_to_owned()?)?;
-    Ok(exit_code(program.finish(output, errors).await?))
+    Ok(exit_code::of_status(program.finish(output, errors).await?))
 }
 
 fn terminal_like_ours() -> io::Result<Terminal> {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use clap::Args;
 
+use crate::cli::exit_code;
 use crate::environment::Environment;
 use crate::launch;
 use crate::runtime::namespaces::Namespaces;
@@ -73,9 +74,5 @@ pub fn exec(words: &[OsString], variables: &Environment) -> Result<()> {
         .envs(variables.iter())
         .exec();
     tracing::error!("cannot run {} in the container: {error}", program.display());
-    std::process::exit(if error.kind() == std::io::ErrorKind::NotFound {
-        127
-    } else {
-        126
-    })
+    std::process::exit(exit_code::of_failed_start(&error).into())
 }

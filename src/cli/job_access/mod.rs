@@ -9,7 +9,7 @@ mod target;
 mod terminal;
 
 pub use self::node::{Entered, list};
-pub use self::program::{NotStarted, Program, exit_code, reader, writer};
+pub use self::program::{NotStarted, Program, reader, writer};
 pub use self::slurm::Streams;
 pub use self::target::Target;
 pub use self::terminal::Terminal;

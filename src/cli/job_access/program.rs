@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 
 use rustix::process::Pid;
@@ -11,6 +11,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::process::Child;
 
 use super::terminal::Terminal;
+use crate::cli::exit_code;
 use crate::sys::process::lead_terminal_session;
 
 /// More than a terminal holds.
@@ -39,10 +40,7 @@ impl Program {
         let name = command.get_program().to_owned();
         Self::spawn(command, terminal).map_err(|error| NotStarted {
             message: format!("cannot run {name:?} in the container: {error}"),
-            code: match error.kind() {
-                io::ErrorKind::NotFound => 127,
-                _ => 126,
-            },
+            code: exit_code::of_failed_start(&error),
         })
     }
 
@@ -121,10 +119,4 @@ pub fn reader(file: OwnedFd) -> io::Result<Receiver> {
 pub fn writer(file: OwnedFd) -> io::Result<Sender> {
     rustix::io::ioctl_fionbio(&file, true)?;
     Sender::from_owned_fd_unchecked(file)
-}
-
-/// As a shell reports it.
-pub fn exit_code(status: ExitStatus) -> u8 {
-    let of_signal = || 128 + status.signal().unwrap_or(0);
-    status.code().unwrap_or_else(of_signal) as u8
 }

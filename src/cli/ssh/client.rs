@@ -5,7 +5,8 @@ use std::os::unix::process::CommandExt;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use crate::cli::job_access::{Streams, Target, exit_code};
+use crate::cli::exit_code;
+use crate::cli::job_access::{Streams, Target};
 use crate::cli::output::print;
 
 const DOMAIN: &str = ".pyxis";
@@ -59,6 +60,6 @@ impl SshProxy {
         // ssh ends its proxy with SIGHUP, and the terminal may send SIGINT. srun is spared both, and
         // so ends quietly when the server sees its input end.
         let status = srun.process_group(0).status().context("cannot run srun")?;
-        std::process::exit(exit_code(status).into())
+        std::process::exit(exit_code::of_status(status).into())
     }
 }

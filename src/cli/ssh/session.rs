@@ -17,7 +17,8 @@ use tokio::net::unix::pipe::Sender;
 
 use super::forward::Agent;
 use super::sftp;
-use crate::cli::job_access::{Entered, NotStarted, Program, Terminal, exit_code};
+use crate::cli::exit_code;
+use crate::cli::job_access::{Entered, NotStarted, Program, Terminal};
 use crate::environment::Environment;
 
 pub const SFTP: &str = "sftp";
@@ -109,7 +110,7 @@ async fn run_program(
     let fed = feed(requests, input, terminal, program.pid());
     let finished = program.finish(replies.make_writer(), replies.make_writer_ext(Some(ERRORS)));
     tokio::select! {
-        status = finished => status.map_or(u8::MAX, exit_code),
+        status = finished => status.map_or(u8::MAX, exit_code::of_status),
         // Dropping the other closes the program's streams, which hangs a terminal up.
         () = fed => u8::MAX,
     }

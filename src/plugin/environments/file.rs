@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::config::line_number;
 use crate::config::template::Template;
 use crate::environment::Environment;
 
@@ -45,8 +46,7 @@ impl File {
 
     /// `FILE:LINE`.
     pub fn origin(&self, span: Range<usize>) -> String {
-        let before = self.text.bytes().take(span.start);
-        let line = 1 + before.filter(|&byte| byte == b'\n').count();
+        let line = line_number(&self.text, span.start);
         format!("{}:{line}", self.path.to_string_lossy().escape_debug())
     }
 

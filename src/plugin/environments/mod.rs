@@ -26,6 +26,20 @@ const MAX_LEVELS: usize = 10;
 const MAX_FILES: usize = 256;
 
 impl JobOptions {
+    /// All options of a command that has these on its command line, with their environment read, and
+    /// runs under a job with the options `of_job`.
+    pub(crate) fn complete(
+        self,
+        of_job: Self,
+        variables: &Environment,
+        directory: &Path,
+    ) -> Result<Self> {
+        let mut options = self.over(of_job);
+        options.add_variables(variables)?;
+        options.read_environment(variables, directory)?;
+        Ok(options)
+    }
+
     /// Reads the environment that these name, unless it has been read. Its values go to the
     /// settings that have none. Relative paths start at `directory`.
     pub(crate) fn read_environment(

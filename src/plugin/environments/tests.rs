@@ -36,9 +36,8 @@ impl Home {
         variables.set("HOME", self.0.path());
         let mut typed = JobOptions::of_rows(given)?;
         typed.read_environment(&variables, self.0.path())?;
-        let mut options = typed.over(of_job.for_inner_steps(self.0.path()));
-        options.add_variables(&variables)?;
-        options.read_environment(&variables, self.0.path())?;
+        let of_job = of_job.for_inner_steps(self.0.path());
+        let options = typed.complete(of_job, &variables, self.0.path())?;
         Options::parse(&options, &RegistrySettings::default())?;
         FurtherOptions::parse(&options)?;
         Ok(serde_json::from_str(&serde_json::to_string(&options)?)?)

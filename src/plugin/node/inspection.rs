@@ -86,11 +86,8 @@ fn without_request(step: &StepFacts) -> Result<Component> {
         .unwrap_or("/".as_ref());
     let mut typed = JobOptions::of_rows(step.options.iter().cloned().map(with_row))?;
     typed.read_environment(&step.variables, directory)?;
-    let mut options = typed.over(inherited);
-    options.add_variables(&step.variables)?;
-    options.read_environment(&step.variables, directory)?;
     Ok(Component {
-        options,
+        options: typed.complete(inherited, &step.variables, directory)?,
         ..Component::default()
     })
 }

@@ -9,6 +9,7 @@ use anyhow::Result;
 use crate::config::registries::RegistrySettings;
 use crate::environment::Environment;
 use crate::image::Destination;
+use crate::plugin::job::node_name;
 
 /// What Slurm puts for `%a` outside an array.
 const NO_ARRAY_TASK: u32 = 0xffff_fffe;
@@ -31,7 +32,7 @@ impl JobFacts {
         Self {
             job,
             array: number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")),
-            node: variables.text("SLURMD_NODENAME").unwrap_or_default().into(),
+            node: node_name(variables).unwrap_or_default().into(),
         }
     }
 }

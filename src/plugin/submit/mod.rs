@@ -126,9 +126,9 @@ pub fn resolve_options(submit: &Submit) -> Result<()> {
         .unwrap_or(vec![submission.components.len()])
     {
         let of_job = inherited_by(group, &inherited);
-        let mut options = typed.clone().over(of_job.clone());
-        options.add_variables(variables)?;
-        options.read_environment(variables, &directory)?;
+        let options = typed
+            .clone()
+            .complete(of_job.clone(), variables, &directory)?;
         check(submit, &options)?;
         // Slurm carries two of srun's own options over to the later components.
         let previous = submission.components.last().cloned().unwrap_or_default();
