@@ -114,14 +114,14 @@ impl Scan<'_> {
                 let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 if is_directory && self.leads_to_watched(&path) {
                     queue.push_front(path);
-                } else if self.is_left_out(&path, is_directory) {
-                    continue;
-                } else if !is_directory {
-                    self.add(&directory, &entry);
-                } else if self.watcher_of(&path).is_some() {
-                    queue.push_front(path);
-                } else if !self.only_watched || self.is_watched(&path) {
-                    queue.push_back(path);
+                } else if !self.is_left_out(&path, is_directory) {
+                    if !is_directory {
+                        self.add(&directory, &entry);
+                    } else if self.watcher_of(&path).is_some() {
+                        queue.push_front(path);
+                    } else if !self.only_watched || self.is_watched(&path) {
+                        queue.push_back(path);
+                    }
                 }
                 entries += 1;
                 if entries % ENTRIES_PER_CHECK == 0 && Instant::now() > deadline {
@@ -238,6 +238,13 @@ mod tests {
             let described = describe(workdir, files, Duration::from_secs(3600));
             assert_eq!(described.unwrap_or_default(), expected, "{files}");
         }
+    }
+
+    #[test]
+    fn entries_that_are_left_out_count_towards_the_time() {
+        let hidden = String::from_iter((0..1500).map(|number| format!("data/.{number} ")));
+        let described = describe("/w", &format!("{hidden}w/x"), Duration::ZERO);
+        assert_eq!(described.unwrap(), "at least 2 B in 1 file under /w");
     }
 
     #[test]
