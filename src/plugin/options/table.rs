@@ -173,8 +173,8 @@ impl Row {
     }
 
     pub fn variable(&self) -> Option<String> {
-        let name = self.name.to_uppercase().replace('-', "_");
-        (!name.starts_with("NO_")).then(|| format!("PYXIS_{name}"))
+        let has_one = self.name.starts_with("container-") || self.key == Key::Environment;
+        has_one.then(|| format!("PYXIS_{}", self.name.to_uppercase().replace('-', "_")))
     }
 
     pub fn slurm_variables(&self) -> [String; 2] {
