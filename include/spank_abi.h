@@ -45,4 +45,5 @@ spank_err_t spank_setenv(spank_t, const char *, const char *, int);
 spank_err_t spank_job_control_setenv(spank_t, const char *, const char *, int);
 spank_err_t spank_unsetenv(spank_t, const char *);
 void slurm_error(const char *, ...);
+void slurm_info(const char *, ...);
 void slurm_spank_log(const char *, ...);

@@ -49,8 +49,8 @@ pub mod store {
 
     impl Located {
         fn new(store: &Store, digest: Digest, request: &store::PullRequest) -> Self {
-            match PullReply::new(store, digest, &request.platform) {
-                PullReply::Stored { id, digest } => Self::Stored { id, digest },
+            match PullReply::new(store, digest, &request.platform, false) {
+                PullReply::Stored { id, digest, .. } => Self::Stored { id, digest },
                 PullReply::File { path, digest } => Self::File { path, digest },
             }
         }

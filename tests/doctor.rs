@@ -160,7 +160,7 @@ fn a_bad_place_for_the_store_is_found() {
     );
     after(
         "sed -i s/0/100%/ /etc/pyxis/pyxis.toml",
-        ["warning", "min_free (100%)", "prune"],
+        ["warning", "min_free (100%)", "lower min_free"],
     );
     after(
         "mount --bind /var/lib /var/spool/slurmd",

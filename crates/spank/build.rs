@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .allowlist_function(
             "spank_(context|option_register|get_item|job_control_setenv|setenv|unsetenv)",
         )
-        .allowlist_function("slurm_(error|spank_log)")
+        .allowlist_function("slurm_(error|info|spank_log)")
         .allowlist_var("pyxis_header_release")
         .prepend_enum_name(false)
         .generate_comments(false)

@@ -1,5 +1,6 @@
 //! The `pyxis` command.
 
+mod all_users;
 mod attach;
 mod build;
 mod containers;
@@ -16,6 +17,7 @@ mod login;
 mod manual;
 mod output;
 mod ssh;
+mod table;
 mod target;
 
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 pub(crate) mod background;
 pub mod container;
+pub(crate) mod denied;
 pub mod devices;
 pub mod enroot;
 mod enroot_value;
@@ -9,15 +10,18 @@ pub mod expand;
 pub(crate) mod fstab;
 pub mod mount;
 pub mod registries;
+mod registry_name;
 pub mod save;
 pub mod site;
 pub(crate) mod squash_options;
 pub mod store;
+mod table;
 pub(crate) mod template;
 pub(crate) mod warnings;
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
@@ -35,16 +39,24 @@ pub struct Settings {
     pub store: store::StoreSettings,
 }
 
-/// [`Settings`], with the tables that are not part of the library's interface.
+/// The rest of `pyxis.toml`, which is not part of the library's interface.
+pub(crate) struct FurtherSettings {
+    pub background: background::BackgroundSettings,
+    pub denied: denied::DenyList,
+    /// Named containers that nothing has used for this long are removed.
+    pub max_container_idle: Option<Duration>,
+    pub warnings: warnings::WarningSettings,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct AllSettings {
     background: background::BackgroundSettings,
     container: container::ContainerSettings,
     devices: devices::DeviceSettings,
-    registries: registries::RegistrySettings,
+    registries: registries::RegistryTable,
     save: save::SaveSettings,
-    store: store::StoreSettings,
+    store: store::StoreTable,
     warnings: warnings::WarningSettings,
 }
 
@@ -57,13 +69,19 @@ impl Settings {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         AllSettings::parse(text, path).map(AllSettings::into_public)
     }
+}
 
-    pub(crate) fn load_background(path: &Path) -> Result<background::BackgroundSettings> {
-        Ok(AllSettings::load(path)?.background)
-    }
-
-    pub(crate) fn load_warnings(path: &Path) -> Result<warnings::WarningSettings> {
-        Ok(AllSettings::load(path)?.warnings)
+impl FurtherSettings {
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut all = AllSettings::load(path)?;
+        let rules = std::mem::take(&mut all.registries.denied);
+        let idle_days = all.store.max_container_idle_days;
+        Ok(Self {
+            background: all.background,
+            denied: denied::DenyList::new(rules, all.registries.into_public().default),
+            max_container_idle: (idle_days > 0).then(|| store::days(idle_days)),
+            warnings: all.warnings,
+        })
     }
 }
 
@@ -92,9 +110,9 @@ impl AllSettings {
         Settings {
             container: self.container,
             devices: self.devices,
-            registries: self.registries,
+            registries: self.registries.into_public(),
             save: self.save,
-            store: self.store,
+            store: self.store.into_public(),
         }
     }
 }

@@ -2,47 +2,52 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::Ipv6Addr;
-use std::num::{NonZeroU8, NonZeroU16};
+use std::num::NonZeroU8;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Error, Result, bail, ensure};
 use serde::Deserialize;
 
-const DOCKER_HUB: &str = "docker.io";
-const DOCKER_HUB_API: &str = "registry-1.docker.io";
+use super::denied::DenyRule;
+use super::registry_name::split_prefix;
+pub use super::registry_name::{Host, is_repository_part};
+use super::table::table_with_further_keys;
+
 pub(crate) const PROXY_SCHEMES: [&str; 6] =
     ["http", "https", "socks4", "socks4a", "socks5", "socks5h"];
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct RegistrySettings {
-    /// The registry of a reference that names none.
-    pub default: Host,
-    /// Where images may come from; anywhere if absent.
-    pub allowed: Option<Vec<AllowedRegistry>>,
-    /// The proxy for jobs that name none in their environment.
-    pub proxy: Option<ProxyUrl>,
-    /// Hosts, domains and networks to reach without `proxy`.
-    pub no_proxy: Vec<String>,
-    pub connect_timeout: Seconds,
-    /// How long a request may go without a byte before it is made again, with twice the wait.
-    pub stall_timeout: Seconds,
-    /// How long to wait for a tag's digest when the job can start without the answer.
-    pub check_timeout: Seconds,
-    /// How often in a row a request is made again before the pull fails.
-    pub retries: u8,
-    /// The most connections for one layer.
-    pub connections: NonZeroU8,
-    pub hosts: BTreeMap<Host, HostSettings>,
+table_with_further_keys! {
+    pub struct RegistrySettings {
+        /// The registry of a reference that names none.
+        pub default: Host,
+        /// Where images may come from; anywhere if absent.
+        pub allowed: Option<Vec<AllowedRegistry>>,
+        /// The proxy for jobs that name none in their environment.
+        pub proxy: Option<ProxyUrl>,
+        /// Hosts, domains and networks to reach without `proxy`.
+        pub no_proxy: Vec<String>,
+        pub connect_timeout: Seconds,
+        /// How long a request may go without a byte before it is made again, with twice the wait.
+        pub stall_timeout: Seconds,
+        /// How long to wait for a tag's digest when the job can start without the answer.
+        pub check_timeout: Seconds,
+        /// How often in a row a request is made again before the pull fails.
+        pub retries: u8,
+        /// The most connections for one layer.
+        pub connections: NonZeroU8,
+        pub hosts: BTreeMap<Host, HostSettings>,
+    }
+
+    pub(super) struct RegistryTable {
+        pub denied: Vec<DenyRule>,
+    }
 }
 
 impl Default for RegistrySettings {
     fn default() -> Self {
         Self {
-            default: Host(DOCKER_HUB.into()),
+            default: Host::docker_hub(),
             allowed: None,
             proxy: None,
             no_proxy: Vec::new(),
@@ -81,102 +86,6 @@ pub struct HostSettings {
     pub mirrors: Vec<Mirror>,
 }
 
-/// A registry's name or address, with its port if it has one. Docker Hub has one spelling.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Host(String);
-
-impl Host {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn without_port(&self) -> &str {
-        split_port(&self.0).0
-    }
-
-    pub fn is_docker_hub(&self) -> bool {
-        self.0 == DOCKER_HUB
-    }
-
-    /// Where the registry answers.
-    pub fn address(&self) -> &str {
-        match self.is_docker_hub() {
-            true => DOCKER_HUB_API,
-            false => &self.0,
-        }
-    }
-}
-
-fn split_port(text: &str) -> (&str, Option<&str>) {
-    match text.rsplit_once(':') {
-        Some((name, port)) if !port.contains(']') => (name, Some(port)),
-        _ => (text, None),
-    }
-}
-
-impl FromStr for Host {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (name, port) = split_port(text);
-        let is_label = |label: &str| {
-            let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"-_".contains(&b);
-            !label.is_empty() && !label.starts_with('-') && label.bytes().all(is_plain)
-        };
-        let good_name = match name.strip_prefix('[').and_then(|n| n.strip_suffix(']')) {
-            Some(address) => address.parse::<Ipv6Addr>().is_ok(),
-            None => name.len() <= 253 && name.split('.').all(is_label),
-        };
-        let good_port = port.is_none_or(|p| !p.starts_with('+') && p.parse::<NonZeroU16>().is_ok());
-        ensure!(
-            good_name && good_port,
-            "{text:?} is not a registry: write HOST or HOST:PORT"
-        );
-        let host = text.to_ascii_lowercase();
-        Ok(Self(match host.as_str() {
-            "index.docker.io" | "registry.hub.docker.com" | DOCKER_HUB_API => DOCKER_HUB.into(),
-            _ => host,
-        }))
-    }
-}
-
-impl TryFrom<String> for Host {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// Splits `HOST[/PATH]`. The path comes back empty or with a slash at its end.
-fn split_prefix(text: &str) -> Result<(Host, String)> {
-    let (host, path) = text.split_once('/').unwrap_or((text, ""));
-    let mut prefix = String::new();
-    for part in path.split_terminator('/') {
-        ensure!(
-            is_repository_part(part),
-            "{path:?} is not the start of a repository name"
-        );
-        prefix.extend([part, "/"]);
-    }
-    Ok((host.parse()?, prefix))
-}
-
-/// Whether `part` may stand between two slashes of a repository name.
-pub fn is_repository_part(part: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    part.starts_with(is_plain)
-        && part.ends_with(is_plain)
-        && part.chars().all(|c| is_plain(c) || "._-".contains(c))
-}
-
 /// `HOST` or `*.DOMAIN`, then perhaps `/NAMESPACE`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -188,12 +97,8 @@ pub struct AllowedRegistry {
 
 impl AllowedRegistry {
     fn covers(&self, host: &Host, repository: &str) -> bool {
-        let rest = host.0.strip_suffix(&self.host.0);
-        let host_fits = match self.subdomains {
-            true => rest.is_some_and(|rest| rest.ends_with('.')),
-            false => rest == Some(""),
-        };
-        host_fits && format!("{repository}/").starts_with(&self.prefix)
+        self.host.covers(host, self.subdomains)
+            && format!("{repository}/").starts_with(&self.prefix)
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::enroot::{EnrootSettings, SITE_DIRECTORY};
-use super::{SETTINGS_PATH, Settings};
+use super::{FurtherSettings, SETTINGS_PATH, Settings};
 use crate::environment::Environment;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,5 +53,10 @@ impl Site {
             enroot: EnrootSettings::load(&paths.enroot)?,
             paths,
         })
+    }
+
+    /// Reads `pyxis.toml` again, for the keys that [`Settings`] lacks.
+    pub(crate) fn further_settings(&self) -> Result<FurtherSettings> {
+        FurtherSettings::load(&self.paths.settings)
     }
 }

@@ -9,25 +9,31 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::table::table_with_further_keys;
+
 pub const DEFAULT_PATH: &str = pyxis_base::site::DEFAULT_STORES;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct StoreSettings {
-    /// The directory that holds a store for each user, and this node's site images.
-    #[serde(deserialize_with = "absolute")]
-    pub path: Option<PathBuf>,
-    /// What one user's cached images may take.
-    pub max_size: Space,
-    /// What eviction keeps free on the store's disk.
-    pub min_free: Space,
-    /// Images that nothing has used for this long are removed. Zero keeps them.
-    pub max_idle_days: u32,
-    /// A directory on a file system that all nodes share.
-    #[serde(deserialize_with = "absolute")]
-    pub shared_cache: Option<PathBuf>,
-    /// How long the holder of a lock in the store or the shared cache may be silent before another takes over.
-    pub takeover_seconds: NonZeroU16,
+table_with_further_keys! {
+    pub struct StoreSettings {
+        /// The directory that holds a store for each user, and this node's site images.
+        #[serde(deserialize_with = "absolute")]
+        pub path: Option<PathBuf>,
+        /// What one user's cached images may take.
+        pub max_size: Space,
+        /// What eviction keeps free on the store's disk.
+        pub min_free: Space,
+        /// Images that nothing has used for this long are removed. Zero keeps them.
+        pub max_idle_days: u32,
+        /// A directory on a file system that all nodes share.
+        #[serde(deserialize_with = "absolute")]
+        pub shared_cache: Option<PathBuf>,
+        /// How long the holder of a lock in the store or the shared cache may be silent before another takes over.
+        pub takeover_seconds: NonZeroU16,
+    }
+
+    pub(super) struct StoreTable {
+        pub max_container_idle_days: u32,
+    }
 }
 
 impl Default for StoreSettings {

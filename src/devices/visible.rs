@@ -25,6 +25,12 @@ pub struct Visible {
 }
 
 impl Visible {
+    /// Slurm's numbers on this node for the GPUs that the container has.
+    pub(crate) fn indexes(&self) -> impl Iterator<Item = usize> {
+        let present = self.members.iter().filter(|member| member.in_container);
+        present.map(|member| member.index)
+    }
+
     /// The changes for one task, given its variables as Slurm left them. Call it in that task,
     /// while the host's `/dev` is still in sight.
     pub(crate) fn task_changes(&self, task: &Environment, binding: &Binding) -> Vec<Change> {

@@ -9,7 +9,9 @@ use crate::channel::Channel;
 use crate::config::site::{Site, SitePaths};
 use crate::messages::{Cleanup, ContainerUse};
 use crate::runtime::processes;
-use crate::store::container::{self, ContainerId, SetupLock, remove_or_rescue, sweep_containers};
+use crate::store::container::{
+    self, ContainerId, SetupLock, remove_idle, remove_or_rescue, sweep_containers,
+};
 use crate::store::{
     Placement, Selection, Store, epilog_lock, is_being_copied, prune_own, renew_holds, sweep,
     unpin_job,
@@ -57,10 +59,13 @@ impl Cleanup {
             Self::Release(importer) => importer.release(),
             Self::Sweep(handle) if epilog_lock::is_being_deleted(&handle.open_path()) => Ok(()),
             Self::Sweep(handle) => {
-                let store = handle.open(&handle.site()?.settings)?;
+                let site = handle.site()?;
+                let store = handle.open(&site.settings)?;
                 let swept = sweep_containers(&store);
+                let idle = (site.further_settings())
+                    .and_then(|settings| remove_idle(&store, settings.max_container_idle));
                 sweep(&store);
-                swept
+                swept.and(idle.map(drop))
             }
         }
     }
@@ -74,6 +79,7 @@ pub(super) fn prune() -> Result<()> {
         &Selection::OverLimits,
         epilog_lock::expects_no_epilog,
     )
+    .map(drop)
 }
 
 /// Removes the digest pins of a job, and its named containers under `container_scope=job`.

@@ -45,7 +45,12 @@ impl HelperRequest for Pull {
         if downloads.get() {
             info!("imported docker image: {name}");
         }
-        Ok(PullReply::new(&store, digest, &self.request.platform))
+        Ok(PullReply::new(
+            &store,
+            digest,
+            &self.request.platform,
+            downloads.get(),
+        ))
     }
 }
 
@@ -58,6 +63,7 @@ impl HelperRequest for Resolve {
             forbid_programs();
         }
         let site = Site::load(self.site)?;
+        (self.source).check_not_denied(&site.further_settings()?.denied)?;
         let origin = Origin::open(&self.source, &site, &self.variables, &std::env::temp_dir())?;
         origin.current_digest(RetryPolicy::Brief)
     }

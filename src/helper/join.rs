@@ -1,5 +1,6 @@
 //! Finds a container's keepers, and asks them for what a step needs to join it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -89,6 +90,12 @@ pub fn replies_in_job(container: &Container, job: u32) -> impl Iterator<Item = J
     connections(container, of_job)
         .filter_map(ask)
         .filter_map(Answer::into_reply)
+}
+
+/// The jobs that have a step in the container, including suspended ones.
+pub fn jobs(container: &Container) -> BTreeSet<u32> {
+    let live = connections(container, sockets(container));
+    live.filter_map(|(_, socket)| job_of(&socket)).collect()
 }
 
 /// This waits for no answer, so a suspended keeper counts at once.

@@ -7,6 +7,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Digest;
+use crate::config::denied::DenyList;
 use crate::config::registries::{Host, RegistrySettings, is_repository_part};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -136,6 +137,18 @@ impl Reference {
         self.digest.as_ref()
     }
 
+    /// Fails if the site has denied the name, or the digest in it.
+    pub(super) fn check_not_denied(&self, denied: &DenyList) -> Result<()> {
+        let tag = self.has_tag().then(|| self.tag());
+        denied.check_name(&self.registry, &self.repository, tag)?;
+        (self.digest.iter()).try_for_each(|digest| denied.check_digest(digest))
+    }
+
+    /// A reference with neither a tag nor a digest has the tag `latest`.
+    fn has_tag(&self) -> bool {
+        self.tag.is_some() || self.digest.is_none()
+    }
+
     /// The repository and the digest or tag as a user would write them.
     pub(super) fn short_name(&self) -> String {
         let official = self.repository.strip_prefix("library/");
@@ -240,7 +253,7 @@ fn check_tag(tag: &str) -> Result<()> {
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_repository(f)?;
-        if self.tag.is_some() || self.digest.is_none() {
+        if self.has_tag() {
             write!(f, ":{}", self.tag())?;
         }
         self.digest

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reference::without_password;
 use super::{Digest, Reference};
+use crate::config::denied::DenyList;
 use crate::config::registries::RegistrySettings;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,6 +129,14 @@ impl Source {
         settings
             .check_allowed(reference.registry(), reference.repository())
             .with_context(|| format!("cannot use {reference}"))
+    }
+
+    /// Fails for a registry's image whose name the site has denied.
+    pub(crate) fn check_not_denied(&self, denied: &DenyList) -> Result<()> {
+        match self {
+            Self::Registry(reference) => reference.check_not_denied(denied),
+            _ => Ok(()),
+        }
     }
 
     /// Makes a relative path start at `directory`.

@@ -10,7 +10,7 @@ use crate::image::{Digest, Platform, Source};
 use crate::messages::{Cleanup, Importer, Pull, Unpack};
 use crate::progress::display::Style;
 use crate::store::container::{ImageFile, Lower, Record};
-use crate::store::{Base, PullRequest, find_available, has_same_files, open_pulled};
+use crate::store::{Base, PullRequest, denial, find_available, has_same_files, open_pulled};
 
 /// Returns the image, and the record of a container that is made from it. The record has no digest
 /// if the image is a file of the user's or of the site's importer.
@@ -103,13 +103,16 @@ pub fn unpack(launcher: &Launcher, lower: Lower, style: Style) -> Result<Lower> 
 fn import(launcher: &Launcher, image: &ImageRequest, importer: &Importer) -> Result<PathBuf> {
     let source = &image.pull.source;
     source.check_allowed(&launcher.site.settings.registries)?;
+    source.check_not_denied(&launcher.further_settings.denied)?;
     launcher.add_cleanup(&Cleanup::Release(importer.clone()))?;
     importer.get(&source.uri(&image.name))
 }
 
 fn pull(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(Lower, Digest)> {
-    let store = &launcher.store;
+    let (store, denied) = (&launcher.store, &launcher.further_settings.denied);
+    image.pull.source.check_not_denied(denied)?;
     let open = |digest: Digest| {
+        denial::check_image(store, &digest, &image.pull.platform, denied)?;
         let lower = open_pulled(store, &digest, &image.pull.platform)?;
         let lower = lower.context("the image has gone from the store")?;
         anyhow::Ok((lower.prefer_cached(store)?, digest))
@@ -127,7 +130,13 @@ fn pull(launcher: &Launcher, image: &ImageRequest, style: Style) -> Result<(Lowe
         announce: image.announce,
         style,
     };
-    let pull = || anyhow::Ok(launcher.program.ask(&request, launcher.job)?.into_digest());
+    let pull = || {
+        let reply = launcher.program.ask(&request, launcher.job)?;
+        launcher
+            .has_pulled
+            .update(|has| has || reply.has_downloaded());
+        anyhow::Ok(reply.into_digest())
+    };
     // Another step's lease ends the reservation that the pull has made, so pull once more.
     open(pull()?).or_else(|_| open(pull()?))
 }

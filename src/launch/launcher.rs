@@ -1,5 +1,6 @@
 //! The settings, the store and the helpers that a start works with.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use rustix::process::Pid;
 use super::request::{ImageRequest, Request, is_users_file};
 use super::trace::Trace;
 use crate::channel::Channel;
-use crate::config::Settings;
+use crate::config::FurtherSettings;
 use crate::config::background::BackgroundSettings;
 use crate::config::site::Site;
 use crate::environment::Environment;
@@ -19,6 +20,7 @@ use crate::store::Store;
 
 pub struct Launcher<'a> {
     pub(super) site: &'a Site,
+    pub further_settings: FurtherSettings,
     /// The user's variables, as they are outside the container.
     pub(super) job: &'a Environment,
     /// The caller's working directory, which a start changes.
@@ -27,6 +29,8 @@ pub struct Launcher<'a> {
     pub(super) store_handle: StoreHandle,
     pub(super) program: Program,
     pub(super) trace: Trace,
+    /// Whether a helper has downloaded an image for this start.
+    pub(super) has_pulled: Cell<bool>,
     /// `None` for the `pyxis` command, whose containers are cleaned up by their keepers.
     ipc: Option<&'a StepIpc>,
 }
@@ -41,12 +45,14 @@ impl<'a> Launcher<'a> {
     ) -> Result<Self> {
         let launcher = Self {
             site,
+            further_settings: site.further_settings()?,
             job,
             directory: std::env::current_dir().unwrap_or_else(|_| "/".into()),
             store_handle: StoreHandle::new(&store, site)?,
             store,
             program,
             trace: Trace::new(job),
+            has_pulled: Cell::new(false),
             ipc,
         };
         launcher.add_cleanup(&Cleanup::Sweep(launcher.store_handle.clone()))?;
@@ -85,7 +91,7 @@ impl<'a> Launcher<'a> {
 
     /// The site's settings, which a job can only turn off.
     pub(super) fn background(&self) -> Result<BackgroundSettings> {
-        let mut settings = Settings::load_background(&self.site.paths.settings)?;
+        let mut settings = self.further_settings.background;
         settings.enabled &= self.job.switch("PYXIS_BACKGROUND")? != Some(false);
         Ok(settings)
     }

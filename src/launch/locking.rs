@@ -6,10 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
 
 use super::request::{ContainerRequest, ImageRequest, Mode};
+use crate::config::FurtherSettings;
+use crate::config::store::days;
 use crate::helper::join;
 use crate::messages::{RunningContainer, StepServer};
 use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
-use crate::store::{Store, is_being_copied};
+use crate::store::{Store, denial, is_being_copied};
 
 /// The last user of a container may still be writing it to the disk, or exporting it.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
@@ -53,6 +55,7 @@ impl LockedContainer {
         store: &Store,
         request: &ContainerRequest,
         image: Option<&ImageRequest>,
+        settings: &FurtherSettings,
     ) -> Result<Self> {
         let (name, given, may_be_label, mode, run) = match request {
             ContainerRequest::Unnamed(label) => {
@@ -96,10 +99,20 @@ impl LockedContainer {
             }
             _ => bail!(
                 "the container {given} does not exist on this node: {}",
-                (store.whereabouts(name)).unwrap_or("name an image to create it".into())
+                (store.whereabouts(name)).unwrap_or_else(|| advice_on_missing(settings))
             ),
         };
 
+        if let Err(denial) =
+            denial::check_container(store, (&setup_lock.container, &record), &settings.denied)
+        {
+            bail!(
+                "the container {given} was made from {}, and {denial:#}; `pyxis export {}` still \
+                 saves its files",
+                record.image,
+                setup_lock.id.shown_name()
+            );
+        }
         let is_requeued =
             |(then, now): (JobRun, JobRun)| then.job == now.job && then.restarts < now.restarts;
         ensure!(
@@ -153,6 +166,14 @@ impl LockedContainer {
             state: State::New { creator },
         })
     }
+}
+
+fn advice_on_missing(settings: &FurtherSettings) -> String {
+    let limit = settings.max_container_idle.map(|time| {
+        let count = time.as_secs() / days(1).as_secs();
+        format!(" (this site removes containers that have been idle for {count} days)")
+    });
+    format!("name an image to create it{}", limit.unwrap_or_default())
 }
 
 /// Takes the setup lock of the running unnamed container that has `label`.

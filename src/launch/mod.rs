@@ -20,6 +20,7 @@ mod rootfs_setup;
 mod rootfs_source;
 mod setup_op;
 mod start;
+mod start_source;
 mod startup;
 #[cfg(test)]
 mod tests;

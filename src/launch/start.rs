@@ -22,6 +22,7 @@ use super::request::{Request, StartupMode};
 use super::rootfs_setup::RootfsSetup;
 use super::rootfs_source::{RootfsSource, Served};
 use super::setup_op::SetupOp;
+use super::start_source::StartSource;
 use super::startup::Startup;
 use super::variables::{Variables, setting};
 use super::{enter, hooks, host_programs};
@@ -35,7 +36,7 @@ use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::{Isolation, Namespaces};
 use crate::runtime::plan::Mount;
 use crate::runtime::standard;
-use crate::store::container::{Container, ImageFile, SetupLock};
+use crate::store::container::{Container, ImageFile, Record, SetupLock};
 use crate::store::location::share_a_disk;
 
 /// A container that this process is inside of. Other steps wait for its setup lock until
@@ -50,7 +51,8 @@ pub struct Launched {
     pub startup: Startup,
     /// The container's base, if that is a file.
     pub image: Option<ImageFile>,
-    pub digest: Option<Digest>,
+    pub record: Record,
+    pub source: StartSource,
     /// Whether this start has created the container.
     pub is_new: bool,
     pub setup_lock: SetupLock,
@@ -93,7 +95,12 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
     // It loads while the image is found, and so is ready long before its request.
     let keeper = launcher.program.start_daemon(Helper::Keeper, errors)?;
     let image = RootfsSource::fetch_unlocked(launcher, request)?;
-    let mut locked = LockedContainer::acquire(store, &request.container, request.image.as_ref())?;
+    let mut locked = LockedContainer::acquire(
+        store,
+        &request.container,
+        request.image.as_ref(),
+        &launcher.further_settings,
+    )?;
     trace.phase("locking the container");
     let (source, record) = RootfsSource::open(launcher, &mut locked, request, image)?;
     let mut data_images = DataImages::open(launcher, request, &mut locked.state)?;
@@ -167,7 +174,8 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         own_gpus,
         startup,
         image,
-        digest: record.digest,
+        source: StartSource::of(launcher, &locked.state, &record),
+        record,
         is_new,
         setup_lock: locked.setup_lock,
         keeper,

@@ -5,6 +5,7 @@ use pyxis_spank::{Plugin, SubmitCallbacks, export_plugin};
 use super::{node, submit};
 
 static PLUGIN: Plugin = Plugin {
+    version: env!("CARGO_PKG_VERSION"),
     submit: SubmitCallbacks {
         init: submit::register_options,
         init_post_opt: submit::resolve_options,

@@ -12,7 +12,7 @@ use rustix::fs::FallocateFlags;
 use super::disk::make_private_directory;
 use super::space::{DiskSpace, Usage};
 
-const DIRECTORY: &str = "ballast";
+pub(super) const DIRECTORY: &str = "ballast";
 /// slurmd takes a batch script of up to 4 MiB by default.
 const LARGEST: Usage = Usage {
     bytes: 8 << 20,

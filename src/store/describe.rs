@@ -40,9 +40,9 @@ pub(crate) struct BaseImage {
 
 /// The same in a file, which must hold no password.
 #[derive(Serialize, Deserialize)]
-struct BaseRecord {
-    source: String,
-    digest: Digest,
+pub(super) struct BaseRecord {
+    pub source: String,
+    pub digest: Digest,
     platform: Platform,
 }
 
@@ -64,7 +64,7 @@ impl BaseImage {
                 platform: record.platform,
             })
         };
-        read_json(&image.join(BASE))?.map(parse).transpose()
+        read_base_record(image)?.map(parse).transpose()
     }
 
     /// The origin may keep files in the returned space.
@@ -125,13 +125,23 @@ pub(crate) fn describe(
     Ok(Described { documents, base })
 }
 
+pub(super) fn read_base_record(image: &Path) -> Result<Option<BaseRecord>> {
+    read_json(&image.join(BASE))
+}
+
+pub(super) fn read_manifest(image: &Path) -> Option<Vec<u8>> {
+    read_document(&image.join(MANIFEST))
+}
+
 fn read_documents(image: &Path) -> Option<Documents> {
-    let read = |name| {
-        let (file, mut content) = (open_regular(&image.join(name)).ok()?, Vec::new());
-        file.take(MAX_DOCUMENT_BYTES)
-            .read_to_end(&mut content)
-            .ok()?;
-        Some(content)
-    };
-    Documents::parse(read(MANIFEST)?, read(CONFIG)?).ok()
+    Documents::parse(read_manifest(image)?, read_document(&image.join(CONFIG))?).ok()
+}
+
+fn read_document(path: &Path) -> Option<Vec<u8>> {
+    let (mut file, mut content) = (
+        open_regular(path).ok()?.take(MAX_DOCUMENT_BYTES),
+        Vec::new(),
+    );
+    file.read_to_end(&mut content).ok()?;
+    Some(content)
 }

@@ -16,12 +16,17 @@ use rustix::fs::{Mode, OFlags};
 pub(super) const MAX_NAMES: usize = 200_000;
 
 pub(super) fn is_full_disk(error: &anyhow::Error) -> bool {
+    lack_of_room(error).is_some()
+}
+
+/// Tells a full disk from a quota, if either is the cause of `error`.
+pub(super) fn lack_of_room(error: &anyhow::Error) -> Option<ErrorKind> {
     let kind = |cause: &(dyn std::error::Error + 'static)| {
         let errno = || cause.downcast_ref().map(|e: &rustix::io::Errno| e.kind());
         cause.downcast_ref().map(io::Error::kind).or_else(errno)
     };
     let mut kinds = error.chain().filter_map(kind);
-    kinds.any(|kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    kinds.find(|kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }
 
 pub(super) fn make_private_directory(path: &Path) -> io::Result<()> {

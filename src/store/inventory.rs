@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::cache::listing::CacheEntry;
@@ -12,9 +12,10 @@ use super::cache::record::Built;
 use super::image_directory::{ImageDirectory, ImageFileInfo, Owner};
 use super::layout::Area;
 use super::names::{Name, Names};
+use crate::config::store::StoreSettings;
 use crate::image::Digest;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// Layers in the store.
@@ -27,7 +28,7 @@ pub enum Kind {
     Shared,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Listed {
     pub id: String,
     pub kind: Kind,
@@ -61,7 +62,21 @@ pub fn list_images(store: &Store) -> Result<Vec<Listed>> {
     Ok(images)
 }
 
-pub(super) fn list_stored(store: &Store) -> Result<Vec<Listed>> {
+/// The site's images, on this node and in the shared cache.
+pub(crate) fn list_site_images(settings: &StoreSettings) -> Vec<Listed> {
+    let of_site =
+        ImageDirectory::all(settings).filter(|directory| directory.owner() == Owner::Site);
+    of_site
+        .flat_map(|directory| list_directory(&directory))
+        .collect()
+}
+
+/// The caller's images in the shared cache.
+pub(crate) fn list_own_shared(settings: &StoreSettings) -> Vec<Listed> {
+    (ImageDirectory::of_caller(settings).as_ref()).map_or_else(Vec::new, list_directory)
+}
+
+pub(crate) fn list_stored(store: &Store) -> Result<Vec<Listed>> {
     let layers = CacheEntry::list(store, Area::Layers)?;
     let sizes: HashMap<_, _> = layers.iter().map(|l| (&l.name, l.bytes())).collect();
     let mut names = by_image(&store.names());
@@ -127,7 +142,8 @@ fn by_image(names: &Names) -> HashMap<String, Vec<Name>> {
     images
 }
 
-fn seconds(time: SystemTime) -> u64 {
+/// The seconds from 1970 to `time`.
+pub(crate) fn seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_secs()

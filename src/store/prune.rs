@@ -4,12 +4,13 @@ use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use pyxis_base::directories::owners;
 use tracing::warn;
 
 use super::cache::evict::{Goal, Pruned, evict};
 use super::cache::listing::CacheEntry;
+use super::container::{remove_idle, sweep_containers};
 use super::disk::age;
 use super::image_directory::{ImageDirectory, Owner, renew_holds};
 use super::inventory::{Listed, list_directory, list_stored};
@@ -17,6 +18,7 @@ use super::leftovers::delete_leftovers;
 use super::unpin::unpin_absent;
 use super::worker::work_as;
 use super::{ImageId, Store};
+use crate::config::site::Site;
 use crate::config::store::StoreSettings;
 use crate::image::Source;
 
@@ -47,18 +49,30 @@ impl Selection {
         matches!(self, Self::UnusedFor(Duration::ZERO))
     }
 
-    fn check_known(&self, images: &[Listed]) -> Result<()> {
-        if let Self::Named(names) = self {
-            for name in names {
-                let is_known = images.iter().any(|image| is_name_of(image, name));
-                ensure!(
-                    is_known,
-                    "no image is called {:?}: see `pyxis images`",
-                    name.0
-                );
-            }
+    /// The same, without the names that none of `images` has.
+    pub(super) fn known_among(&self, images: &[Listed]) -> Self {
+        let is_known = |name: &&_| images.iter().any(|image| is_name_of(image, name));
+        match self {
+            Self::OverLimits => Self::OverLimits,
+            Self::UnusedFor(time) => Self::UnusedFor(*time),
+            Self::Named(names) => Self::Named(names.iter().filter(is_known).cloned().collect()),
         }
-        Ok(())
+    }
+
+    /// The names as the user wrote them.
+    pub(super) fn names(&self) -> Vec<String> {
+        match self {
+            Self::Named(names) => names.iter().map(|(text, _)| text.clone()).collect(),
+            Self::OverLimits | Self::UnusedFor(_) => Vec::new(),
+        }
+    }
+
+    fn check_known(&self, images: &[Listed]) -> Result<()> {
+        let known = self.known_among(images).names();
+        match self.names().iter().find(|name| !known.contains(name)) {
+            Some(name) => bail!("no image is called {name:?}: see `pyxis images`"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -69,6 +83,7 @@ fn is_name_of(image: &Listed, (text, source): &(String, Option<Source>)) -> bool
         None => image.names.contains(&source.to_string()),
     };
     (text.len() >= Listed::SHORT_ID && image.id.starts_with(text))
+        || (image.digest.as_ref()).is_some_and(|digest| digest.to_string() == *text)
         || source.as_ref().is_some_and(is_source)
 }
 
@@ -99,6 +114,24 @@ pub fn prune(store: &Store, selection: &Selection) -> Result<Pruned> {
         unpin_absent(store)?;
     }
     store.empty_trash()?;
+    Ok(pruned)
+}
+
+/// As [`prune`], after removing the containers that dead steps have left, and under the site's limits
+/// the idle ones.
+pub(crate) fn prune_with_containers(
+    store: &Store,
+    selection: &Selection,
+    site: &Site,
+) -> Result<Pruned> {
+    let swept = sweep_containers(store);
+    let limit = site.further_settings()?.max_container_idle;
+    let idle = remove_idle(
+        store,
+        limit.filter(|_| matches!(selection, Selection::OverLimits)),
+    );
+    let mut pruned = prune(store, selection)?;
+    pruned.include(swept.and(idle)?);
     Ok(pruned)
 }
 

@@ -1,8 +1,11 @@
 //! The room on a file system. A disk is full when it runs out of bytes or of inodes.
 
 use std::io;
+use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub};
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use super::location::is_on_network;
 use crate::config::store::StoreSettings;
@@ -14,7 +17,7 @@ const LARGEST_FLOOR: Usage = Usage {
 };
 
 /// An amount of room. Its arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub bytes: u64,
     pub inodes: u64,
@@ -56,6 +59,12 @@ impl AddAssign for Usage {
     }
 }
 
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), Self::add)
+    }
+}
+
 impl Sub for Usage {
     type Output = Self;
 
@@ -64,7 +73,7 @@ impl Sub for Usage {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DiskSpace {
     pub capacity: Usage,
     pub free: Usage,

@@ -9,10 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::cache::record::RECORD;
 use super::container::{Container, ContainerId, ContainerName};
-use super::disk::{is_full_disk, make_private_directory, names_in};
+use super::disk::{make_private_directory, names_in};
 use super::elsewhere::Elsewhere;
 use super::layout::{Area, FORMAT_MARKER, FORMAT_VERSION};
-use super::location::nearest_existing;
 use super::lock::LockFile;
 use super::names::{Names, Pins};
 use super::space::DiskSpace;
@@ -192,7 +191,7 @@ impl Store {
         (self.directories().rev()).try_for_each(|top| self.with_cache(top).empty_own_trash())
     }
 
-    fn directories(&self) -> impl DoubleEndedIterator<Item = &Path> {
+    pub(super) fn directories(&self) -> impl DoubleEndedIterator<Item = &Path> {
         let cache = (self.cache != self.path).then_some(&*self.cache);
         cache.into_iter().chain([&*self.path])
     }
@@ -263,27 +262,6 @@ impl Store {
         let error = self.explain_full_disk(error);
         let _ = self.empty_trash();
         error
-    }
-
-    /// Says where the disk is full and what to do about it, if that is the cause of `error`.
-    pub fn explain_full_disk(&self, error: anyhow::Error) -> anyhow::Error {
-        if !is_full_disk(&error) {
-            return error;
-        }
-        let lacks_inodes = |disk: DiskSpace| disk.free.inodes < disk.floor().inodes;
-        let has_room = |top: &&Path| DiskSpace::of(top).is_ok_and(|disk| !disk.is_below_floor());
-        let path = self.directories().find(|top| !has_room(top));
-        let path = path.unwrap_or(&self.cache);
-        let cause = match DiskSpace::of(nearest_existing(path)).is_ok_and(lacks_inodes) {
-            true => ", for lack of inodes",
-            false => "",
-        };
-        // Eviction has already removed what `pyxis prune` would.
-        error.context(format!(
-            "the disk of {} is full{cause} (remove containers that `pyxis list` shows, or have \
-             `path` under [store] in pyxis.toml name a larger disk)",
-            path.display()
-        ))
     }
 }
 

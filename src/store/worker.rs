@@ -1,6 +1,6 @@
 //! Runs work for root in a forked process that has another user's ids.
 //!
-//! The worker replies with one status byte and plain text, so root parses no JSON from it.
+//! The worker replies with one status byte and text of a limited length, whose control characters root replaces.
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -13,7 +13,7 @@ use crate::sys::process::{Credentials, Fork};
 
 const SUCCESS: u8 = b'+';
 const FAILURE: u8 = b'-';
-const MAX_REPLY_BYTES: usize = 64 << 10;
+const MAX_REPLY_BYTES: usize = 16 << 20;
 
 /// How long root waits for a killed worker to exit. A file system that the user serves through
 /// FUSE can keep the worker from ever exiting.

@@ -1,7 +1,8 @@
-//! Checks of the code's structure: the size of what runs as root, what the plugin links, and the
-//! direction of imports. `docs/architecture.md` has the reasons.
+//! Checks of the code's structure: the size of what runs as root, what the plugin links, the
+//! direction of imports, and that the manual's examples are tested. `docs/architecture.md` has the reasons.
 
 mod cycles;
+mod examples;
 mod imports;
 mod link;
 mod modules;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use testbed::{Cluster, Plugin, fixtures};
+use testbed::{Cluster, Plugin, example, fixtures};
 
 use crate::make::{VERSION, make, run_in, scratch};
 
@@ -21,17 +21,6 @@ pub static PACKAGES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
     names.lines().map(read).collect()
 });
 
-/// The commands of the first shell block after `heading` in docs/install.md.
-fn documented(heading: &str) -> &'static str {
-    let page = include_str!("../../docs/install.md");
-    let section = page.split_once(heading).unwrap().1;
-    section
-        .split("```")
-        .nth(1)
-        .unwrap()
-        .trim_start_matches("sh")
-}
-
 /// A package with the name and the paths of NVIDIA's.
 const INSTALL_PREDECESSOR: &str = "mkdir -p old/DEBIAN old/usr/share/pyxis; echo >old/usr/share/pyxis/pyxis.conf
     printf 'Package: nvslurm-plugin-pyxis\\nVersion: 0.24\\nArchitecture: all\\n' >old/DEBIAN/control
@@ -47,8 +36,11 @@ fn cluster_on(root: &Path) -> Cluster {
     });
     let cluster = with_packages
         .host_setup(INSTALL_PREDECESSOR)
-        .host_setup(&format!("yes | ({})", documented("## From a package")))
-        .host_setup(documented("## Enable the plugin"))
+        .host_setup(&format!(
+            "yes | ({})",
+            example("apt-get install ./pyxis-rs_*.deb\n")
+        ))
+        .host_setup(&example("ln -sf /usr/share/pyxis/pyxis.conf"))
         .start();
     let image = fixtures::busybox();
     cluster.registry().push("library/busybox", &image);
@@ -126,8 +118,12 @@ fn on_debian_13_it_loads_in_a_later_slurm_and_its_apparmor_profile_compiles() {
         "{lines:?}"
     );
 
-    let compile = "apparmor_parser --skip-kernel-load --skip-cache /etc/apparmor.d/pyxis
-        grep -o '/usr/[^ ]*' /etc/apparmor.d/pyxis
-        dpkg --remove pyxis-rs >&2; test ! -L /etc/apparmor.d/pyxis";
-    assert_eq!(cluster.node(1).run(compile).success(), "/usr/bin/pyxis");
+    // The kernel is this machine's, so the profile is not loaded.
+    let by_hand = (example("apparmor_parser --replace").replace("/usr/local/", "/usr/"))
+        .replace("--replace", "--skip-kernel-load --skip-cache");
+    let compile = format!(
+        "grep -o '/usr/[^ ]*' /etc/apparmor.d/pyxis; rm /etc/apparmor.d/pyxis\n{by_hand}
+        dpkg --remove pyxis-rs >&2; test ! -L /etc/apparmor.d/pyxis"
+    );
+    assert_eq!(cluster.node(1).run(&compile).success(), "/usr/bin/pyxis");
 }

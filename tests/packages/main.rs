@@ -7,3 +7,4 @@ mod make;
 mod migration;
 mod rpm;
 mod settings;
+mod upgrade;

@@ -1,6 +1,6 @@
 //! The steps of docs/migrating.md, on a site that is set up in the manner of DeepOps.
 
-use testbed::{Cluster, Plugin, Shell, fixtures, wait_until};
+use testbed::{Cluster, Plugin, Shell, example, fixtures, wait_until};
 
 use crate::deb::PACKAGES;
 
@@ -50,15 +50,6 @@ const INSTALL_PREDECESSORS: &str = r#"mkdir -p old/{DEBIAN,usr/bin,usr/share/enr
     echo 'include /etc/slurm/plugstack.conf.d/*.conf' >/etc/slurm/plugstack.conf
     echo 'required /usr/local/src/pyxis/spank_pyxis.so execute_entrypoint=0' >/etc/slurm/plugstack.conf.d/pyxis.conf"#;
 
-fn documented_steps() -> Vec<&'static str> {
-    let page = include_str!("../../docs/migrating.md");
-    let section = page
-        .split("\n## ")
-        .find(|text| text.starts_with("The steps"));
-    let blocks = section.unwrap().split("```").skip(1).step_by(2);
-    blocks.map(|block| block.trim_start_matches("sh")).collect()
-}
-
 /// Runs a job, and waits for the site's epilog.
 #[track_caller]
 fn job(cluster: &Cluster, user: &Shell, script: &str) -> Vec<String> {
@@ -87,16 +78,18 @@ fn two_users_go_on_working_on_a_deepops_site() {
     let builder = (PACKAGES.iter()).fold(builder, |builder, (name, content)| {
         builder.file(&format!("/home/root/{name}"), content.clone())
     });
-    let [before_restart @ .., doctor] = &documented_steps()[..] else {
-        panic!("the page has no steps");
-    };
+    let before_restart = [
+        example("find /etc/enroot -type l"),
+        example("./pyxis-rs-enroot_*.deb"),
+        example("plugin=$(grep"),
+    ];
     let follow =
         |builder: testbed::ClusterBuilder, step| builder.host_setup(&format!("yes | ({step})"));
     let cluster = before_restart.iter().fold(builder, follow).start();
     let (node, image) = (cluster.node(1), fixtures::busybox());
     cluster.registry().push("library/busybox", &image);
 
-    let report = node.run(doctor).success();
+    let report = node.run(&example("# on a node")).success();
     let places = "ok       enroot    the jobs of alice keep containers in \
         /tmp/enroot-data/user-42001/.pyxis-42001, and images in /var/lib/enroot-cache/user-42001/.pyxis-42001";
     assert!(report.contains(places), "{report}");

@@ -85,7 +85,7 @@ fn list_shows_a_process_that_exec_can_join() {
     let pid = columns[1][1];
     assert_eq!(
         columns,
-        [vec!["NAME", "PID"], vec!["box", pid], vec!["idle"]]
+        [vec!["NAME", "PID"], vec!["box", pid], vec!["idle", "-"]]
     );
     let listed: serde_json::Value =
         serde_json::from_str(&user.run("pyxis list --json").success()).unwrap();

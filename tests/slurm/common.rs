@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+pub use testbed::example;
 use testbed::{Cluster, ClusterBuilder, Compression, Image, Layer, Running, Shell, Tar, fixtures};
 
 pub const BUSYBOX: &str = "srun --container-image=busybox";
@@ -129,18 +130,6 @@ pub fn recovery(message: &str) -> String {
         .find(|part| part.starts_with("pyxis export"))
         .expect(message);
     format!("{ON_NODE1} {}", command.replace("FILE", "rescued.sqsh"))
-}
-
-/// The code block of the manual that has `text`.
-pub fn example(text: &str) -> &'static str {
-    let pages = [
-        include_str!("../../docs/using.md"),
-        include_str!("../../docs/environments.md"),
-        include_str!("../../docs/attaching.md"),
-    ];
-    let mut blocks = (pages.into_iter()).flat_map(|page| page.split("```").skip(1).step_by(2));
-    let block = blocks.find(|block| block.contains(text)).expect(text);
-    block.split_once('\n').unwrap().1
 }
 
 /// As [`hold`], for a job's only step. Also returns the job's id.

@@ -15,7 +15,7 @@ fn an_mpi_program_reduces_across_two_nodes_through_pmix() {
     let user = user
         .env("OMPI_MCA_btl_tcp_if_include", "lo")
         .env("OMPI_MCA_btl", "self,vader,tcp");
-    let lines = user.run(example("--mpi=pmix")).sorted_lines();
+    let lines = user.run(&example("--mpi=pmix")).sorted_lines();
     assert_eq!(
         lines,
         [

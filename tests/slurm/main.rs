@@ -1,6 +1,7 @@
 //! End-to-end tests: real jobs, from ordinary users, on throwaway clusters. See docs/testing.md.
 
 mod acceptance;
+mod all_users;
 mod attach;
 mod background;
 mod build;
@@ -9,6 +10,7 @@ mod command;
 mod common;
 mod damage;
 mod data_images;
+mod denied;
 mod disk_guard;
 mod drivers;
 mod enroot_command;
@@ -18,16 +20,20 @@ mod environments;
 mod failures;
 mod frameworks;
 mod fstab;
+mod full_disk;
 mod gpus;
 mod gres;
 mod helpers;
 mod hooks;
 mod identity;
+mod idle;
 mod images;
 mod in_flight;
 mod inside;
 mod keeper;
 mod launchers;
+mod log;
+mod manual;
 mod mounts;
 mod named;
 mod named_files;

@@ -238,7 +238,8 @@ fn heavy_the_manuals_recipe_reaches_jupyter() {
         "image = 'registry.example/team/lab'\nunshare = 'net'",
     );
     alice.write("notes.txt", "");
-    let (submit, forward) = example("jupyter lab").split_once('\n').unwrap();
+    let recipe = example("jupyter lab");
+    let (submit, forward) = recipe.split_once('\n').unwrap();
     alice
         .run(&format!(
             "mkdir -m 700 .ssh; pyxis ssh-config >.ssh/config; {submit}"

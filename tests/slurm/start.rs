@@ -222,7 +222,7 @@ fn exec_enters_a_container_with_all_namespaces_of_its_own() {
         let start = format!("exec pyxis start --pid --net --ipc --uts -e MARK=set {container}");
         let running = hold(&user, &start, "cd /etc", "exit 7");
         let pid = user
-            .run("pyxis list -f | awk 'NR > 1 && $2 { print $2 }'")
+            .run("pyxis list -f | awk '$2 ~ /^[0-9]/ { print $2 }'")
             .success();
         assert_eq!(user.read("pid").trim(), pid);
         let exec = format!("pyxis exec {pid}");

@@ -5,6 +5,7 @@ pub mod channel;
 pub mod directories;
 pub mod enroot_conf;
 pub mod environment;
+pub mod event;
 pub mod executable;
 pub mod id_maps;
 pub mod log;

@@ -3,12 +3,16 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use anyhow::Result;
+use pyxis_base::event;
 
 use crate::guard::{OnFailure, guard};
 use crate::handles::{Root, Submit, Task};
+use crate::log::log_event;
 use crate::raw::{Context, RawHandle};
 
 pub struct Plugin {
+    /// slurmd logs it when it loads the plugin.
+    pub version: &'static str,
     pub submit: SubmitCallbacks,
     pub root: RootCallbacks,
     pub task_init: fn(&Task) -> Result<()>,
@@ -68,6 +72,10 @@ impl Plugin {
             }
             (Event::LocalUserInit, _) => submit(self.submit.local_user_init),
             (Event::Init, Context::Stepd) => root(self.root.init),
+            (Event::Init, Context::Slurmd) => guard(OnFailure::Log, || {
+                log_event(&event::Event::new("load").with("version", self.version));
+                Ok(())
+            }),
             (Event::InitPostOpt, Context::Stepd) => root(self.root.init_post_opt),
             (Event::TaskPostFork, _) => root(self.root.task_post_fork),
             (Event::TaskInitPrivileged, _) => root(self.root.task_init_privileged),

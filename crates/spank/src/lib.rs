@@ -33,5 +33,6 @@ mod step_id;
 pub use self::callbacks::{Event, Plugin, RootCallbacks, SubmitCallbacks};
 pub use self::guard::Reported;
 pub use self::handles::{Root, Submit, Task};
+pub use self::log::log_event;
 pub use self::options::{GivenOption, OptionSpec};
 pub use self::step_id::{StepId, StepKind};

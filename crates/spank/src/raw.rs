@@ -21,7 +21,8 @@ pub enum Context {
     /// sbatch or salloc.
     Allocator,
     Stepd,
-    /// slurmd, a job's prolog or epilog, or something newer.
+    Slurmd,
+    /// A job's prolog or epilog, or something newer.
     Other,
 }
 
@@ -32,6 +33,7 @@ impl Context {
             ffi::S_CTX_LOCAL => Self::Srun,
             ffi::S_CTX_ALLOCATOR => Self::Allocator,
             ffi::S_CTX_REMOTE => Self::Stepd,
+            ffi::S_CTX_SLURMD => Self::Slurmd,
             _ => Self::Other,
         }
     }

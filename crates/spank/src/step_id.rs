@@ -42,13 +42,18 @@ impl StepId {
             _ => StepKind::Ordinary,
         }
     }
+
+    /// What follows the job's id and the dot: a number, or a word such as `batch`.
+    pub fn step_name(self) -> String {
+        match self.kind() {
+            StepKind::Ordinary => self.step.to_string(),
+            special => format!("{special:?}").to_lowercase(),
+        }
+    }
 }
 
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind() {
-            StepKind::Ordinary => write!(f, "{}.{}", self.job, self.step),
-            special => write!(f, "{}.{}", self.job, format!("{special:?}").to_lowercase()),
-        }
+        write!(f, "{}.{}", self.job, self.step_name())
     }
 }

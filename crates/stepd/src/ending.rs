@@ -2,11 +2,13 @@
 //! long that the node is drained.
 
 use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use pyxis_base::channel::Channel;
+use pyxis_base::channel::{Channel, memory_file};
+use pyxis_base::event::EventReport;
 use pyxis_base::executable::Executable;
 use pyxis_base::step_ipc::{FdStore, Slot};
 use pyxis_base::sys::wait_for_exit;
@@ -14,6 +16,7 @@ use pyxis_spank::arguments::Scope;
 use pyxis_spank::{Root, StepKind, slurm_conf};
 use rustix::process::Pid;
 
+use crate::events::SaveOutcome;
 use crate::helpers::{Helpers, Work};
 use crate::step::ContainerStep;
 use crate::sweep;
@@ -38,6 +41,7 @@ pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
     if let Ok(status) = root.task_status() {
         step.kill_watch.note_last_task(status);
     }
+    step.start_report.log_if_killed(|| step.subject());
     let saved = save(step);
     step.ipc.cut_lifeline();
     let deadline = Instant::now() + DAEMONS_TIMEOUT;
@@ -61,7 +65,16 @@ fn save(step: &ContainerStep) -> Result<()> {
     if request.is_empty() {
         return Ok(());
     }
-    await_helper(step, Work::Save, request, ("the save", advice))
+    let (report, start) = (memory_file("save")?, Instant::now());
+    let output = report.try_clone()?.into();
+    let status = await_helper(step, Work::Save, (request, output), ("the save", advice));
+    let outcome = match &status {
+        Ok(status) if status.success() => SaveOutcome::Success,
+        Ok(_) => SaveOutcome::Failure,
+        Err(error) => SaveOutcome::Stopped(format!("{error:#}")),
+    };
+    (step.subject()).log_save(&EventReport(report), outcome, start.elapsed());
+    status.map(drop)
 }
 
 fn finish_copy(step: &ContainerStep) -> Result<()> {
@@ -71,23 +84,29 @@ fn finish_copy(step: &ContainerStep) -> Result<()> {
         return Ok(());
     }
     let what = "the copy of the image";
-    await_helper(step, Work::FinishCopy, request, (what, ADVICE))
+    await_helper(
+        step,
+        Work::FinishCopy,
+        (request, Stdio::null()),
+        (what, ADVICE),
+    )
+    .map(drop)
 }
 
 /// Runs a helper for as long as that is safe for the node. An error says `what` has failed, with `advice`.
 fn await_helper(
     step: &ContainerStep,
     work: Work,
-    request: &FdStore,
+    (request, output): (&FdStore, Stdio),
     (what, advice): (&str, &str),
-) -> Result<()> {
+) -> Result<ExitStatus> {
     // After a SIGKILL Slurm counts the time until it drains the node, and the signal misses the helper,
     // which is outside the step's cgroup. The step cannot end while the helper has its output.
     let is_out_of_time = || {
         let grace = || slurm_conf::unkillable_step_timeout() * 2 / 3;
         (step.kill_watch.killed_at()).is_some_and(|time| time.elapsed() > grace())
     };
-    let spawn = || step.helpers.spawn(work, request.output()?);
+    let spawn = || step.helpers.spawn(work, request.output()?, output);
     let mut helper = spawn().with_context(|| format!("{what} failed; {advice}"))?;
     let (pid, start) = (Pid::from_child(&helper), Instant::now());
     while !wait_for_exit(pid, Some(Instant::now() + CHECK_INTERVAL)) {
@@ -101,10 +120,11 @@ fn await_helper(
         let _ = helper.kill();
         bail!("{what} was stopped, as {cause}; {advice}");
     }
-    match helper.wait()?.signal() {
+    let status = helper.wait()?;
+    match status.signal() {
         Some(signal) => bail!("{what} was killed by signal {signal}; {advice}"),
         // The helper has reported any failure of its own.
-        None => Ok(()),
+        None => Ok(status),
     }
 }
 

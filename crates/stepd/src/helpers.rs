@@ -67,10 +67,10 @@ pub struct Helpers {
 
 impl Helpers {
     /// The helper reads its requests from `input`.
-    pub fn spawn(&self, work: Work, input: impl Into<OwnedFd>) -> Result<Child> {
+    pub fn spawn(&self, work: Work, input: impl Into<OwnedFd>, output: Stdio) -> Result<Child> {
         let (helper, placement) = work.helper();
         let mut command = self.executable.command(helper, input);
-        command.afresh();
+        command.afresh().stdout(output);
         match work {
             // slurmstepd sleeps whenever it has reaped a child that is not a task.
             Work::TagPrefetch => command.orphaned(),
@@ -103,7 +103,7 @@ impl Helpers {
 
     /// A helper that takes longer than `timeout` goes on alone.
     pub fn run(&self, work: Work, input: impl Into<OwnedFd>, timeout: Duration) -> Result<()> {
-        let mut helper = self.spawn(work, input)?;
+        let mut helper = self.spawn(work, input, Stdio::null())?;
         wait_for_exit(Pid::from_child(&helper), Some(Instant::now() + timeout));
         let _ = helper.try_wait();
         Ok(())

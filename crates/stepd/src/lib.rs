@@ -14,14 +14,16 @@
 //! | After a task is forked | Notes its pid, and moves the canary into the step's cgroup | `canary` |
 //! | In a task | Opens the task's `oom_score_adj` | `oom_score` |
 //! | After the last task | Starts and awaits the save, the copy of a named container's `.sqsh` and the importer's release, and kills an overdue save | `ending` |
+//! | | Logs the save, and a start whose task was killed | `events` |
 //! | At slurmstepd's exit | Starts the cleanup | `ending` |
 //! | | Once a day, touches a stamp, looks up the owners of the stores, and starts a helper as each | `sweep` |
 //! | In a job's epilog | Starts the removal of the job's digest pins and, under job scope, of its named containers | `ending` |
 //!
 //! Root reads the site's own files, the names of the job's variables, and the kernel's files. From
 //! processes that run as the user it reads only the inspection's [`Needs`], the `errno` of `unshare`,
-//! and the pids of the step's daemons, which it waits for and never signals. Each wait for a
-//! process that a user can stop has a deadline, and every program that root starts runs as a user.
+//! the pids of the step's daemons, which it waits for and never signals, and a few values that it quotes
+//! in the log. Each wait for a process that a user can stop has a deadline, and every program that
+//! root starts runs as a user.
 //!
 //! The system calls behind this are in `pyxis_base`: `sys`, `directories` and `id_maps`.
 
@@ -29,6 +31,7 @@ mod canary;
 mod cgroup;
 pub mod directories;
 mod ending;
+mod events;
 mod forwarder;
 mod helpers;
 mod inspection;
@@ -45,6 +48,7 @@ use pyxis_base::executable::Executable;
 use pyxis_spank::{Root, RootCallbacks, Task};
 use rustix::process::Pid;
 
+pub use self::events::{StartReport, Subject};
 pub use self::inspection::{Need, Needs, StepFacts, UserSide, may_ask_for_container};
 pub use self::step::{ContainerStep, Prepared};
 

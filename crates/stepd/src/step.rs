@@ -16,6 +16,7 @@ use pyxis_spank::slurm_conf::{self, GresFiles};
 use pyxis_spank::{Root, StepId, StepKind};
 
 use crate::canary::KillWatch;
+use crate::events::{StartReport, Subject};
 use crate::helpers::{Helpers, Work};
 use crate::inspection::{Inspection, Need, Needs, StepFacts, UserSide, may_ask_for_container};
 use crate::user_namespace::Unmapped;
@@ -47,6 +48,7 @@ pub struct ContainerStep {
     /// An empty file for the tasks' start barrier.
     pub barrier: File,
     pub tasks: PidList,
+    pub start_report: StartReport,
     pub(crate) id: StepId,
     pub(crate) helpers: Helpers,
     pub(crate) store_paths: Option<StorePaths>,
@@ -59,6 +61,10 @@ pub struct ContainerStep {
 impl ContainerStep {
     pub fn executable(&self) -> &Executable {
         &self.helpers.executable
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        Subject::new(self.id, self.helpers.user.uid)
     }
 }
 
@@ -135,6 +141,7 @@ pub(crate) fn prepare<U: UserSide>(root: &Root) -> Result<Prepared> {
         ipc,
         barrier: memory_file("barrier")?,
         tasks: PidList::new()?,
+        start_report: StartReport::new()?,
         id,
         helpers,
         store_paths: store_paths.ok(),

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use crate::helper::join;
 use crate::image::Source;
 use crate::launch::ImageRequest;
-use crate::store::container::{ContainerId, ContainerName, PREFIX};
+use crate::store::container::{ContainerId, ContainerName};
 use crate::store::{PullRequest, Store};
 
 /// The container that is stored under `name`, or that Slurm knows by it.
@@ -25,7 +25,7 @@ fn stored_names(name: &str) -> impl Iterator<Item = ContainerName> {
 /// The running unnamed container that is shown as `name`, or else what [`find_named`] finds.
 pub fn require(store: &Store, name: &str) -> Result<ContainerId> {
     let mut unnamed = store.unnamed_containers()?.into_iter();
-    let found = unnamed.find(|id| shown_name(id) == name && is_running(store, id));
+    let found = unnamed.find(|id| id.shown_name() == name && is_running(store, id));
     let found = found.or_else(|| find_named(store, name).map(ContainerId::Named));
     found.with_context(|| {
         let advice = advice_on_missing(store, name);
@@ -38,21 +38,14 @@ pub fn advice_on_missing(store: &Store, name: &str) -> String {
     whereabouts.unwrap_or("see `pyxis list`".into())
 }
 
-/// The unnamed containers that run, with the names that they are shown under.
-pub fn running_unnamed(store: &Store) -> Result<Vec<(String, ContainerId)>> {
+pub fn running_unnamed(store: &Store) -> Result<Vec<ContainerId>> {
     let mut all = store.unnamed_containers()?;
     all.retain(|id| is_running(store, id));
-    Ok(all.into_iter().map(|id| (shown_name(&id), id)).collect())
+    Ok(all)
 }
 
 fn is_running(store: &Store, id: &ContainerId) -> bool {
     join::replies(&store.container(id)).next().is_some()
-}
-
-/// Scripts look for the prefix, so a removed container does not get it.
-fn shown_name(unnamed: &ContainerId) -> String {
-    let prefix = if unnamed.is_removed() { "" } else { PREFIX };
-    format!("{prefix}{}", unnamed.label())
 }
 
 pub fn image_request(name: &str, source: Source) -> Result<ImageRequest> {

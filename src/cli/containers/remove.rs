@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
+use tracing::warn;
 
 use super::force::is_forced;
 use super::lookup::require;
 use crate::cli::Context;
+use crate::config::site::Site;
 use crate::environment::parse_switch;
 use crate::helper::join;
-use crate::store::container::{self, SetupLock};
-use crate::store::{Store, renew_holds};
+use crate::store::container::{self, ContainerId, SetupLock};
+use crate::store::{OWNER_TIMEOUT, Store, StoreOwner, own_stores, renew_holds};
 
 /// A step that has just ended may still be writing its container to the disk.
 const IN_USE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,38 +23,103 @@ pub struct Remove {
     /// Do not ask
     #[arg(short, long)]
     force: bool,
+    /// Delete containers of this user, given by name or uid (root only)
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     #[arg(required = true)]
     names: Vec<String>,
 }
 
 impl Remove {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (store, is_forced) = (context.store()?, is_forced(self.force, context)?);
-        let remove = |name: &String| {
-            let id = require(&store, name)?;
-            ensure!(
-                !id.is_named() || id.label() == name,
-                "there is no container {name:?} on this machine, but there is {}",
-                id.label()
-            );
-            if !is_forced && !is_confirmed(name)? {
-                return Ok(());
+        let is_forced = is_forced(self.force, context)?;
+        let mut failures = match &self.user {
+            None => self.remove_own(&context.store()?, is_forced),
+            Some(user) => {
+                let owner = StoreOwner::find(&context.site, user)?;
+                let remove =
+                    |name: &String| remove_of_owner(&context.site, &owner, name, is_forced);
+                self.names
+                    .iter()
+                    .filter_map(|name| remove(name).err())
+                    .collect()
             }
-            SetupLock::acquire_existing(&store, &id)?.map_or(Ok(()), |lock| remove(&store, lock))
         };
-        let mut failures: Vec<_> = self
-            .names
-            .iter()
-            .filter_map(|name| remove(name).err())
-            .collect();
-        failures.extend(store.empty_trash().err());
-        renew_holds(&store.settings().store);
         let last = failures.pop();
         failures
             .iter()
             .for_each(|error| tracing::error!("{error:#}"));
         last.map_or(Ok(()), Err)
     }
+
+    /// Returns the failures.
+    fn remove_own(&self, store: &Store, is_forced: bool) -> Vec<anyhow::Error> {
+        let remove = |name: &String| {
+            let id = require_exactly(store, name)?;
+            match is_forced || is_confirmed(name)? {
+                true => lock_and_remove(store, &id),
+                false => Ok(()),
+            }
+        };
+        let mut failures: Vec<_> = self
+            .names
+            .iter()
+            .filter_map(|name| remove(name).err())
+            .collect();
+        failures.extend(delete_removed(store).err());
+        failures
+    }
+}
+
+fn remove_of_owner(site: &Site, owner: &StoreOwner, name: &str, is_forced: bool) -> Result<()> {
+    let find = || {
+        let stores = own_stores(site)?.into_iter();
+        let mut found =
+            stores.flat_map(|store| require_exactly(&store, name).map(|id| (store, id)));
+        found.next().with_context(|| {
+            format!(
+                "{} has no container {name:?} on this node: see `pyxis list --all-users`",
+                owner.name
+            )
+        })
+    };
+    owner.ask(OWNER_TIMEOUT, || find().map(drop))?;
+    if !is_forced && !is_confirmed(&format!("{name} of {}", owner.name))? {
+        return Ok(());
+    }
+    let jobs = owner.ask(OWNER_TIMEOUT, || {
+        let (store, id) = find()?;
+        let jobs = join::jobs(&store.container(&id));
+        lock_and_remove(&store, &id)?;
+        delete_removed(&store).map(|()| jobs)
+    })?;
+    for job in jobs {
+        warn!(
+            "the files of {name} stay while job {job} runs in it: `scancel {job}` frees their room"
+        );
+    }
+    Ok(())
+}
+
+/// Unlike other commands, this one does not take NAME for `pyxis_NAME`.
+fn require_exactly(store: &Store, name: &str) -> Result<ContainerId> {
+    let id = require(store, name)?;
+    ensure!(
+        !id.is_named() || id.label() == name,
+        "there is no container {name:?} on this machine, but there is {}",
+        id.label()
+    );
+    Ok(id)
+}
+
+fn lock_and_remove(store: &Store, id: &ContainerId) -> Result<()> {
+    SetupLock::acquire_existing(store, id)?.map_or(Ok(()), |lock| remove(store, lock))
+}
+
+fn delete_removed(store: &Store) -> Result<()> {
+    let emptied = store.empty_trash();
+    renew_holds(&store.settings().store);
+    emptied
 }
 
 /// Frees the container's name. The steps that run in it keep its files.

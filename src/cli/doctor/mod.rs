@@ -7,6 +7,7 @@ mod kernel;
 mod plugstack;
 mod report;
 mod slurm;
+mod space;
 mod store;
 
 use anyhow::{Result, ensure};
@@ -52,6 +53,13 @@ fn examine(environment: &Environment, user: Option<&str>) -> Result<Vec<Finding>
     });
     let place = store::Place::find(&site, environment);
     findings.extend(kernel::check(place.as_ref().ok()));
+    if rustix::process::geteuid().is_root() {
+        let own = place.as_ref().ok().filter(|_| !enroot::places_files(&site));
+        findings.extend(space::check_for_all_users(
+            own.map(|place| &*place.path),
+            &site,
+        )?);
+    }
     // Enroot's paths differ from user to user, and root's say nothing of the others'.
     if !enroot::places_files(&site) {
         findings.extend(store::check_place(place, &site, slurm.as_ref()));

@@ -4,21 +4,21 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use indicatif::HumanBytes;
 use rustix::fs::StatVfsMountFlags;
 
 use super::cleaners::cleaned_directory;
 use super::report::{Finding, Topic};
 use super::slurm::Slurm;
+use super::space;
 use crate::config::site::Site;
 use crate::environment::Environment;
-use crate::store::{DiskSpace, SITE, Store, location, root_squash};
+use crate::store::{SITE, Store, location, root_squash};
 
 const MOVE: &str = "set `path` under [store] in pyxis.toml to a directory on";
 
 /// Where the caller's store is, or would be made.
 pub struct Place {
-    path: PathBuf,
+    pub path: PathBuf,
     /// The nearest directory that exists.
     pub nearest: PathBuf,
 }
@@ -68,36 +68,10 @@ pub fn check_shared_directories(site: &Site, slurm: Option<&Slurm>) -> Vec<Findi
 }
 
 fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding>> {
-    if place.path.exists() {
-        Store::open(&place.path, &site.settings)?;
-    }
+    let open = || Store::open(&place.path, &site.settings);
+    let store = place.path.exists().then(open).transpose()?;
+    let mut findings = Vec::from_iter(space::check_own(&place.path, store.as_ref(), site)?);
     let (path, disk) = (place.path.display(), rustix::fs::statvfs(&place.nearest)?);
-    let [free, size] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks * disk.f_frsize);
-    let space = format!(
-        "{path} has {} free of {}",
-        HumanBytes(free),
-        HumanBytes(size)
-    );
-    let min_free = site.settings.store.min_free;
-    let mut findings = vec![match free < min_free.bytes_of(size) {
-        false => Topic::Store.ok(space),
-        true => Topic::Store.warning(
-            format!("{space}, less than min_free ({min_free}), so images are evicted at once"),
-            format!("run `pyxis prune --all-users`, lower min_free, or {MOVE} a larger disk"),
-        ),
-    }];
-    let room = DiskSpace::of(&place.nearest)?;
-    if room.free.inodes < room.min_free(&site.settings.store).inodes
-        && free >= min_free.bytes_of(size)
-    {
-        findings.push(Topic::Store.warning(
-            format!(
-                "{path} has {} inodes free of {}, so images are evicted at once",
-                room.free.inodes, room.capacity.inodes
-            ),
-            format!("remove containers, or {MOVE} a disk with more inodes"),
-        ));
-    }
     let missing = place.path.strip_prefix(&place.nearest)?;
     if let Some(directory) = cleaned_directory(&place.nearest.canonicalize()?.join(missing)) {
         findings.push(Topic::Store.warning(

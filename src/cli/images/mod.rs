@@ -2,8 +2,10 @@
 
 mod fetch;
 mod inspect;
-mod manage;
+mod list;
+mod prune;
 pub(super) mod push;
+mod verify;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -23,11 +25,11 @@ pub enum Command {
     /// Print the digest that an image's name points to
     Digest(fetch::Resolve),
     /// List the images that need no download
-    Images(manage::List),
+    Images(list::List),
     /// Remove images: by default, those that the site's limits ask for
-    Prune(manage::Prune),
+    Prune(prune::Prune),
     /// Check the store's images for damage
-    Verify(manage::Verify),
+    Verify(verify::Verify),
 }
 
 impl Command {

@@ -5,8 +5,10 @@ pub mod note;
 pub mod peers;
 
 use std::fs::File;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use pyxis_base::event::EventReport;
 use tracing::{info, warn};
 
 use self::note::Note;
@@ -22,7 +24,7 @@ use crate::processors;
 use crate::runtime::namespaces::detach_every_tmpfs;
 use crate::runtime::processes;
 use crate::store::container::{
-    Container, ContainerId, Lower, PREFIX, SetupLock, rescue, rescue_name, undo_rescue,
+    Container, ContainerId, Lower, SetupLock, rescue, rescue_name, undo_rescue,
 };
 use crate::store::location::is_store;
 use crate::store::{ImageLost, Overwrite, Pusher, SaveTarget, Store};
@@ -31,8 +33,27 @@ use crate::store::{ImageLost, Overwrite, Pusher, SaveTarget, Store};
 #[error("an earlier node of the step saves to the same file")]
 struct Superseded;
 
+enum Outcome {
+    Written,
+    Superseded,
+}
+
+/// slurmstepd logs the save, with the values that this writes to standard output.
 pub(super) fn run(channel: &Channel) -> Result<()> {
     let save: Save = channel.collect()?.context("no request came")?;
+    let report = EventReport(std::io::stdout().as_fd().try_clone_to_owned()?.into());
+    report.add(save.container.shown_name());
+    report.add(save.path.display());
+    let outcome = save_and_note(&save);
+    match &outcome {
+        Ok(Outcome::Written) => {}
+        Ok(Outcome::Superseded) => report.add(Superseded),
+        Err(error) => report.add(format_args!("{error:#}")),
+    }
+    outcome.map(drop)
+}
+
+fn save_and_note(save: &Save) -> Result<Outcome> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(save.umask));
     // A mistake in the site's settings is no reason to lose the user's work.
     let settings = save.store.site().map(|site| site.settings);
@@ -45,13 +66,13 @@ pub(super) fn run(channel: &Channel) -> Result<()> {
     let kept = store.as_ref().ok().and_then(|store| save.keep(store));
 
     let peers = (save.node.as_ref()).map(|node| Peers::new(&save.directory, &save.path, node));
-    let mut note = Note::open(&save);
+    let mut note = Note::open(save);
     let outcome = match store {
         Ok(store) => save.run(&store, kept, &settings.save, &mut note, peers.as_ref()),
         Err(error) => Err(save.explain_store(error, &mut note)),
     };
     match &outcome {
-        Ok(()) => note.remove(),
+        Ok(_) => note.remove(),
         Err(_) => note.fail(),
     }
     peers.inspect(Peers::finish);
@@ -102,22 +123,23 @@ impl Save {
         settings: &SaveSettings,
         note: &mut Note,
         peers: Option<&Peers>,
-    ) -> Result<()> {
+    ) -> Result<Outcome> {
         peers.inspect(|peers| peers.confirm());
         let is_superseded = peers.is_some_and(Peers::has_earlier_soon);
         let kept = match kept {
             Some(kept) => kept,
-            None if is_superseded => return Ok(()),
+            None if is_superseded => return Ok(Outcome::Superseded),
             None => return Err(self.lost(note)),
         };
+        let mut outcome = Outcome::Superseded;
         if !is_superseded {
             note.advise(self.advice(&kept.id, advice::unless_deleted));
             match self.write(store, &kept, settings, note, peers) {
-                Ok(()) => info!(
-                    "exported container {} to {}",
-                    self.name(),
-                    self.path.display()
-                ),
+                Ok(()) => {
+                    let (name, path) = (self.container.shown_name(), self.path.display());
+                    info!("exported container {name} to {path}");
+                    outcome = Outcome::Written;
+                }
                 Err(error) if error.is::<Superseded>() => {}
                 Err(error) => return Err(self.explain(error, store, &kept.id, note)),
             }
@@ -129,14 +151,7 @@ impl Save {
         {
             warn!("cannot remove the container {}: {error:#}", kept.id.label());
         }
-        Ok(())
-    }
-
-    fn name(&self) -> String {
-        match &self.container {
-            ContainerId::Named(name) => name.to_string(),
-            unnamed => format!("{PREFIX}{}", unnamed.label()),
-        }
+        Ok(outcome)
     }
 
     /// Names the container, so that it stays if this process is killed.

@@ -3,25 +3,33 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
+use pyxis_base::event::Event;
 use pyxis_base::step_ipc::Slot;
 use pyxis_spank::Task;
 use rustix::thread::CpuSet;
 
 use super::request::StepContext;
 use super::save::PlannedSave;
+use super::start_log::StartLog;
 use super::step::Step;
 use super::{frameworks, prefetch};
-use crate::config::Settings;
 use crate::environment::{Change, Environment};
 use crate::helper::Program;
 use crate::launch::{self, Launched, Launcher};
-use crate::messages::{JoinInfo, StepInfo, UnsavedCheck};
+use crate::messages::{StepInfo, UnsavedCheck};
 use crate::plugin::arguments::Scope;
 use crate::plugin::inheritance::export_from_container;
 use crate::store::{Placement, pin_known_digest};
 
-/// Returns the join info for the other tasks, and this one's variables.
-pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, Environment)> {
+pub struct Started {
+    /// The leader's own variables.
+    pub variables: Environment,
+    /// The line for slurmd's log.
+    pub event: Event,
+}
+
+/// Starts the container, and posts the join info for the other tasks.
+pub fn start(task: &Task, step: &Step, job: &Environment, log: &StartLog) -> Result<Started> {
     let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());
     let context = StepContext {
         task,
@@ -30,9 +38,8 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         directory,
     };
     let mut request = context.request()?;
+    log.begin(&request);
     let save = PlannedSave::of(&context, request.image.as_ref())?;
-
-    let warns_of_unsaved = warns_of_unsaved(step)?;
 
     let store = Placement::open_for_job(&step.site, job)?;
     if let Some((image, check)) = request.image.as_mut().zip(step.prepared.prefetch.as_ref())
@@ -46,7 +53,7 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
     let launcher = Launcher::new(&step.site, job, store, program, Some(&step.prepared.ipc))?;
     let mut launched = launch::start(&launcher, &request)?;
 
-    let digest = launched.digest.clone().filter(|_| launched.is_new);
+    let digest = launched.record.digest.clone().filter(|_| launched.is_new);
     // What a step starts with Slurm's commands must not run on the host, or in another image.
     let components =
         match step.job_components.is_empty() && !request.host_programs.commands.is_empty() {
@@ -68,24 +75,21 @@ pub fn start(task: &Task, step: &Step, job: &Environment) -> Result<(JoinInfo, E
         variables: StepInfo::variables_file(&variables)?,
         gpus: launched.join_info.gpus.clone(),
     });
-    if warns_of_unsaved {
+    let by_default = launcher.further_settings.warnings.unsaved;
+    if step.options.save.is_none() && step.further_options.warn_unsaved.unwrap_or(by_default) {
         launched.keep.unsaved = unsaved_check(&context, &launched, &variables);
     }
     let request = (save.as_ref().map(|save| save.request(&context, &launched))).transpose()?;
+    let event = log.describe(&launched);
     let join_info = launched.hand_over(&launcher)?;
     if let Some((save, request)) = save.zip(request) {
         step.prepared.ipc.post(Slot::Save, &request)?;
         save.confirm(&request);
     }
-    Ok((join_info, variables))
-}
-
-fn warns_of_unsaved(step: &Step) -> Result<bool> {
-    match step.further_options.warn_unsaved {
-        _ if step.options.save.is_some() => Ok(false),
-        Some(chosen) => Ok(chosen),
-        None => Ok(Settings::load_warnings(&step.site.paths.settings)?.unsaved),
+    if task.local_task_count()? > 1 {
+        step.prepared.ipc.post(Slot::JoinInfo, &join_info)?;
     }
+    Ok(Started { variables, event })
 }
 
 /// Call this in the container. Returns `None` if it has no files of its own, or they outlast the step.

@@ -10,6 +10,7 @@ mod leader;
 mod prefetch;
 mod request;
 mod save;
+mod start_log;
 mod step;
 mod task;
 

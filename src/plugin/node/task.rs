@@ -2,13 +2,13 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
-use pyxis_base::step_ipc::Slot;
+use anyhow::{Context, Result, anyhow};
 use pyxis_spank::{Reported, Task};
 use pyxis_stepd::{ContainerStep, Prepared, oom_score};
 
 use super::barrier::{self, Role};
 use super::leader::{self, task_variables};
+use super::start_log::StartLog;
 use super::step::Step;
 use super::{host_programs, prefetch};
 use crate::channel::read_whole;
@@ -25,13 +25,13 @@ pub fn start_task(task: &Task) -> Result<()> {
     job.apply(gres::mark_script(&given, task.step_id()?.kind().is_script()).as_slice());
     let variables = match pyxis_stepd::prepared(task)? {
         Prepared::OnHost => job,
-        Prepared::Failed(error) => return fail_once(&job, error),
+        Prepared::Failed(error) => return fail_once(task, &job, error),
         Prepared::Inspected { report, container } => {
             let report: Report = serde_json::from_slice(&read_whole(report)?)
                 .context("the step's options could not be passed to its tasks")?;
             match report {
                 Ok(inspected) => start_inspected(task, job, inspected, container.as_deref())?,
-                Err(error) => return fail_once(&job, &error),
+                Err(error) => return fail_once(task, &job, &error),
             }
         }
     };
@@ -39,11 +39,13 @@ pub fn start_task(task: &Task) -> Result<()> {
 }
 
 /// Every task fails, and one on each node says why.
-fn fail_once(job: &Environment, error: &str) -> Result<()> {
-    match job.text("SLURM_LOCALID") {
-        None | Some("0") => bail!("{error}"),
-        Some(_) => Err(Reported.into()),
+fn fail_once(task: &Task, job: &Environment, error: &str) -> Result<()> {
+    if job.text("SLURM_LOCALID").is_some_and(|id| id != "0") {
+        return Err(Reported.into());
     }
+    let error = anyhow!("{error}");
+    StartLog::new(task, None)?.fail(&error);
+    Err(error)
 }
 
 /// Returns the task's variables.
@@ -77,14 +79,20 @@ fn start_inspected(
             task_variables(&job, &join_info.variables, &own_gpus)
         }
         Role::Leader => {
+            let log = StartLog::new(task, Some(&prepared.start_report))?;
             let step = Step::load(task, &job, container, job_components, prepared);
-            let started = step.and_then(|step| lead(task, &step, &job));
+            let started = step.and_then(|step| leader::start(task, &step, &job, &log));
             // After a failure too, the cleanups must be in their fd stores before this task ends.
             let flushed = prepared.ipc.flush();
-            let started = started.and_then(|variables| Ok(flushed.map(|()| variables)?));
+            let started = started.and_then(|started| Ok(flushed.map(|()| started)?));
+            // No task runs its command before the line is in the log.
+            match &started {
+                Ok(started) => log.succeed(&started.event),
+                Err(error) => log.fail(error),
+            }
             prepared.prefetch.iter().for_each(prefetch::end);
             barrier::finish(prepared, started.is_ok())?;
-            started?
+            started?.variables
         }
     };
     // Only now, since the daemons would have inherited the score.
@@ -93,13 +101,5 @@ fn start_inspected(
             .context("cannot set the task's oom_score_adj")?;
     }
     host_programs::replace_script_launcher()?;
-    Ok(variables)
-}
-
-fn lead(task: &Task, step: &Step, job: &Environment) -> Result<Environment> {
-    let (join_info, variables) = leader::start(task, step, job)?;
-    if task.local_task_count()? > 1 {
-        step.prepared.ipc.post(Slot::JoinInfo, &join_info)?;
-    }
     Ok(variables)
 }

@@ -10,7 +10,7 @@ mod save_check;
 use std::ffi::{OsStr, OsString};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use pyxis_spank::Submit;
 use tracing::warn;
 
@@ -179,10 +179,12 @@ fn check(submit: &Submit, options: &JobOptions) -> Result<()> {
         return Ok(());
     }
     submit.arguments()?;
-    let parsed = Options::parse(
-        options,
-        &Site::load(SitePaths::default())?.settings.registries,
-    )?;
+    let site = Site::load(SitePaths::default())?;
+    let parsed = Options::parse(options, &site.settings.registries)?;
+    if let Some(image) = &parsed.image {
+        (image.check_not_denied(&site.further_settings()?.denied))
+            .with_context(|| format!("cannot use {image}"))?;
+    }
     FurtherOptions::parse(options)?;
     if !submit.is_srun() {
         image_check::warn_of_bad_file(&parsed, options);

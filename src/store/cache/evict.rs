@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::fs::FlockOperation;
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::bases::is_a_base;
@@ -50,7 +51,7 @@ impl Goal<'_> {
 }
 
 /// What eviction did.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Pruned {
     pub removed: Vec<String>,
     pub bytes: u64,
@@ -58,6 +59,14 @@ pub struct Pruned {
     pub kept: Vec<String>,
     /// Whether the limits are met.
     pub fits: bool,
+}
+
+impl Pruned {
+    pub(crate) fn include(&mut self, other: Self) {
+        self.removed.extend(other.removed);
+        self.kept.extend(other.kept);
+        self.bytes += other.bytes;
+    }
 }
 
 /// Deletes what finished and dead steps have left, and evicts if that may be due. A failure is
@@ -141,8 +150,7 @@ impl<'a> Eviction<'a> {
         }
         let layers = CacheEntry::list(store, Area::Layers)?;
         let all = candidates.iter().chain(&layers);
-        let add = |sum, entry: &CacheEntry| sum + entry.usage();
-        let size = all.fold(Usage::default(), add);
+        let size: Usage = all.map(CacheEntry::usage).sum();
         let needed: HashSet<&String> = self.images.values().flatten().collect();
         let (layers, unneeded): (Vec<_>, _) =
             layers.into_iter().partition(|l| needed.contains(&l.name));
@@ -159,7 +167,9 @@ impl<'a> Eviction<'a> {
             candidates.retain(|entry| age(entry.last_use) > days(1));
             let own_layers = candidates.iter().flat_map(CacheEntry::layers);
             let own_layers = own_layers.filter_map(|name| layers.get(name).copied());
-            removable = (candidates.iter().chain(own_layers)).fold(Usage::default(), add);
+            removable = (candidates.iter().chain(own_layers))
+                .map(CacheEntry::usage)
+                .sum();
         }
         if matches!(goal, Goal::SpaceOrNothing(_) | Goal::SpareSpace(_))
             && !removable.covers(excess)
@@ -233,7 +243,7 @@ impl<'a> Eviction<'a> {
     }
 }
 
-fn is_locked(path: &Path) -> bool {
+pub(super) fn is_locked(path: &Path) -> bool {
     let lock = |file| rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive);
     let file = File::options().read(true).write(true).open(path);
     file.is_ok_and(|file| lock(file).is_err())

@@ -10,5 +10,6 @@ pub(super) mod partial;
 pub(super) mod record;
 pub(super) mod room;
 pub(super) mod staged;
+pub(super) mod usage;
 pub(super) mod verify;
 pub(super) mod verify_file;

@@ -40,6 +40,20 @@ impl InUseLock {
     }
 }
 
+impl Container {
+    /// Whether a process mounts, reads or sets up the container just now. This creates no file.
+    pub(crate) fn is_in_use(&self) -> bool {
+        let try_lock = |name| {
+            let path = self.path().join(name);
+            match lock_existing(&path, FlockOperation::NonBlockingLockExclusive) {
+                Ok(None) if path.exists() => None,
+                other => Some(other),
+            }
+        };
+        try_lock(SETUP_LOCK).is_none_or(|_setup_lock| try_lock(IN_USE_LOCK).is_none())
+    }
+}
+
 /// A container's setup lock, with the operations that need it.
 pub struct SetupLock {
     pub id: ContainerId,

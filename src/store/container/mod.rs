@@ -3,15 +3,18 @@
 mod cleanup;
 mod directory;
 mod id;
+mod idle;
 mod image_file;
 mod locks;
 mod lower;
 mod name;
 mod removal;
+mod usage;
 
 pub use self::cleanup::{remove_or_rescue, rescue, rescue_name, sweep_containers, undo_rescue};
 pub use self::directory::{Container, JobRun, Record};
 pub use self::id::ContainerId;
+pub(crate) use self::idle::remove_idle;
 pub use self::image_file::ImageFile;
 pub use self::locks::{InUseLock, SetupLock};
 pub use self::lower::Lower;

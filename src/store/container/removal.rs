@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Container, ContainerId, InUseLock, SetupLock};
+use super::{Container, ContainerId, InUseLock, PREFIX, SetupLock};
 use crate::store::Store;
 
 /// The label of a container that has been removed while in use.
@@ -24,6 +24,13 @@ pub(crate) fn remove(store: &Store, lock: SetupLock, timeout: Duration) -> Resul
 impl ContainerId {
     pub(crate) fn is_removed(&self) -> bool {
         !self.is_named() && self.label() == REMOVED
+    }
+
+    /// The name in listings and in the log. Scripts look for the prefix, so a removed container does
+    /// not get it.
+    pub(crate) fn shown_name(&self) -> String {
+        let has_prefix = !self.is_named() && !self.is_removed();
+        format!("{}{}", if has_prefix { PREFIX } else { "" }, self.label())
     }
 }
 

@@ -18,11 +18,13 @@ use self::stack::fetch_image;
 use super::cache::entry;
 use super::cache::evict::apply_limits;
 use super::cache::room::retry_with_room;
+use super::denial::check_image;
 use super::heartbeat_lock::HeartbeatLock;
 use super::image_directory::{ImageDirectory, Owner, find_image_file};
 use super::lease::ImageLost;
 use super::lookup::pin_known_digest;
 use super::{ImageId, PullRequest, Store, TemporarySpace};
+use crate::config::denied::DenyList;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::image::{Digest, Origin, RetryPolicy, Source, is_outage};
@@ -83,13 +85,17 @@ impl<'a> Pull<'a> {
     }
 
     fn run(&self, on_download: &dyn Fn()) -> Result<Digest> {
+        let denied = &self.site.further_settings()?.denied;
+        self.request.source.check_not_denied(denied)?;
         let digest = self.resolve()?;
+        // Without the pin, the job can try again once its user has mended the image.
+        let unpin = |_: &anyhow::Error| self.unpin();
+        check_image(self.store, &digest, &self.request.platform, denied).inspect_err(unpin)?;
         let id = ImageId::of(&digest, &self.request.platform);
         if !self.reserve(&id)? {
             self.warn_of_damage(&id);
             on_download();
-            // Without the pin, the job can try again once its user has mended the image.
-            self.fetch(&digest).inspect_err(|_| self.unpin())?;
+            self.fetch(&digest, denied).inspect_err(unpin)?;
         }
         // The name only lets the image stand in during an outage, so a failure here is harmless.
         if self.store.has_image(&id) {
@@ -231,7 +237,7 @@ impl<'a> Pull<'a> {
             .map(|(_, digest)| digest)
     }
 
-    fn fetch(&self, digest: &Digest) -> Result<()> {
+    fn fetch(&self, digest: &Digest, denied: &DenyList) -> Result<()> {
         let (store, platform) = (self.store, &self.request.platform);
         let id = ImageId::of(digest, platform);
         // Its holder keeps the lock while it writes the image for the other nodes.
@@ -256,7 +262,7 @@ impl<'a> Pull<'a> {
                     store,
                     self.request,
                     digest,
-                    origin,
+                    (origin, denied),
                     (self.progress, on_file),
                 )
             })

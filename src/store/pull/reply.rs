@@ -8,12 +8,14 @@ use crate::image::{Digest, Platform};
 use crate::store::image_directory::find_image_file;
 use crate::store::{ImageId, Store};
 
-/// This release reads only the digest. The rest is for a step that still runs the 0.1.0 plugin.
+/// This release reads neither `id` nor `path`. They are for a step that still runs the 0.1.0 plugin.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum PullReply {
     Stored {
         id: ImageId,
         digest: Digest,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_downloaded: bool,
     },
     File {
         #[serde(with = "crate::bytes_as_text")]
@@ -23,14 +25,23 @@ pub enum PullReply {
 }
 
 impl PullReply {
-    pub fn new(store: &Store, digest: Digest, platform: &Platform) -> Self {
+    pub fn new(store: &Store, digest: Digest, platform: &Platform, has_downloaded: bool) -> Self {
         let id = ImageId::of(&digest, platform);
         if !store.has_image(&id)
             && let Some(path) = find_image_file(&store.settings().store, &id)
         {
             return Self::File { path, digest };
         }
-        Self::Stored { id, digest }
+        Self::Stored {
+            id,
+            digest,
+            has_downloaded,
+        }
+    }
+
+    /// A node that has waited for another's download starts from a file, and has made none.
+    pub fn has_downloaded(&self) -> bool {
+        matches!(self, Self::Stored { has_downloaded, .. } if *has_downloaded)
     }
 
     pub fn into_digest(self) -> Digest {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 use super::layers::{OnFile, OpenBlob, distinct, fetch_layers};
 use super::stored_layer::{METADATA, ROOT, StoredLayer};
+use crate::config::denied::DenyList;
 use crate::image::layer::{LayerMetadata, Member, Stack, WhiteoutFormat};
 use crate::image::{Digest, Documents, Origin, settings_files};
 use crate::progress::Progress;
@@ -23,10 +24,11 @@ pub(in crate::store) fn fetch_image(
     store: &Store,
     request: &PullRequest,
     digest: &Digest,
-    origin: &Origin,
+    (origin, denied): (&Origin, &DenyList),
     observers: (&Progress, OnFile),
 ) -> Result<Vec<File>> {
     let (manifest, documents) = origin.describe(digest, &request.platform)?;
+    denied.check_digest(&manifest.digest)?;
     let destination = store.image_path(&ImageId::of(digest, &request.platform));
     let layers = StoredLayer::all(
         store,

@@ -24,6 +24,7 @@ use super::prune::prune_directories;
 use super::pull::stack::fetch_image;
 use super::worker::work_as;
 use super::{ImageId, Pruned, PullRequest, Selection, Store, root_squash};
+use crate::config::denied::DenyList;
 use crate::config::site::Site;
 use crate::config::store::StoreSettings;
 use crate::environment::Environment;
@@ -88,6 +89,7 @@ pub fn pull_site(
     let settings = &site.settings.store;
     let parent = scope.parent(settings)?;
     request.check(&site.settings)?;
+    let denied = &site.further_settings()?.denied;
     make_open_to_all(settings.root())
         .with_context(|| format!("cannot create {}", settings.root().display()))?;
     let (local, images) = (
@@ -102,6 +104,7 @@ pub fn pull_site(
         let pull = SitePull {
             request,
             site,
+            denied,
             environment: credentials.install()?,
             store: Store::open(&workspace.home.join("store"), &site.settings)?,
             images: &images,
@@ -130,6 +133,7 @@ pub fn pull_site(
 struct SitePull<'a> {
     request: &'a PullRequest,
     site: &'a Site,
+    denied: &'a DenyList,
     environment: Environment,
     store: Store,
     images: &'a ImageDirectory,
@@ -139,11 +143,13 @@ impl SitePull<'_> {
     /// Leaves `partial` empty if the site has the image already, and it is not damaged.
     fn run(&self, partial: &File, progress: &Progress) -> Result<Reply> {
         let (source, scratch) = (&self.request.source, self.store.scratch()?);
+        source.check_not_denied(self.denied)?;
         let origin = Origin::open(source, self.site, &self.environment, scratch.path())?;
         let digest = match source.digest() {
             Some(given) => given.clone(),
             None => origin.current_digest(RetryPolicy::Full)?,
         };
+        self.denied.check_digest(&digest)?;
         let id = ImageId::of(&digest, &self.request.platform);
         let is_there = self.images.has(&id);
         let damage = is_there
@@ -159,7 +165,7 @@ impl SitePull<'_> {
                 &self.store,
                 self.request,
                 &digest,
-                &origin,
+                (&origin, self.denied),
                 (progress, &|_| ()),
             )?;
             let written = write_image(&self.store, &id, partial, progress);
@@ -175,8 +181,8 @@ impl SitePull<'_> {
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         match self.request.source {
             _ if is_full_disk(&error) => error.context(
-                "a disk is full (run `pyxis prune --site`, or have `path` or `shared_cache` under \
-                 [store] in pyxis.toml name a larger one)",
+                "a disk is full (`pyxis doctor` tells what fills the node's; `path` and `shared_cache` \
+                 under [store] in pyxis.toml choose the disks)",
             ),
             Source::Registry(_) => error,
             _ => error.context(

@@ -21,6 +21,7 @@ pub mod gpus;
 mod http;
 mod image;
 mod layer;
+pub mod manual;
 mod process;
 mod registry;
 mod registry_storage;
@@ -35,5 +36,6 @@ pub use cluster::{
 pub use http::{Fault, FaultyProxy, Message, TokenService, Tunnel, start_socks_proxy};
 pub use image::{Format, Image, Index, Manifest, Pushable};
 pub use layer::{Compression, Layer};
+pub use manual::example;
 pub use process::{Output, Running, check, wait_for, wait_until};
 pub use registry::{Auth, Registry, RegistryBuilder, Request};

@@ -1,0 +1,41 @@
+//! Removes the named containers that nothing has used for as long as the site allows.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Container, ContainerId, SetupLock, rescue_name};
+use crate::store::Store;
+use crate::store::cache::evict::Pruned;
+use crate::store::disk::age;
+
+/// Moves them into the trash. The container of a failed save stays, as it has the only copy of a job's work.
+pub(crate) fn remove_idle(store: &Store, limit: Option<Duration>) -> Result<Pruned> {
+    let (Some(limit), mut pruned) = (limit, Pruned::default()) else {
+        return Ok(Pruned::default());
+    };
+    let is_idle = |container: &Container| {
+        container.last_use().is_some_and(|time| age(time) > limit)
+            && container.unsaved_step().is_none()
+    };
+    for name in store.container_names()? {
+        let id = ContainerId::Named(name);
+        let container = store.container(&id);
+        if !is_idle(&container) || id.label().starts_with(&rescue_name("")) {
+            continue;
+        }
+        // A step that wants the container would wait for this under the lock.
+        let bytes = container.usage(None).bytes;
+        if let Some(lock) = SetupLock::try_acquire(store, &id)?
+            && lock.is_unused()?
+            && is_idle(&container)
+        {
+            lock.discard(store)?;
+            pruned
+                .removed
+                .push(format!("the idle container {}", id.label()));
+            pruned.bytes += bytes;
+        }
+    }
+    Ok(pruned)
+}
