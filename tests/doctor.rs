@@ -91,6 +91,23 @@ fn a_healthy_node_passes_for_root_and_for_a_user_and_keeps_no_trace() {
 }
 
 #[test]
+fn a_slurm_that_drops_the_plugins_log_lines_is_found() {
+    let nowhere = [
+        "warning",
+        "lines about container starts",
+        "set SlurmdLogFile",
+    ];
+    let without_file = "sed -i /SlurmdLogFile/d /etc/slurm/slurm.conf";
+    after(without_file, nowhere);
+    after("echo SlurmdDebug=Error >>/etc/slurm/slurm.conf", nowhere);
+    let syslog = "echo SlurmdSyslogDebug=info >>/etc/slurm/slurm.conf";
+    assert_complaints(
+        in_private(&format!("{without_file}; {syslog}; pyxis doctor --json")),
+        &[],
+    );
+}
+
+#[test]
 fn a_machine_without_slurm_passes() {
     let output = in_private(&format!("rm -r /etc/slurm; {AS_ALICE} pyxis doctor"));
     assert!(output.success().contains("no slurm.conf found"));

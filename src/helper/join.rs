@@ -99,7 +99,7 @@ pub fn jobs(container: &Container) -> BTreeSet<u32> {
 }
 
 /// This waits for no answer, so a suspended keeper counts at once.
-pub(super) fn has_live_keeper(container: &Container) -> bool {
+pub fn has_live_keeper(container: &Container) -> bool {
     connections(container, sockets(container)).next().is_some()
 }
 

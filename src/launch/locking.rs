@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use indicatif::HumanDuration;
 use tracing::{info, warn};
 
 use super::request::{ContainerRequest, ImageRequest, Mode};
-use crate::config::FurtherSettings;
-use crate::config::store::days;
+use crate::config::denied::DenyList;
 use crate::helper::join;
 use crate::messages::{RunningContainer, StepServer};
-use crate::store::container::{ContainerId, InUseLock, JobRun, Record, SetupLock};
+use crate::store::container::{
+    ContainerId, InUseLock, JobRun, Record, SetupLock, take_removal_note,
+};
 use crate::store::{Store, denial, is_being_copied};
 
 /// The last user of a container may still be writing it to the disk, or exporting it.
@@ -55,7 +57,7 @@ impl LockedContainer {
         store: &Store,
         request: &ContainerRequest,
         image: Option<&ImageRequest>,
-        settings: &FurtherSettings,
+        denied: &DenyList,
     ) -> Result<Self> {
         let (name, given, may_be_label, mode, run) = match request {
             ContainerRequest::Unnamed(label) => {
@@ -91,6 +93,15 @@ impl LockedContainer {
             .map(|setup_lock| setup_lock.container.record())
             .transpose()?
             .flatten();
+        if record.is_none()
+            && let Some(time) = take_removal_note(store, name)
+        {
+            warn!(
+                "the container {given} was removed {} ago, as it had been idle for longer than this \
+                 site's max_container_idle_days",
+                HumanDuration(time)
+            );
+        }
         let (setup_lock, record) = match (setup_lock, record) {
             (Some(setup_lock), Some(record)) => (setup_lock, record),
             _ if mode == Mode::Exec => bail!(not_running()),
@@ -99,12 +110,12 @@ impl LockedContainer {
             }
             _ => bail!(
                 "the container {given} does not exist on this node: {}",
-                (store.whereabouts(name)).unwrap_or_else(|| advice_on_missing(settings))
+                (store.whereabouts(name)).unwrap_or("name an image to create it".into())
             ),
         };
 
         if let Err(denial) =
-            denial::check_container(store, (&setup_lock.container, &record), &settings.denied)
+            denial::check_container(store, (&setup_lock.container, &record), denied)
         {
             bail!(
                 "the container {given} was made from {}, and {denial:#}; `pyxis export {}` still \
@@ -166,14 +177,6 @@ impl LockedContainer {
             state: State::New { creator },
         })
     }
-}
-
-fn advice_on_missing(settings: &FurtherSettings) -> String {
-    let limit = settings.max_container_idle.map(|time| {
-        let count = time.as_secs() / days(1).as_secs();
-        format!(" (this site removes containers that have been idle for {count} days)")
-    });
-    format!("name an image to create it{}", limit.unwrap_or_default())
 }
 
 /// Takes the setup lock of the running unnamed container that has `label`.

@@ -18,7 +18,7 @@ use super::hooks::HookOutput;
 use super::launcher::Launcher;
 use super::locking::{LockedContainer, State};
 use super::plan::{self, ContainerInputs, StepInputs};
-use super::request::{Request, StartupMode};
+use super::request::{ContainerRequest, Request, StartupMode};
 use super::rootfs_setup::RootfsSetup;
 use super::rootfs_source::{RootfsSource, Served};
 use super::setup_op::SetupOp;
@@ -36,7 +36,7 @@ use crate::runtime::accounts::Account;
 use crate::runtime::namespaces::{Isolation, Namespaces};
 use crate::runtime::plan::Mount;
 use crate::runtime::standard;
-use crate::store::container::{Container, ImageFile, Record, SetupLock};
+use crate::store::container::{Container, ContainerId, ImageFile, Record, SetupLock};
 use crate::store::location::share_a_disk;
 
 /// A container that this process is inside of. Other steps wait for its setup lock until
@@ -82,6 +82,10 @@ pub fn start(launcher: &Launcher, request: &Request) -> Result<Launched> {
 fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launched> {
     let Launcher { store, trace, .. } = launcher;
     if store.is_nearly_full() {
+        if let ContainerRequest::Named { name, .. } = &request.container {
+            // Otherwise the sweep could remove it as idle.
+            Container::refresh_records(store.container(&ContainerId::Named(name.clone())).path());
+        }
         launcher.sweep()?;
     }
     let shares_spool_disk =
@@ -99,7 +103,7 @@ fn start_with_our_umask(launcher: &Launcher, request: &Request) -> Result<Launch
         store,
         &request.container,
         request.image.as_ref(),
-        &launcher.further_settings,
+        &launcher.further_settings.denied,
     )?;
     trace.phase("locking the container");
     let (source, record) = RootfsSource::open(launcher, &mut locked, request, image)?;

@@ -2,11 +2,15 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::Duration;
 
 use super::Store;
 use super::disk::lack_of_room;
 use super::disk_use::{DiskUse, Reader};
 use super::space::DiskSpace;
+
+/// An error must not wait for millions of files to be counted.
+const TIME_TO_COUNT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -24,7 +28,7 @@ impl Store {
         let Ok(mut disk) = DiskUse::of(path, DiskSpace::floor) else {
             return error;
         };
-        disk.add_store(self);
+        disk.add_store(self, TIME_TO_COUNT);
         let (reader, cause) = match kind {
             ErrorKind::QuotaExceeded => {
                 (Reader::UserOverQuota, " for you, as your quota is used up")

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::cache::evict::{Goal, Pruned, evict};
 use super::cache::listing::CacheEntry;
-use super::container::{remove_idle, sweep_containers};
+use super::container::{remove_idle, sweep_unnamed};
 use super::disk::age;
 use super::image_directory::{ImageDirectory, Owner, renew_holds};
 use super::inventory::{Listed, list_directory, list_stored};
@@ -124,14 +124,14 @@ pub(crate) fn prune_with_containers(
     selection: &Selection,
     site: &Site,
 ) -> Result<Pruned> {
-    let swept = sweep_containers(store);
     let limit = site.further_settings()?.max_container_idle;
-    let idle = remove_idle(
-        store,
-        limit.filter(|_| matches!(selection, Selection::OverLimits)),
-    );
+    let limit = limit.filter(|_| matches!(selection, Selection::OverLimits));
+    // A container that cannot be removed is no reason to keep the images.
+    let warn = |error: &anyhow::Error| warn!("{error:#}");
+    let _ = sweep_unnamed(store).inspect_err(warn);
+    let idle = remove_idle(store, limit).inspect_err(warn);
     let mut pruned = prune(store, selection)?;
-    pruned.include(swept.and(idle)?);
+    pruned.include(idle.unwrap_or_default());
     Ok(pruned)
 }
 

@@ -118,7 +118,8 @@ fn running_and_queued_jobs_and_stored_containers_outlast_an_upgrade() {
     alice
         .run("srun -w node1 --container-name=kept true")
         .fails_with("this site has denied busybox");
-    let export = "srun -w node1 pyxis export pyxis_kept; unsquashfs -cat pyxis_kept.sqsh note";
+    let export =
+        "srun -w node1 pyxis export pyxis_kept; srun --container-image=./pyxis_kept.sqsh cat /note";
     assert_eq!(alice.run(export).success(), "kept");
     cluster.assert_no_drained_node();
     cluster.assert_nothing_left_of(&alice);

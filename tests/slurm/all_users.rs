@@ -227,3 +227,24 @@ pyxis_idle +- +- +5\.\d\d MiB +\d+ \w+ +\d+ \w+ ago$";
     );
     step.wait().success();
 }
+
+#[test]
+fn root_removes_the_container_that_a_dead_step_has_left() {
+    let cluster = start(Cluster::builder().nodes(1));
+    let (alice, node) = (cluster.user("alice"), cluster.node(1));
+    alice
+        .run(&format!("{BUSYBOX} --container-name=a true"))
+        .success();
+    assert_tidy(&cluster, &alice);
+    node.run(&format!(
+        "cd {}; mv containers/pyxis_a steps/7.0+dead",
+        store_of(&alice)
+    ))
+    .success();
+    assert_eq!(
+        columns(&table(node, "pyxis list --all-users")[1..], &[1, 2]),
+        ["pyxis_7.0|-"]
+    );
+    node.run("pyxis remove --user alice -f pyxis_7.0").success();
+    assert_tidy(&cluster, &alice);
+}

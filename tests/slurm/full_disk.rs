@@ -69,6 +69,14 @@ fn a_container_is_named_to_its_owner_and_to_root_and_their_advice_works() {
             "`pyxis remove NAME`",
         ];
         assert_says(&pull(&alice), &own, &["prune", "admin"]);
+        // The container that a start fails in is not a running one.
+        node.run("cat /dev/zero >/var/lib/pyxis/foreign || true")
+            .success();
+        let restart =
+            alice.run("srun --container-name=big --container-mounts=/etc/hosts:/new true");
+        assert_says(&restart.fails_with("is full").stderr, &own, &["running"]);
+        node.run("rm /var/lib/pyxis/foreign").success();
+        cluster.assert_clean();
         assert_says(&doctor(&alice.on(node)), &own, &["prune", "admin"]);
         let others = ["other users and programs take", "ask the admin"];
         assert_says(&pull(&bob), &others, &["pyxis_", "remove", "prune"]);
@@ -80,7 +88,7 @@ fn a_container_is_named_to_its_owner_and_to_root_and_their_advice_works() {
                 "(pyxis_big of alice: 89.",
                 "`pyxis remove --user USER NAME`",
             ],
-            &["prune", "outside"],
+            &["prune", "outside", "your"],
         );
         node.run("pyxis remove --user alice -f pyxis_big").success();
         bob.run("srun --container-image=large true").success();
@@ -121,8 +129,8 @@ fn running_containers_images_inodes_and_foreign_files_each_get_their_own_advice(
             "so pulls fail: files outside the stores take 6",
             "`du -x`",
             "unused images take 3",
-            "(alice: 3",
-            "`pyxis prune --all-users --all`",
+            "(docker.io/library/large:latest of alice: 3",
+            "`pyxis prune --all-users IMAGE`",
         ],
         &["containers", "site"],
     );

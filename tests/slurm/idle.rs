@@ -24,7 +24,7 @@ fn idle_containers_go_only_under_the_setting_and_never_those_with_work_in_hand()
     let named = |name| format!("{BUSYBOX} --container-name={name}");
     let (cancelled, job) = hold_job(&alice, &named("cancelled"), "");
     alice.run(&format!("scancel --signal=KILL {job}")).success();
-    assert_ne!(cancelled.wait().code, 0);
+    wait_until("the step is killed", || cancelled.has_ended());
     alice
         .run(&format!("{} true; mkdir out", named("reused")))
         .success();
@@ -64,11 +64,14 @@ fn idle_containers_go_only_under_the_setting_and_never_those_with_work_in_hand()
         names(&cluster, &alice) == all[1..]
     });
     assert_eq!(running.wait().lines(), ["ready", "/etc/os-release"]);
-    alice
-        .run("srun --container-name=cancelled true")
-        .fails_with("have been idle for 14 days");
     assert_tidy(&cluster, &alice);
     assert_eq!(names(&cluster, &alice), all[1..]);
+    let again = || alice.run(&format!("{} true", named("cancelled")));
+    again()
+        .says("the container cancelled was removed")
+        .says("max_container_idle_days")
+        .success();
+    assert!(!again().stderr.contains("removed"));
 }
 
 #[test]
@@ -105,4 +108,25 @@ fn the_daily_prune_and_roots_command_reach_users_who_run_nothing() {
         ]
     );
     assert_tidy(&cluster, &alice);
+}
+
+#[test]
+fn the_sweep_before_a_start_on_a_full_disk_spares_that_starts_container() {
+    let mount = "mount --mkdir -t tmpfs -o size=100M,mode=755 disk /var/lib/pyxis";
+    let builder = Cluster::builder().nodes(1).node_setup(mount);
+    let cluster = start(builder.settings("[store]\nmax_container_idle_days = 1\n"));
+    let (alice, named) = (
+        cluster.user("alice"),
+        format!("{BUSYBOX} --container-name=box"),
+    );
+    alice
+        .run(&format!("{named} sh -c 'echo work >/note'"))
+        .success();
+    assert_tidy(&cluster, &alice);
+    backdate(&cluster, &alice, 2);
+    cluster
+        .node(1)
+        .run("fallocate -l 95M /var/lib/pyxis/foreign")
+        .success();
+    assert_eq!(alice.run(&format!("{named} cat /note")).success(), "work");
 }

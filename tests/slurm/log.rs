@@ -52,7 +52,8 @@ fn each_node_logs_one_line_for_a_start_with_its_gpus_and_slurmd_logs_the_version
         .push("library/busybox", &fixtures::busybox());
     let alice = cluster.user("alice");
     let (first, _) = hold_job(&cluster.user("bob"), "srun -w node1 --gres=gpu:1", "");
-    let (step, job) = hold_job(&alice, &format!("{BUSYBOX} -N2 -n8 --gres=gpu:2"), "");
+    let step = hold(&alice, &format!("{BUSYBOX} -N2 -n8 --gres=gpu:2"), "", "");
+    let job = alice.run("squeue --me -h -o %i").success();
     // The lines are there while the step runs.
     for (node, gpus) in cluster.nodes().iter().zip(["1,2", "0,1"]) {
         assert_eq!(
@@ -130,10 +131,10 @@ fn a_failed_start_is_logged_once_whatever_has_stopped_it() {
         .fails_with("no upper case");
     user.write(
         ".config/enroot/hooks.d/wait.sh",
-        "#!/bin/sh\necho waiting; exec sleep 600\n",
+        "#!/bin/sh\necho hooked; exec sleep 600\n",
     );
     let mut step = user.spawn(&format!("{srun} --container-image=busybox true"));
-    step.wait_for_output("waiting");
+    step.wait_for_output("hooked");
     user.run("scancel --me --signal=KILL").success();
     assert_ne!(step.wait().code, 0);
 

@@ -41,7 +41,7 @@ pub fn end_task(root: &Root, step: &ContainerStep) -> Result<()> {
     if let Ok(status) = root.task_status() {
         step.kill_watch.note_last_task(status);
     }
-    step.start_report.log_if_killed(|| step.subject());
+    step.start_report.log_if_killed(&step.subject());
     let saved = save(step);
     step.ipc.cut_lifeline();
     let deadline = Instant::now() + DAEMONS_TIMEOUT;
@@ -65,15 +65,17 @@ fn save(step: &ContainerStep) -> Result<()> {
     if request.is_empty() {
         return Ok(());
     }
-    let (report, start) = (memory_file("save")?, Instant::now());
-    let output = report.try_clone()?.into();
+    // The save matters more than its line in the log.
+    let (report, start) = (memory_file("save").map(EventReport).ok(), Instant::now());
+    let output = report.as_ref().and_then(|report| report.0.try_clone().ok());
+    let output = output.map_or_else(Stdio::null, Stdio::from);
     let status = await_helper(step, Work::Save, (request, output), ("the save", advice));
     let outcome = match &status {
         Ok(status) if status.success() => SaveOutcome::Success,
         Ok(_) => SaveOutcome::Failure,
         Err(error) => SaveOutcome::Stopped(format!("{error:#}")),
     };
-    (step.subject()).log_save(&EventReport(report), outcome, start.elapsed());
+    (step.subject()).log_save(report.as_ref(), outcome, start.elapsed());
     status.map(drop)
 }
 

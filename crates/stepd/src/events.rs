@@ -7,26 +7,18 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
-use nix::unistd::User;
 use pyxis_base::channel::memory_file;
 use pyxis_base::event::{Event, EventReport};
 use pyxis_spank::{StepId, log_event};
 
 /// The step and the user that an event is about.
 pub struct Subject {
-    id: StepId,
-    uid: u32,
-    name: String,
+    pub id: StepId,
+    pub uid: u32,
+    pub name: String,
 }
 
 impl Subject {
-    /// This asks the host's name service, so a task calls it before it enters a container.
-    pub fn new(id: StepId, uid: u32) -> Self {
-        let account = User::from_uid(uid.into()).ok().flatten();
-        let name = account.map(|account| account.name).unwrap_or_default();
-        Self { id, uid, name }
-    }
-
     /// Slurm's own facts come first, since it may cut a line short for syslog.
     pub fn event(&self, name: &'static str) -> Event {
         (Event::new(name).with("job", self.id.job))
@@ -41,8 +33,13 @@ impl Subject {
     }
 
     /// The helper's `report` has the container, the target, and why it has written nothing.
-    pub(crate) fn log_save(&self, report: &EventReport, outcome: SaveOutcome, time: Duration) {
-        let [container, target, reason] = report.values();
+    pub(crate) fn log_save(
+        &self,
+        report: Option<&EventReport>,
+        outcome: SaveOutcome,
+        time: Duration,
+    ) {
+        let [container, target, reason] = report.map(EventReport::values).unwrap_or_default();
         let (result, reason) = match outcome {
             SaveOutcome::Success if reason.is_empty() => ("ok", None),
             SaveOutcome::Success => ("skipped", None),
@@ -69,7 +66,8 @@ pub(crate) enum SaveOutcome {
     Stopped(String),
 }
 
-/// Tells root what the leader is starting, and whether it has logged the outcome.
+/// Tells root whose container the leader is starting, and whether it has logged the outcome. Root must
+/// not wait for the name service at a step's end, when Slurm counts the time until it drains the node.
 pub struct StartReport(EventReport);
 
 impl StartReport {
@@ -77,8 +75,13 @@ impl StartReport {
         memory_file("start").map(EventReport).map(Self)
     }
 
+    /// The leader calls this and the next two once each, in this order.
+    pub fn name_user(&self, name: &str) {
+        self.0.add(name);
+    }
+
     /// Takes the container's name and the image, either of which may be empty.
-    pub fn begin(&self, request: &[String; 2]) {
+    pub fn name_request(&self, request: &[String; 2]) {
         request.iter().for_each(|value| self.0.add(value));
     }
 
@@ -86,12 +89,17 @@ impl StartReport {
         self.0.add("logged");
     }
 
+    pub(crate) fn user_name(&self) -> String {
+        let [name] = self.0.values();
+        name
+    }
+
     /// Call this when all tasks have ended.
-    pub(crate) fn log_if_killed(&self, subject: impl FnOnce() -> Subject) {
-        let [container, image, logged] = self.0.values();
+    pub(crate) fn log_if_killed(&self, subject: &Subject) {
+        let [_, container, image, logged] = self.0.values();
         if logged.is_empty() {
             let error = "the step ended before its container had started";
-            subject().log_failed_start(&[container, image], error);
+            subject.log_failed_start(&[container, image], error);
         }
     }
 }

@@ -64,7 +64,11 @@ impl ContainerStep {
     }
 
     pub(crate) fn subject(&self) -> Subject {
-        Subject::new(self.id, self.helpers.user.uid)
+        Subject {
+            id: self.id,
+            uid: self.helpers.user.uid,
+            name: self.start_report.user_name(),
+        }
     }
 }
 

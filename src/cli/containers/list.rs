@@ -106,7 +106,7 @@ impl Listed {
     fn of(store: &Store, id: &ContainerId) -> Self {
         let container = store.container(id);
         let record = container.record().ok().flatten().unwrap_or_default();
-        let in_use = container.is_in_use();
+        let in_use = join::has_live_keeper(&container);
         let last_use = container.last_use().filter(|_| !in_use);
         Self {
             name: id.shown_name(),

@@ -73,9 +73,13 @@ impl Remove {
 
 fn remove_of_owner(site: &Site, owner: &StoreOwner, name: &str, is_forced: bool) -> Result<()> {
     let find = || {
-        let stores = own_stores(site)?.into_iter();
-        let mut found =
-            stores.flat_map(|store| require_exactly(&store, name).map(|id| (store, id)));
+        let find_in = |store: Store| {
+            let mut unnamed = store.unnamed_containers().ok()?.into_iter();
+            // The listing also shows those of suspended and dead steps.
+            let id = unnamed.find(|id| id.shown_name() == name);
+            Some((id.or_else(|| require_exactly(&store, name).ok())?, store))
+        };
+        let mut found = own_stores(site)?.into_iter().filter_map(find_in);
         found.next().with_context(|| {
             format!(
                 "{} has no container {name:?} on this node: see `pyxis list --all-users`",
@@ -88,7 +92,7 @@ fn remove_of_owner(site: &Site, owner: &StoreOwner, name: &str, is_forced: bool)
         return Ok(());
     }
     let jobs = owner.ask(OWNER_TIMEOUT, || {
-        let (store, id) = find()?;
+        let (id, store) = find()?;
         let jobs = join::jobs(&store.container(&id));
         lock_and_remove(&store, &id)?;
         delete_removed(&store).map(|()| jobs)

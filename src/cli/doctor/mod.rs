@@ -18,6 +18,7 @@ use self::slurm::Slurm;
 use super::output::print;
 use crate::config::site::{Site, SitePaths};
 use crate::environment::Environment;
+use crate::store::disk_use::Reader;
 
 #[derive(Args)]
 pub struct Doctor {
@@ -53,7 +54,9 @@ fn examine(environment: &Environment, user: Option<&str>) -> Result<Vec<Finding>
     });
     let place = store::Place::find(&site, environment);
     findings.extend(kernel::check(place.as_ref().ok()));
-    if rustix::process::geteuid().is_root() {
+    let is_root = rustix::process::geteuid().is_root();
+    let reader = if is_root { Reader::Root } else { Reader::User };
+    if is_root {
         let own = place.as_ref().ok().filter(|_| !enroot::places_files(&site));
         findings.extend(space::check_for_all_users(
             own.map(|place| &*place.path),
@@ -62,12 +65,19 @@ fn examine(environment: &Environment, user: Option<&str>) -> Result<Vec<Finding>
     }
     // Enroot's paths differ from user to user, and root's say nothing of the others'.
     if !enroot::places_files(&site) {
-        findings.extend(store::check_place(place, &site, slurm.as_ref()));
+        findings.extend(store::check_place(place, &site, slurm.as_ref(), reader));
     }
     findings.extend(store::check_shared_directories(&site, slurm.as_ref()));
-    findings.extend(enroot::check(&site, slurm.as_ref(), environment, user)?);
+    findings.extend(enroot::check(
+        &site,
+        slurm.as_ref(),
+        environment,
+        user,
+        reader,
+    )?);
     if let Some(slurm) = &slurm {
         findings.push(slurm.check_release());
+        findings.extend(slurm.check_log());
         findings.extend(plugstack::check(slurm));
     } else if findings.iter().all(|finding| finding.topic != Topic::Slurm) {
         findings.push(Topic::Slurm.ok("no slurm.conf found, so only the pyxis command is checked"));

@@ -84,6 +84,21 @@ impl Slurm {
         }
     }
 
+    /// Under systemd, slurmstepd sends nothing to syslog unless `SlurmdSyslogDebug` asks for that.
+    pub fn check_log(&self) -> Option<Finding> {
+        const BELOW_INFO: [&str; 6] = ["quiet", "fatal", "error", "0", "1", "2"];
+        let has_info = |level: &str| !BELOW_INFO.contains(&&*level.to_ascii_lowercase());
+        let has_file = self.setting("SlurmdLogFile").is_some();
+        let is_logged = (has_file && self.setting("SlurmdDebug").is_none_or(has_info))
+            || self.setting("SlurmdSyslogDebug").is_some_and(has_info);
+        (!is_logged).then(|| {
+            Topic::Slurm.warning(
+                "slurm.conf may send the lines about container starts and saves nowhere",
+                "set SlurmdLogFile with SlurmdDebug=info, or SlurmdSyslogDebug=info",
+            )
+        })
+    }
+
     /// Not from srun, which would stop at a refused plugin.
     fn version(&self) -> Option<String> {
         ["sinfo", "slurmd"].into_iter().find_map(|program| {

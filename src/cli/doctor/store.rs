@@ -12,6 +12,7 @@ use super::slurm::Slurm;
 use super::space;
 use crate::config::site::Site;
 use crate::environment::Environment;
+use crate::store::disk_use::Reader;
 use crate::store::{SITE, Store, location, root_squash};
 
 const MOVE: &str = "set `path` under [store] in pyxis.toml to a directory on";
@@ -38,9 +39,14 @@ impl Place {
     }
 }
 
-pub fn check_place(place: Result<Place>, site: &Site, slurm: Option<&Slurm>) -> Vec<Finding> {
+pub fn check_place(
+    place: Result<Place>,
+    site: &Site,
+    slurm: Option<&Slurm>,
+    reader: Reader,
+) -> Vec<Finding> {
     place
-        .and_then(|place| disk(&place, site, slurm))
+        .and_then(|place| disk(&place, site, slurm, reader))
         .unwrap_or_else(|error| {
             let fix = format!("mend that, or {MOVE} a local disk");
             vec![Topic::Store.fault(format!("{error:#}"), fix)]
@@ -67,10 +73,10 @@ pub fn check_shared_directories(site: &Site, slurm: Option<&Slurm>) -> Vec<Findi
     findings
 }
 
-fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>) -> Result<Vec<Finding>> {
+fn disk(place: &Place, site: &Site, slurm: Option<&Slurm>, reader: Reader) -> Result<Vec<Finding>> {
     let open = || Store::open(&place.path, &site.settings);
     let store = place.path.exists().then(open).transpose()?;
-    let mut findings = Vec::from_iter(space::check_own(&place.path, store.as_ref(), site)?);
+    let mut findings = Vec::from_iter(space::check_own(&place.path, store, site, reader)?);
     let (path, disk) = (place.path.display(), rustix::fs::statvfs(&place.nearest)?);
     let missing = place.path.strip_prefix(&place.nearest)?;
     if let Some(directory) = cleaned_directory(&place.nearest.canonicalize()?.join(missing)) {

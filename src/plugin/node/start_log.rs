@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::time::Instant;
 
 use anyhow::Result;
+use nix::unistd::{Uid, User};
 use pyxis_base::event::Event;
 use pyxis_spank::{Task, log_event};
 use pyxis_stepd::{StartReport, Subject};
@@ -20,11 +21,18 @@ pub struct StartLog {
 }
 
 impl StartLog {
-    /// Call this on the host.
+    /// This asks the host's name service, so call it before entering the container.
     pub fn new(task: &Task, report: Option<&'static StartReport>) -> Result<Self> {
+        let (began, id, uid) = (Instant::now(), task.step_id()?, Uid::current());
+        let account = User::from_uid(uid).ok().flatten();
+        let (uid, name) = (
+            uid.as_raw(),
+            account.map(|account| account.name).unwrap_or_default(),
+        );
+        report.inspect(|report| report.name_user(&name));
         Ok(Self {
-            began: Instant::now(),
-            subject: Subject::new(task.step_id()?, rustix::process::getuid().as_raw()),
+            began,
+            subject: Subject { id, uid, name },
             request: OnceCell::new(),
             report,
         })
@@ -67,7 +75,7 @@ impl StartLog {
 
     fn request_or(&self, first: [String; 2]) -> &[String; 2] {
         self.request.get_or_init(|| {
-            self.report.inspect(|report| report.begin(&first));
+            self.report.inspect(|report| report.name_request(&first));
             first
         })
     }

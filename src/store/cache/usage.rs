@@ -1,6 +1,6 @@
-//! How much room a store's images take, by whether eviction could free it.
+//! How much room a store's images take, and whether eviction could free it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use anyhow::Result;
 
@@ -14,38 +14,41 @@ use crate::store::space::Usage;
 
 #[derive(Default)]
 pub struct CacheUsage {
-    /// The images that are in use or under a container, with their layers.
-    pub needed: Usage,
-    pub unused: Usage,
+    pub images: Vec<ImageUsage>,
     /// The layers of no image, which a failed pull leaves.
     pub loose: Usage,
 }
 
+pub struct ImageUsage {
+    pub label: String,
+    /// Whether it is in use, or under a container.
+    pub is_needed: bool,
+    /// A layer that several images have counts for one of them, and for a needed one if there is one.
+    pub usage: Usage,
+}
+
 impl CacheUsage {
     pub fn of(store: &Store) -> Result<Self> {
-        let mut images = CacheEntry::list(store, Area::Images)?;
-        images.extend(CacheEntry::list(store, Area::Copies)?);
+        let mut entries = CacheEntry::list(store, Area::Images)?;
+        entries.extend(CacheEntry::list(store, Area::Copies)?);
         let is_needed = |entry: &CacheEntry| {
             [RECORD, COPY]
                 .iter()
                 .any(|file| is_locked(&entry.path.join(file)))
                 || is_a_base(store, entry).unwrap_or(true)
         };
-        let (needed, unused): (Vec<_>, Vec<_>) = images.into_iter().partition(is_needed);
-        let [of_needed, of_unused]: [HashSet<_>; 2] =
-            [&needed, &unused].map(|images| images.iter().flat_map(CacheEntry::layers).collect());
-        let mut usage = Self {
-            needed: needed.iter().map(CacheEntry::usage).sum(),
-            unused: unused.iter().map(CacheEntry::usage).sum(),
-            loose: Usage::default(),
+        let mut entries = Vec::from_iter(entries.iter().map(|entry| (is_needed(entry), entry)));
+        entries.sort_by_key(|&(is_needed, _)| !is_needed);
+        let layers = CacheEntry::list(store, Area::Layers)?;
+        let mut layers: HashMap<_, _> = layers.iter().map(|l| (&l.name, l.usage())).collect();
+        let describe = |(is_needed, entry): (bool, &CacheEntry)| ImageUsage {
+            label: entry.label(),
+            is_needed,
+            usage: entry.usage() + entry.layers().filter_map(|name| layers.remove(name)).sum(),
         };
-        for layer in CacheEntry::list(store, Area::Layers)? {
-            *match &layer.name {
-                name if of_needed.contains(name) => &mut usage.needed,
-                name if of_unused.contains(name) => &mut usage.unused,
-                _ => &mut usage.loose,
-            } += layer.usage();
-        }
-        Ok(usage)
+        Ok(Self {
+            images: entries.into_iter().map(describe).collect(),
+            loose: layers.into_values().sum(),
+        })
     }
 }

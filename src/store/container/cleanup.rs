@@ -18,7 +18,15 @@ pub fn sweep_containers(store: &Store) -> Result<()> {
         !container.exists() || container.temporary_area().exists()
     };
     let named = named.map(ContainerId::Named).filter(is_due);
-    let all = named.chain(store.unnamed_containers()?);
+    sweep_each(store, named.chain(store.unnamed_containers()?))
+}
+
+/// Removes the containers that dead steps have left.
+pub(crate) fn sweep_unnamed(store: &Store) -> Result<()> {
+    sweep_each(store, store.unnamed_containers()?.into_iter())
+}
+
+fn sweep_each(store: &Store, all: impl Iterator<Item = ContainerId>) -> Result<()> {
     let outcomes: Vec<_> = all.map(|id| sweep_container(store, &id)).collect();
     outcomes.into_iter().collect()
 }

@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Container, ContainerId, SetupLock, rescue_name};
+use super::{Container, ContainerId, ContainerName, SetupLock, rescue_name};
+use crate::config::store::days;
 use crate::store::Store;
 use crate::store::cache::evict::Pruned;
-use crate::store::disk::age;
+use crate::store::disk::{age, make_private_directory, modified, remove_where, touch};
+
+/// Holds an empty file for each removed container, by which its next step can tell its user.
+const NOTES: &str = "expired";
+const NOTE_LIFETIME: Duration = days(365);
 
 /// Moves them into the trash. The container of a failed save stays, as it has the only copy of a job's work.
 pub(crate) fn remove_idle(store: &Store, limit: Option<Duration>) -> Result<Pruned> {
@@ -31,6 +36,9 @@ pub(crate) fn remove_idle(store: &Store, limit: Option<Duration>) -> Result<Prun
             && is_idle(&container)
         {
             lock.discard(store)?;
+            let notes = store.path().join(NOTES);
+            remove_where(&notes, |_, age| age > NOTE_LIFETIME);
+            let _ = make_private_directory(&notes).and_then(|()| touch(&notes.join(id.label())));
             pruned
                 .removed
                 .push(format!("the idle container {}", id.label()));
@@ -38,4 +46,11 @@ pub(crate) fn remove_idle(store: &Store, limit: Option<Duration>) -> Result<Prun
         }
     }
     Ok(pruned)
+}
+
+/// How long ago the container of this name was removed as idle. Only the first call learns that.
+pub(crate) fn take_removal_note(store: &Store, name: &ContainerName) -> Option<Duration> {
+    let note = store.path().join(NOTES).join(name.as_str());
+    let time = modified(&note)?;
+    std::fs::remove_file(note).ok().map(|()| age(time))
 }

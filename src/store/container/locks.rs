@@ -41,16 +41,16 @@ impl InUseLock {
 }
 
 impl Container {
-    /// Whether a process mounts, reads or sets up the container just now. This creates no file.
-    pub(crate) fn is_in_use(&self) -> bool {
-        let try_lock = |name| {
-            let path = self.path().join(name);
-            match lock_existing(&path, FlockOperation::NonBlockingLockExclusive) {
-                Ok(None) if path.exists() => None,
-                other => Some(other),
-            }
+    /// Whether a process has the container mounted, or reads it. This creates no file.
+    ///
+    /// A container that is being set up does not count, since the caller may be the failed start.
+    pub(in crate::store) fn is_in_use(&self) -> bool {
+        let how = FlockOperation::NonBlockingLockExclusive;
+        let Ok(Some(_setup_lock)) = lock_existing(&self.path().join(SETUP_LOCK), how) else {
+            return false;
         };
-        try_lock(SETUP_LOCK).is_none_or(|_setup_lock| try_lock(IN_USE_LOCK).is_none())
+        let path = self.path().join(IN_USE_LOCK);
+        matches!(lock_existing(&path, how), Ok(None)) && path.exists()
     }
 }
 

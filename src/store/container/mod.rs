@@ -11,10 +11,11 @@ mod name;
 mod removal;
 mod usage;
 
+pub(crate) use self::cleanup::sweep_unnamed;
 pub use self::cleanup::{remove_or_rescue, rescue, rescue_name, sweep_containers, undo_rescue};
 pub use self::directory::{Container, JobRun, Record};
 pub use self::id::ContainerId;
-pub(crate) use self::idle::remove_idle;
+pub(crate) use self::idle::{remove_idle, take_removal_note};
 pub use self::image_file::ImageFile;
 pub use self::locks::{InUseLock, SetupLock};
 pub use self::lower::Lower;

@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use super::measure::{Content, DiskUse, Share};
 use crate::store::space::Usage;
 
-/// How many containers or owners are named for one kind of content.
+/// How many containers or images are named for one kind of content.
 const MOST_NAMED: usize = 3;
 
 /// Who gets the advice, which decides what they can do.
@@ -77,9 +77,9 @@ impl DiskUse {
             Vec::from_iter(self.shares.iter().filter(|share| share.content == content));
         shares.sort_by_key(|share| Reverse(self.amount(share.usage)));
         let describe = |share: &Share| {
-            let name = match (&share.container, &share.owner) {
-                (Some(container), Some(owner)) => format!("{container} of {owner}"),
-                (container, owner) => container.clone().or(owner.clone())?,
+            let name = match (share.name.as_ref()?, &share.owner) {
+                (name, Some(owner)) => format!("{name} of {owner}"),
+                (name, None) => name.clone(),
             };
             let (name, amount) = (
                 name.replace(char::is_control, "?"),
@@ -125,7 +125,7 @@ impl DiskUse {
                     _ => "other users and programs",
                 };
                 let uncounted = if self.is_partial {
-                    " or files that were not counted in time"
+                    " or files that could not be counted"
                 } else {
                     ""
                 };
@@ -147,9 +147,15 @@ fn remedy(content: Content, reader: Reader) -> Option<&'static str> {
         (Content::RunningContainers, _) => {
             "delete files in the running containers, or end their jobs"
         }
-        (Content::UnusedImages, Reader::Root) => "run `pyxis prune --all-users --all`",
-        (Content::UnusedImages, _) => "run `pyxis prune --all` on this node",
-        (Content::NeededImages, _) => "remove the containers that are based on those images",
+        // Not `--all`, since a built image cannot be fetched again.
+        (Content::UnusedImages, Reader::Root) => "run `pyxis prune --all-users IMAGE`",
+        (Content::UnusedImages, _) => "run `pyxis prune IMAGE` on this node",
+        (Content::NeededImages, Reader::Root) => {
+            "remove the containers that `pyxis list --all-users` shows with those images"
+        }
+        (Content::NeededImages, _) => {
+            "remove the containers that `pyxis list --json` shows with those images"
+        }
         (Content::UnfinishedWork, Reader::Root) => {
             "run `pyxis prune --all-users` if no job is at that work"
         }

@@ -18,9 +18,6 @@ use crate::store::space::{DiskSpace, Usage};
 use crate::store::walk::usage_of;
 use crate::store::{Store, ballast};
 
-/// For one store. An error must not wait for millions of files to be counted.
-const TIME_TO_COUNT: Duration = Duration::from_secs(5);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Content {
     IdleContainers,
@@ -37,7 +34,8 @@ pub(super) enum Content {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Share {
     pub content: Content,
-    pub container: Option<String>,
+    /// That of a container or an image.
+    pub name: Option<String>,
     pub owner: Option<String>,
     pub usage: Usage,
 }
@@ -53,8 +51,8 @@ pub struct DiskUse {
     /// Unlike the capacity less the free room, this leaves out what is reserved for root.
     pub(super) used: Usage,
     pub(super) shares: Vec<Share>,
-    /// Whether there was too little time to count some files, which then seem to be others'.
-    pub(super) is_partial: bool,
+    /// Whether some files could not be counted, and so seem to be others'.
+    pub is_partial: bool,
 }
 
 impl DiskUse {
@@ -81,26 +79,10 @@ impl DiskUse {
         self.device == other.device
     }
 
-    /// Measures the parts of `store` that are on this disk. What cannot be read is left out.
-    pub fn add_store(&mut self, store: &Store) {
-        let deadline = Instant::now() + TIME_TO_COUNT;
-        if share_a_disk(store.cache_path(), &self.path) {
-            let cache = CacheUsage::of(store).unwrap_or_default();
-            let areas = [Area::Scratch, Area::Partial, Area::Trash].map(|area| store.area(area));
-            let staged = areas
-                .iter()
-                .map(|area| usage_of(area, Some(deadline)))
-                .sum();
-            self.add(Content::NeededImages, None, cache.needed);
-            self.add(Content::UnusedImages, None, cache.unused);
-            self.add(Content::UnfinishedWork, None, cache.loose + staged);
-        }
+    /// Measures the parts of `store` that are on this disk, within about `time`.
+    pub fn add_store(&mut self, store: &Store, time: Duration) {
+        let end = Instant::now() + time;
         if share_a_disk(store.path(), &self.path) {
-            self.add(
-                Content::Ballast,
-                None,
-                usage_of(&store.path().join(ballast::DIRECTORY), None),
-            );
             let named = store.container_names().into_iter().flatten();
             let unnamed = store.unnamed_containers().into_iter().flatten();
             for id in unnamed.chain(named.map(ContainerId::Named)) {
@@ -110,10 +92,45 @@ impl DiskUse {
                     (false, true) => (Content::IdleContainers, Some(id.shown_name())),
                     (false, false) => (Content::UnfinishedWork, None),
                 };
-                self.add(content, name, container.usage(Some(deadline)));
+                self.add_tree(content, name, end, |deadline| container.usage(deadline));
+            }
+            let ballast = store.path().join(ballast::DIRECTORY);
+            self.add_tree(Content::Ballast, None, end, |deadline| {
+                usage_of(&ballast, deadline)
+            });
+        }
+        if share_a_disk(store.cache_path(), &self.path) {
+            let cache = CacheUsage::of(store).inspect_err(|_| self.is_partial = true);
+            let CacheUsage { images, loose } = cache.unwrap_or_default();
+            for image in images {
+                let content = if image.is_needed {
+                    Content::NeededImages
+                } else {
+                    Content::UnusedImages
+                };
+                self.add(content, Some(image.label), image.usage);
+            }
+            self.add(Content::UnfinishedWork, None, loose);
+            for area in [Area::Scratch, Area::Partial, Area::Trash].map(|area| store.area(area)) {
+                self.add_tree(Content::UnfinishedWork, None, end, |deadline| {
+                    usage_of(&area, deadline)
+                });
             }
         }
-        self.is_partial |= Instant::now() > deadline;
+    }
+
+    /// A tree gets half of the time that is left, so that one with many files does not hide the rest.
+    fn add_tree(
+        &mut self,
+        content: Content,
+        name: Option<String>,
+        end: Instant,
+        measure: impl FnOnce(Option<Instant>) -> Usage,
+    ) {
+        let now = Instant::now();
+        let deadline = now + end.saturating_duration_since(now) / 2;
+        self.add(content, name, measure(Some(deadline)));
+        self.is_partial |= Instant::now() >= deadline;
     }
 
     pub fn add_site_images(&mut self, site: &Site) {
@@ -138,10 +155,10 @@ impl DiskUse {
         self.shares.extend(other.shares);
     }
 
-    fn add(&mut self, content: Content, container: Option<String>, usage: Usage) {
+    fn add(&mut self, content: Content, name: Option<String>, usage: Usage) {
         self.shares.push(Share {
             content,
-            container,
+            name,
             owner: None,
             usage,
         });

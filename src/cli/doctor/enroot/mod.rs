@@ -18,6 +18,7 @@ use super::slurm::Slurm;
 use crate::config::enroot::read;
 use crate::config::site::Site;
 use crate::environment::Environment;
+use crate::store::disk_use::Reader;
 use crate::store::{Placement, work_as};
 use crate::sys::process::Credentials;
 
@@ -30,13 +31,20 @@ pub fn check(
     slurm: Option<&Slurm>,
     environment: &Environment,
     user: Option<&str>,
+    reader: Reader,
 ) -> Result<Vec<Finding>> {
     let scripts = slurm.map(SlurmScripts::read).unwrap_or_default();
     let examine = || {
         let job = job_variables();
         let examine = || -> Result<_> {
             let mut findings = settings::check(site, &job)?;
-            findings.extend(paths::check(site, &job, slurm, scripts.make_directories())?);
+            findings.extend(paths::check(
+                site,
+                &job,
+                slurm,
+                scripts.make_directories(),
+                reader,
+            )?);
             findings.extend(drop_ins::check(site, &job)?);
             Ok(findings)
         };
@@ -45,7 +53,7 @@ pub fn check(
             vec![Topic::Enroot.fault(format!("{error:#}"), fix)]
         })
     };
-    let is_root = rustix::process::geteuid().is_root();
+    let is_root = reader == Reader::Root;
     ensure!(
         is_root || user.is_none(),
         "only root can check for another user: leave out --user"

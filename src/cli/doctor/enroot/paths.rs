@@ -12,6 +12,7 @@ use crate::cli::doctor::store::{Place, check_place, shared_cache};
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::store::Placement;
+use crate::store::disk_use::Reader;
 use crate::store::location::{Obstacle, in_enroot_directory, is_on_network, nearest_existing};
 
 /// Whether enroot.conf says where jobs keep their containers or their images.
@@ -25,6 +26,7 @@ pub fn check(
     job: &Environment,
     slurm: Option<&Slurm>,
     has_prolog: bool,
+    reader: Reader,
 ) -> Result<Vec<Finding>> {
     let placement = Placement::for_jobs(site, job)?;
     let (mut containers, mut images) = (placement.containers.clone(), placement.images.clone());
@@ -61,7 +63,7 @@ pub fn check(
         containers.display(),
         images.as_ref().unwrap_or(&containers).display()
     )));
-    let check = |store: PathBuf| check_place(Place::at(&store), site, slurm);
+    let check = |store: PathBuf| check_place(Place::at(&store), site, slurm, reader);
     findings.extend([containers].into_iter().chain(images).flat_map(check));
     Ok(findings)
 }
