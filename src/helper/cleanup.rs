@@ -52,7 +52,7 @@ impl Cleanup {
                 // `proctrack/linuxproc` leaves daemons running, and they would keep the mount.
                 processes::kill_all(&mounts)?;
                 drop((mounts, joined));
-                drop(in_use_lock);
+                in_use_lock.release();
                 Ok(())
             }
             Self::Copy(request) => request.run(),

@@ -46,7 +46,7 @@ fn root_sees_and_removes_what_users_have_stored_wherever_that_is() {
         let (step, job) = hold_job(&bob, BUSYBOX, "head -c 10485760 /dev/zero >/a");
         node.run(&format!("scontrol suspend {job}")).success();
         cluster.assert_nothing_left_of(&alice);
-        node.run("find /var/lib/pyxis -path '*/pyxis_work' -prune -exec touch -d '3 days ago' {} {}/record.json ';'").success();
+        node.run("find /var/lib/pyxis -path '*/pyxis_work' -prune -exec touch -d '3 days ago' {} {}/lock ';'").success();
 
         let listed = table(node, "pyxis list --all-users");
         assert_eq!(

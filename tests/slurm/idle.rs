@@ -130,3 +130,21 @@ fn the_sweep_before_a_start_on_a_full_disk_spares_that_starts_container() {
         .success();
     assert_eq!(alice.run(&format!("{named} cat /note")).success(), "work");
 }
+
+/// A keeper that is suspended for days and then killed leaves the same state.
+#[test]
+fn the_end_of_a_step_is_a_use_even_if_its_keeper_has_long_been_dead() {
+    let settings = "[store]\nmax_container_idle_days = 1\n";
+    let cluster = start(Cluster::builder().nodes(1).settings(settings));
+    let alice = cluster.user("alice");
+    let step = hold(&alice, &format!("{BUSYBOX} --container-name=box"), "", "");
+    kill(&cluster, &alice, "helper keeper");
+    wait_until("the keeper has gone", || {
+        !(cluster.processes().iter()).any(|process| process.command.contains("helper keeper"))
+    });
+    backdate(&cluster, &alice, 2);
+    step.wait().success();
+    assert_tidy(&cluster, &alice);
+    cluster.node(1).run("pyxis prune --all-users").success();
+    assert_eq!(names(&cluster, &alice), ["pyxis_box"]);
+}

@@ -8,7 +8,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::FlockOperation;
@@ -25,7 +25,7 @@ use crate::store::lock::{lock_existing, pause};
 use crate::store::records::{read_small_file, write_json};
 
 const SETUP_LOCK: &str = "gate";
-const IN_USE_LOCK: &str = "lock";
+pub(super) const IN_USE_LOCK: &str = "lock";
 const STAGED_RECORD: &str = "record.new";
 
 /// A container's in-use lock. It is held while any copy of it is open, in any process.
@@ -33,6 +33,12 @@ const STAGED_RECORD: &str = "record.new";
 pub struct InUseLock(Fd);
 
 impl InUseLock {
+    /// Records the end of a use, which a keeper that was suspended and then killed has not done.
+    pub(crate) fn release(self) {
+        let file = self.0.into_owned().map(File::from);
+        let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
+    }
+
     /// Whether this is the lock of `container`. Returns `None` if that has no lock's file.
     pub(crate) fn is_of(&self, container: &Container) -> Option<bool> {
         let theirs = rustix::fs::stat(container.path().join(IN_USE_LOCK)).ok()?;

@@ -3,7 +3,7 @@
 use std::time::{Instant, SystemTime};
 
 use super::Container;
-use super::directory::RECORD;
+use super::locks::IN_USE_LOCK;
 use crate::store::disk::modified;
 use crate::store::space::Usage;
 use crate::store::walk::usage_of;
@@ -19,9 +19,9 @@ impl Container {
         self.files().metadata().ok()?.created().ok()
     }
 
-    /// A keeper makes and removes its socket in the directory, also in release 0.1.0. It also renews the
-    /// record every hour, which covers a step that was killed.
+    /// A keeper makes and removes its socket in the directory, also in release 0.1.0. It renews the
+    /// lock's file every hour, and so does the cleanup after its step.
     pub(crate) fn last_use(&self) -> Option<SystemTime> {
-        modified(self.path()).max(modified(&self.path().join(RECORD)))
+        modified(self.path()).max(modified(&self.path().join(IN_USE_LOCK)))
     }
 }
