@@ -116,7 +116,7 @@ pub use self::user_store::Store;
 pub use self::users::prune_all_users;
 pub(crate) use self::users::{prune_own, prune_shared_of_all, prune_stores_of_all};
 pub(crate) use self::walk::count_names;
-pub(crate) use self::worker::work_as;
+pub(crate) use self::worker::ask_as;
 #[allow(deprecated)]
 pub use crate::deprecated::root::is_node_sweep_due;
 #[allow(deprecated)]

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::worker::work_as;
+use super::worker::ask_as;
 use super::{Placement, Store};
 use crate::config::site::Site;
 use crate::sys::process::Credentials;
@@ -69,11 +69,10 @@ impl StoreOwner {
     where
         T: Serialize + DeserializeOwned,
     {
-        let reply = work_as(&self.credentials, Some(timeout), || {
+        ask_as(&self.credentials, timeout, || {
             forbid_programs();
-            Ok(serde_json::to_string(&work()?)?)
-        });
-        serde_json::from_str(&reply?).context("the reply of the worker process was cut off")
+            work()
+        })
     }
 
     /// Asks each owner in turn. One owner's failure is a warning, and does not keep the others' replies.

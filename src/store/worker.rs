@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{DumpableBehavior, Signal, WaitId, WaitIdOptions};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::sys::process::{Credentials, Fork};
 
@@ -23,7 +25,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 ///
 /// The user can stop the worker or hold a lock that it needs, so the worker is killed after
 /// `timeout`. Pass `None` only for a uid that no user has.
-pub(crate) fn work_as(
+pub(super) fn work_as(
     user: &Credentials,
     timeout: Option<Duration>,
     work: impl FnOnce() -> Result<String>,
@@ -48,6 +50,16 @@ pub(crate) fn work_as(
     let reply = read_reply(reader, timeout);
     kill_and_reap(worker);
     parse_reply(&reply?)
+}
+
+/// As [`work_as`], for work whose result is a value.
+pub(crate) fn ask_as<T: Serialize + DeserializeOwned>(
+    user: &Credentials,
+    timeout: Duration,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let reply = work_as(user, Some(timeout), || Ok(serde_json::to_string(&work()?)?))?;
+    serde_json::from_str(&reply).context("the reply of the worker process was cut off")
 }
 
 /// Reads until the worker closes the socket. The timeout is for the whole reply.

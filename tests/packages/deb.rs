@@ -4,12 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use testbed::{Cluster, Plugin, example, fixtures};
+use testbed::{Cluster, ClusterBuilder, Plugin, example, fixtures};
 
 use crate::make::{VERSION, make, run_in, scratch};
 
 /// The file names and contents of this version's packages, and of a later version's in `next/`.
-pub static PACKAGES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
+static PACKAGES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
     let out = scratch();
     make(out.path(), "deb PACKAGES=$OUT");
     make(
@@ -21,6 +21,13 @@ pub static PACKAGES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
     names.lines().map(read).collect()
 });
 
+/// Puts [`PACKAGES`] in root's home on every host.
+pub fn with_packages(builder: ClusterBuilder) -> ClusterBuilder {
+    (PACKAGES.iter()).fold(builder, |builder, (name, content)| {
+        builder.file(&format!("/home/root/{name}"), content.clone())
+    })
+}
+
 /// A package with the name and the paths of NVIDIA's.
 const INSTALL_PREDECESSOR: &str = "mkdir -p old/DEBIAN old/usr/share/pyxis; echo >old/usr/share/pyxis/pyxis.conf
     printf 'Package: nvslurm-plugin-pyxis\\nVersion: 0.24\\nArchitecture: all\\n' >old/DEBIAN/control
@@ -31,10 +38,7 @@ fn cluster_on(root: &Path) -> Cluster {
         .nodes(1)
         .root(root)
         .plugin(Plugin::Absent);
-    let with_packages = (PACKAGES.iter()).fold(builder, |builder, (name, content)| {
-        builder.file(&format!("/home/root/{name}"), content.clone())
-    });
-    let cluster = with_packages
+    let cluster = with_packages(builder)
         .host_setup(INSTALL_PREDECESSOR)
         .host_setup(&format!(
             "yes | ({})",

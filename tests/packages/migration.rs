@@ -2,7 +2,7 @@
 
 use testbed::{Cluster, Plugin, Shell, example, fixtures, wait_until};
 
-use crate::deb::PACKAGES;
+use crate::deb::with_packages;
 
 const ENROOT_CONF: &str = "\
 ENROOT_RUNTIME_PATH /run/enroot/user-$(id -u)
@@ -75,9 +75,7 @@ fn two_users_go_on_working_on_a_deepops_site() {
         .executable("/etc/slurm/epilog.d/50-directories", EPILOG)
         .file("/home/root/enroot.conf", ENROOT_CONF)
         .host_setup(INSTALL_PREDECESSORS);
-    let builder = (PACKAGES.iter()).fold(builder, |builder, (name, content)| {
-        builder.file(&format!("/home/root/{name}"), content.clone())
-    });
+    let builder = with_packages(builder);
     let before_restart = [
         example("find /etc/enroot -type l"),
         example("./pyxis-rs-enroot_*.deb"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use testbed::{Cluster, Host, Plugin, example, fixtures, wait_until};
 
-use crate::deb::PACKAGES;
+use crate::deb::with_packages;
 use crate::make::{VERSION, run_in};
 
 const LAST_RELEASE: &str = "1768bec";
@@ -27,9 +27,7 @@ fn cluster_of_last_release() -> Cluster {
     let builder = (Cluster::builder().plugin(Plugin::Absent))
         .root(fixtures::debian_12_root())
         .file("/home/root/old.deb", fs::read(last_release()).unwrap());
-    let builder = (PACKAGES.iter()).fold(builder, |builder, (name, content)| {
-        builder.file(&format!("/home/root/{name}"), content.clone())
-    });
+    let builder = with_packages(builder);
     let cluster = builder
         .host_setup("dpkg --install old.deb")
         .host_setup(&example("ln -sf /usr/share/pyxis/pyxis.conf"))

@@ -16,7 +16,6 @@ use pyxis_spank::arguments::Scope;
 use pyxis_spank::{Root, StepKind, slurm_conf};
 use rustix::process::Pid;
 
-use crate::events::SaveOutcome;
 use crate::helpers::{Helpers, Work};
 use crate::step::ContainerStep;
 use crate::sweep;
@@ -70,12 +69,7 @@ fn save(step: &ContainerStep) -> Result<()> {
     let output = report.as_ref().and_then(|report| report.0.try_clone().ok());
     let output = output.map_or_else(Stdio::null, Stdio::from);
     let status = await_helper(step, Work::Save, (request, output), ("the save", advice));
-    let outcome = match &status {
-        Ok(status) if status.success() => SaveOutcome::Success,
-        Ok(_) => SaveOutcome::Failure,
-        Err(error) => SaveOutcome::Stopped(format!("{error:#}")),
-    };
-    (step.subject()).log_save(report.as_ref(), outcome, start.elapsed());
+    (step.subject()).log_save(report.as_ref(), &status, start.elapsed());
     status.map(drop)
 }
 

@@ -5,8 +5,10 @@
 
 use std::fmt::Display;
 use std::io;
+use std::process::ExitStatus;
 use std::time::Duration;
 
+use anyhow::Result;
 use pyxis_base::channel::memory_file;
 use pyxis_base::event::{Event, EventReport};
 use pyxis_spank::{StepId, log_event};
@@ -36,34 +38,26 @@ impl Subject {
     pub(crate) fn log_save(
         &self,
         report: Option<&EventReport>,
-        outcome: SaveOutcome,
+        status: &Result<ExitStatus>,
         time: Duration,
     ) {
         let [container, target, reason] = report.map(EventReport::values).unwrap_or_default();
-        let (result, reason) = match outcome {
-            SaveOutcome::Success if reason.is_empty() => ("ok", None),
-            SaveOutcome::Success => ("skipped", None),
-            SaveOutcome::Failure => ("failed", Some(reason)),
-            SaveOutcome::Stopped(cause) => ("failed", Some(cause)),
+        let (result, error) = match status {
+            Ok(status) if !status.success() => ("failed", Some(reason)),
+            Ok(_) if reason.is_empty() => ("ok", None),
+            Ok(_) => ("skipped", None),
+            // The helper was killed, or could not be started.
+            Err(error) => ("failed", Some(format!("{error:#}"))),
         };
-        let event = (self.event("save").with("result", result))
+        let mut event = (self.event("save").with("result", result))
             .with("save_ms", time.as_millis())
             .with("container", container)
             .with("target", target);
-        log_event(
-            &reason
-                .into_iter()
-                .fold(event, |event, why| event.with("error", why)),
-        );
+        if let Some(error) = error {
+            event = event.with("error", error);
+        }
+        log_event(&event);
     }
-}
-
-pub(crate) enum SaveOutcome {
-    Success,
-    /// The helper has reported the cause.
-    Failure,
-    /// The helper was killed, or could not be started.
-    Stopped(String),
 }
 
 /// Tells root whose container the leader is starting, and whether it has logged the outcome. Root must

@@ -87,9 +87,11 @@ fn remove_of_owner(site: &Site, owner: &StoreOwner, name: &str, is_forced: bool)
             )
         })
     };
-    owner.ask(OWNER_TIMEOUT, || find().map(drop))?;
-    if !is_forced && !is_confirmed(&format!("{name} of {}", owner.name))? {
-        return Ok(());
+    if !is_forced {
+        owner.ask(OWNER_TIMEOUT, || find().map(drop))?;
+        if !is_confirmed(&format!("{name} of {}", owner.name))? {
+            return Ok(());
+        }
     }
     let jobs = owner.ask(OWNER_TIMEOUT, || {
         let (id, store) = find()?;

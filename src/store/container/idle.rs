@@ -16,13 +16,14 @@ const NOTE_LIFETIME: Duration = days(365);
 
 /// Moves them into the trash. The container of a failed save stays, as it has the only copy of a job's work.
 pub(crate) fn remove_idle(store: &Store, limit: Option<Duration>) -> Result<Pruned> {
-    let (Some(limit), mut pruned) = (limit, Pruned::default()) else {
+    let Some(limit) = limit else {
         return Ok(Pruned::default());
     };
     let is_idle = |container: &Container| {
         container.last_use().is_some_and(|time| age(time) > limit)
             && container.unsaved_step().is_none()
     };
+    let (notes, mut pruned) = (store.path().join(NOTES), Pruned::default());
     for name in store.container_names()? {
         let id = ContainerId::Named(name);
         let container = store.container(&id);
@@ -36,14 +37,15 @@ pub(crate) fn remove_idle(store: &Store, limit: Option<Duration>) -> Result<Prun
             && is_idle(&container)
         {
             lock.discard(store)?;
-            let notes = store.path().join(NOTES);
-            remove_where(&notes, |_, age| age > NOTE_LIFETIME);
             let _ = make_private_directory(&notes).and_then(|()| touch(&notes.join(id.label())));
             pruned
                 .removed
                 .push(format!("the idle container {}", id.label()));
             pruned.bytes += bytes;
         }
+    }
+    if !pruned.removed.is_empty() {
+        remove_where(&notes, |_, age| age > NOTE_LIFETIME);
     }
     Ok(pruned)
 }

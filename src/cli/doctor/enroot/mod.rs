@@ -19,7 +19,7 @@ use crate::config::enroot::read;
 use crate::config::site::Site;
 use crate::environment::Environment;
 use crate::store::disk_use::Reader;
-use crate::store::{Placement, work_as};
+use crate::store::{Placement, ask_as};
 use crate::sys::process::Credentials;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -62,8 +62,7 @@ pub fn check(
         false => examine(),
         true => {
             let user = credentials(&choose_user(user.or(environment.text("SUDO_USER")))?)?;
-            let as_text = || Ok(serde_json::to_string(&examine())?);
-            serde_json::from_str(&work_as(&user, Some(TIMEOUT), as_text)?)?
+            ask_as(&user, TIMEOUT, || Ok(examine()))?
         }
     };
     findings.extend(scripts.check());
